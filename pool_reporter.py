@@ -1,0 +1,1254 @@
+#!/usr/bin/env python3
+"""Report how full an HTCondor pool is, and how deep its queue, to swf-monitor.
+
+The file reads in the order that data runs, and a section uses only those above it:
+
+    limits, text, children, settings, ads, summaries, sources, record, views, delivery, main
+
+The three packages are imported in child processes, where they are used: the bindings can
+hang or end the process that loads them, and a run should not pay for what it does not need.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import math
+import os
+import pickle
+import re
+import select
+import signal
+import sys
+import time
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+__all__ = ["__version__", "main"]
+__version__ = "2.0.0"
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+# ---- Limits: every default, cap and threshold ----------------------------------------------------
+
+DEFAULT_POOL = "bnl-scdf"
+DEFAULT_COLLECTOR = "condorspool01.sdcc.bnl.gov:9665"  # of DEFAULT_POOL, and of no other pool
+DEFAULT_SETTINGS_FILE = "~/.swf-pool-reporter.env"
+CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+
+DEFAULT_TIMEOUT_SECONDS = 120  # well inside cron's five minutes, so runs never overlap
+MAX_TIMEOUT_SECONDS = 86_400  # more is a slip of the finger
+EXIT_SECONDS = 0.25  # held back for the interpreter to start and to stop
+DELIVERY_SECONDS = 30  # held back from the reading, so that a failed one is still delivered
+MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
+MAX_POST_SECONDS = 30
+MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
+POST_ATTEMPTS = 3
+
+# Together these keep the record under 64 KiB. Lengths are bytes of JSON.
+MAX_ROWS = 24  # domains, sites and groups
+MAX_SCHEDD_ROWS = 40
+MAX_STATES = 16  # HTCondor has nine; a misconfigured startd can invent more
+MAX_ACTIVITIES = 8  # HTCondor has seven
+MAX_WARNINGS = 8
+MAX_WORD_BYTES = 24  # a state or an activity
+MAX_NAME_BYTES = 253  # the longest DNS name
+MAX_SENTENCE_BYTES = 600
+MAX_NUMBER = 2**53  # above this a float no longer counts by ones
+
+MAX_SETTINGS_CHARS = 2**20
+MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
+
+STRANDED_BELOW_MIB = 512  # too little memory for a typical job
+
+# ---- Text: make names safe to store and show, and open files as people save them -----------------
+
+
+class UsageError(Exception):
+    """A flag, setting or file is wrong. The message names it, and the cure."""
+
+
+@lru_cache(maxsize=1024)
+def tidy(text: str, limit: int = MAX_NAME_BYTES) -> str:
+    """Return `text` printable and within `limit` bytes of JSON.
+
+    A clipped text ends in a checksum, so that two long names do not merge into one row.
+    """
+    kept = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
+    if len(json.dumps(kept)) - len('""') <= limit:
+        return kept
+    tail = f"...{zlib.crc32(ascii(text).encode()):08x}"
+    while len(json.dumps(kept + tail)) - len('""') > limit:
+        kept = kept[:-1]
+    return kept + tail
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def open_text(file: str | int) -> io.TextIOWrapper:
+    """Open UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
+    raw = open(file, "rb")  # noqa: SIM115 - the wrapper closes it
+    head = raw.peek(8)[:8]
+    encoding, errors = "utf-8-sig", "surrogateescape"
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        encoding, errors = "utf-16", "replace"
+    elif re.fullmatch(rb"([^\0]\0){4}|(\0[^\0]){4}", head):
+        encoding, errors = "utf-16-le" if head[0] else "utf-16-be", "replace"
+    elif b"\0" in head or head.startswith((b"\x1f\x8b", b"BZh9", b"PK\3\4", b"\x28\xb5\x2f\xfd")):
+        raw.close()
+        raise UsageError("it is compressed, or not text")
+    return io.TextIOWrapper(raw, encoding, errors, newline="\n")
+
+
+# ---- Children: run whatever can hang in a process that can be killed -----------------------------
+# The bindings hold the interpreter lock while they wait, so no thread or signal handler can
+# time them out. A task yields as it goes, and what it yielded is kept if it then fails.
+
+Task = Callable[[], Iterable[Any]]
+TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
+
+# The bindings raise one text for every fault. The cause is in their log; the first match wins.
+CAUSES = {
+    "in CONDOR_CONFIG|Configuration Error": (
+        "the HTCondor configuration is missing or broken; mend the file, or correct CONDOR_CONFIG"
+    ),
+    "Connection refused": "connection refused; check the host and port, and that the daemon runs",
+    'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
+    "Failed to authenticate": (
+        "not authenticated; give this account a credential that the pool accepts, such as a token"
+    ),
+    "timeout reading|timed out": TIMED_OUT,
+    "No route to host|unreachable": "no route to the host; check its name and the firewall",
+    "Invalid address|Can't (find|resolve)|unknown host|Unable to determine collector": (
+        "the address cannot be resolved; check the host's name"
+    ),
+    "Failed (communication|to fetch|to receive)": (
+        "the connection was closed before the reply was complete; see the daemon's log"
+    ),
+}
+
+
+class Outcome(NamedTuple):
+    values: list[Any]  # what the task yielded
+    failure: str  # why it stopped early, or ""
+
+
+class Ending(NamedTuple):
+    """The last thing that a child sends."""
+
+    error: str = ""
+    is_usage: bool = False
+
+
+class Child:
+    """One task, running in a forked process until `deadline` on the monotonic clock."""
+
+    def __init__(self, task: Task, deadline: float) -> None:
+        self.deadline = deadline
+        self.received = bytearray()
+        self.results, results_end = os.pipe()
+        self.log, log_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # a full log blocks nobody
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                self.detach(log_end)
+                self.send(task, results_end)
+            finally:
+                os._exit(0)
+        os.close(results_end)
+        os.close(log_end)
+
+    def detach(self, log_end: int) -> None:
+        """In the child: log to the pipe, and outlive neither the deadline nor the parent."""
+        os.setsid()
+        os.dup2(log_end, 1)
+        os.dup2(log_end, 2)
+        for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, max(self.deadline - time.monotonic(), 0.001))
+        with suppress(ImportError):
+            import ctypes
+
+            pr_set_pdeathsig = 1
+            ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+    @staticmethod
+    def send(task: Task, results_end: int) -> None:
+        """In the child: send each value of the task, then how it ended."""
+        with open(results_end, "wb") as pipe:
+            ending = Ending()
+            try:
+                for value in task():
+                    pickle.dump(value, pipe)
+                    pipe.flush()
+            except UsageError as error:
+                ending = Ending(str(error), is_usage=True)
+            except ImportError as error:
+                cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
+                ending = Ending(f"a package is not installed ({error}); run: {cure}")
+            except Exception as error:
+                ending = Ending(f"{type(error).__name__}: {error}")
+            pickle.dump(ending, pipe)
+
+    def receive(self) -> bool:
+        """Take what the child has sent; false once it has finished."""
+        chunk = os.read(self.results, 2**16)
+        self.received += chunk
+        return bool(chunk)
+
+    def stop(self) -> tuple[int, str]:
+        """End the child and all that it started; return its exit status and its log."""
+        for kill in (os.kill, os.killpg):
+            with suppress(ProcessLookupError):
+                kill(self.pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        log = b""
+        with suppress(BlockingIOError):
+            log = os.read(self.log, 2**16)
+        os.close(self.results)
+        os.close(self.log)
+        return status, log.decode(errors="replace")
+
+    def finish(self) -> Outcome:
+        status, log = self.stop()
+        values, stream = [], io.BytesIO(self.received)
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                values.append(pickle.load(stream))
+        if values and isinstance(values[-1], Ending):
+            error, is_usage = values.pop()
+            if is_usage:
+                raise UsageError(error)
+        elif time.monotonic() >= self.deadline:
+            return Outcome(values, TIMED_OUT)
+        else:
+            how = f"signal {-status}" if status < 0 else f"status {status}"
+            error = f"the child process died with {how}; check the host's memory and system log"
+        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, log + error))
+        return Outcome(values, error and next(causes, error))
+
+
+def share_of(deadline: float, turns: int, at_least: float = 0) -> float:
+    """The deadline of the first of several turns that share the time left."""
+    now = time.monotonic()
+    return min(deadline, now + max((deadline - now) / turns, at_least))
+
+
+def run_children(
+    tasks: Sequence[Task], deadline: float, at_once: int = 1, at_least: float = 0
+) -> list[Outcome]:
+    """Run the tasks in order, `at_once` at a time, each within its share of the time left."""
+    outcomes = [Outcome([], TIMED_OUT)] * len(tasks)
+    waiting = list(enumerate(tasks))
+    running: dict[Child, int] = {}
+    try:
+        while running or (waiting and time.monotonic() < deadline):
+            if waiting and len(running) < at_once and time.monotonic() < deadline:
+                until = share_of(deadline, math.ceil(len(waiting) / at_once), at_least)
+                index, task = waiting.pop(0)
+                try:
+                    running[Child(task, until)] = index
+                except OSError as error:
+                    outcomes[index] = Outcome([], f"cannot start a process: {error.strerror}")
+                continue
+            patience = max(min(child.deadline for child in running) - time.monotonic(), 0)
+            ready = select.select([child.results for child in running], [], [], patience)[0]
+            for child in list(running):
+                ended = child.results in ready and not child.receive()
+                if ended or time.monotonic() >= child.deadline:
+                    index = running.pop(child)
+                    outcomes[index] = child.finish()
+    finally:
+        for child in running:
+            child.stop()
+    return outcomes
+
+
+def run_child(task: Task, deadline: float) -> Outcome:
+    return run_children([task], deadline)[0]
+
+
+def load_bindings() -> Any:
+    """In a child: import the bindings, with the log on that CAUSES are read from."""
+    import htcondor2
+
+    htcondor2.param["TOOL_DEBUG"] = "D_ALWAYS"
+    htcondor2.enable_debug()
+    return htcondor2
+
+
+# ---- Settings: flags and the settings file into one frozen, checked object -----------------------
+
+HELP_EPILOG = """\
+examples:
+  pool-reporter --print                   show the record that would be posted
+  pool-reporter --quiet --strict          the crontab line
+  pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
+
+settings, from the environment or else the --env file:
+  SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
+  SWF_REPORT_TOKEN   the token for its host-report ingest
+  SSL_CERT_FILE      a bundle with the site's CA (or REQUESTS_CA_BUNDLE)
+
+exit status:
+  0  delivered or printed, even if the pool could not be read
+  1  not delivered, or the textfile not written
+  2  bad usage, settings or --ads file; the collector was not asked
+  3  with --strict: delivered or printed, but the reading is incomplete
+"""
+
+
+class Monitor(NamedTuple):
+    url: str  # of this pool's report
+    token: str
+    ca_bundles: tuple[str, ...]  # none means the system's store
+    insecure: bool
+
+
+class Settings(NamedTuple):
+    pool: str
+    collectors: tuple[str, ...]  # none when `ads` is given
+    ads: str | None
+    fullness: str
+    view: str | None
+    monitor: Monitor | None  # None when nothing is to be posted
+    strict: bool
+    quiet: bool
+    cautions: tuple[str, ...]  # about the settings file; for stderr, not for the record
+
+
+def timeout_seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= MAX_TIMEOUT_SECONDS:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")
+
+
+def pool_name(text: str) -> str:
+    if re.fullmatch(r"\w[\w.:@+~-]{0,252}", text, re.ASCII):
+        return text
+    raise argparse.ArgumentTypeError(
+        "the name is part of the URL; give up to 253 letters, digits, '.', '_' and '-'"
+    )
+
+
+def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="pool-reporter",
+        description="Report how full an HTCondor pool is, and how deep its queue, to swf-monitor.",
+        epilog=HELP_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    flag, source = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    # fmt: off
+    flag("--pool", metavar="NAME", type=pool_name, default=DEFAULT_POOL,
+         help="the pool's name and the report's key (default: %(default)s)")
+    source("--collector", metavar="HOST[:PORT][,...]",
+           help=f"collectors, tried in order (default: {DEFAULT_COLLECTOR} for {DEFAULT_POOL},"
+                " COLLECTOR_HOST for any other pool)")
+    source("--ads", metavar="FILE",
+           help="read a saved 'condor_status -any -long' or -json instead; - is standard input")
+    flag("--env", metavar="FILE", default=DEFAULT_SETTINGS_FILE,
+         help="the settings file, which may be absent (default: %(default)s)")
+    flag("--timeout", metavar="SECONDS", type=timeout_seconds, default=DEFAULT_TIMEOUT_SECONDS,
+         help="bound on the whole run, delivery included (default: %(default)s)")
+    flag("--fullness", choices=("slots", "cores"), default="slots",
+         help="what claimed_fraction is a share of (default: %(default)s)")
+    flag("--print", dest="view", nargs="?", const="json", choices=("json",),
+         help="print the record, as JSON unless another view is named, and post nothing")
+    flag("--insecure", action="store_true", help="do not verify the monitor's certificate")
+    flag("--strict", action="store_true", help="exit 3 if the reading has an error or a warning")
+    flag("--quiet", action="store_true", help="say nothing when all is well")
+    flag("--version", action="version", version=f"%(prog)s {__version__}")
+    # fmt: on
+    return parser.parse_args(argv)
+
+
+def parse_settings(text: str) -> Iterator[tuple[str, str]]:
+    """Each key and value in order. Nothing is expanded, and no error quotes the text."""
+    from dotenv.parser import parse_stream
+
+    if "\0" in text or len(text) > MAX_SETTINGS_CHARS:
+        raise UsageError("it is not a short text file")
+    for key, value, (statement, line), failed in parse_stream(io.StringIO(text, newline=None)):
+        # An open quote loses its key, or swallows the lines up to the next quote.
+        if (failed or "\n" in statement.strip()) and re.match(r"[\w\s]+=", statement):
+            line += statement.removesuffix(statement.lstrip()).count("\n")
+            raise UsageError(f"line {line} has an unclosed quote, or a stray word")
+        if key and value is not None:
+            yield key, value
+
+
+def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
+    """In a child: the file's keys, and what to caution the operator about."""
+    try:
+        with open_text(path) as file:
+            pairs = list(parse_settings(file.read(MAX_SETTINGS_CHARS + 1)))
+    except FileNotFoundError:
+        yield {}, []
+        return
+    except OSError as error:
+        raise UsageError(f"{error.strerror}; name a file that this user can read") from None
+    except UsageError as error:
+        raise UsageError(f"{error}; write it as plain KEY=value lines") from None
+    keys = dict(reversed(pairs))
+    cautions = [
+        f"{path} sets {key} more than once and the first counts; remove the others"
+        for key in sorted({key for key, value in pairs if value != keys[key]})
+    ]
+    if os.path.isfile(path) and os.stat(path).st_mode & 0o044:
+        cautions.append(f"{path} can be read by others; run: chmod 600 {path}")
+    yield keys, cautions
+
+
+def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
+    """Put the file's keys beneath the environment's; return the cautions."""
+    try:
+        values, failure = run_child(partial(read_settings_file, path), deadline)
+    except UsageError as error:
+        values, failure = [], str(error)
+    if failure:
+        raise UsageError(f"settings file {path} (--env): {failure}")
+    keys, cautions = values[0]
+    for key, value in keys.items():
+        with suppress(ValueError):  # not a name that a variable can have
+            os.environ.setdefault(key, value)
+    return tuple(cautions)
+
+
+HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+
+
+def is_address(pattern: str, text: str) -> bool:
+    """The bindings would wrap a port above 65535 round to some other daemon's."""
+    match = re.fullmatch(pattern, text)
+    return match is not None and 0 < int(match["port"] or 1) <= 65535
+
+
+def configured_collectors() -> Iterator[str]:
+    yield load_bindings().param.get("COLLECTOR_HOST", "")
+
+
+def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, ...]:
+    if flags.collector is not None:
+        origin, listed = "--collector", flags.collector
+    elif flags.pool == DEFAULT_POOL:
+        return (DEFAULT_COLLECTOR,)
+    else:
+        origin = f"--pool {flags.pool} has no --collector, and HTCondor's COLLECTOR_HOST"
+        values, failure = run_child(configured_collectors, deadline)
+        if failure:
+            raise UsageError(f"{origin} cannot be read: {failure}")
+        listed = values[0]
+    addresses = tuple(listed.replace(",", " ").split())
+    if not addresses:
+        raise UsageError(f"{origin} is empty; give --collector HOST[:PORT]")
+    for address in addresses:
+        if not is_address(rf"(<)?{HOST_AND_PORT}(\?[^<>]+)?(?(1)>)", address):
+            raise UsageError(f"{origin} has {address!r}; give HOST[:PORT], the port 1 to 65535")
+    return addresses
+
+
+def choose_monitor(flags: argparse.Namespace) -> Monitor:
+    """No message here quotes the URL: it may hold a password, or the token by mistake."""
+    if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
+        raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
+    url, token = os.environ["SWF_MONITOR_URL"].strip(), os.environ["SWF_REPORT_TOKEN"].strip(" ")
+    if not is_address(rf"(?i)https?://{HOST_AND_PORT}(/[^\s?#]*)?", url):
+        raise UsageError(
+            "SWF_MONITOR_URL must look like https://host[:port]/swf-monitor:"
+            " with its scheme, a port from 1 to 65535, and no user, query or space"
+        )
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UsageError(
+            "SWF_REPORT_TOKEN has a line break, a space or a character that is not ASCII;"
+            " copy the token again, alone"
+        )
+    verifies = url.lower().startswith("https") and not flags.insecure
+    bundles = {key: os.environ[key] for key in CA_BUNDLE_KEYS if verifies and os.environ.get(key)}
+    for key, path in bundles.items():
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"{key} names {path}, which cannot be read; name a PEM bundle")
+    endpoint = f"{url.rstrip('/')}/api/host-reports/{flags.pool}/"
+    return Monitor(endpoint, token, tuple(dict.fromkeys(bundles.values())), flags.insecure)
+
+
+def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
+    cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
+    return Settings(
+        pool=flags.pool,
+        collectors=choose_collectors(flags, deadline) if flags.ads is None else (),
+        ads=flags.ads,
+        fullness=flags.fullness,
+        view=flags.view,
+        monitor=None if flags.view else choose_monitor(flags),
+        strict=flags.strict,
+        quiet=flags.quiet,
+        cautions=cautions,
+    )
+
+
+# ---- Ads: the only section that knows attribute names and odd values -----------------------------
+
+
+class Ad:
+    """Typed values from one ClassAd. What cannot be read is None, and is noted in `unread`."""
+
+    def __init__(self, classad: Any) -> None:
+        self.classad = classad
+        self.unread: tuple[str, ...] = ()
+
+    def value(self, name: str, kinds: tuple[type, ...], required: bool) -> Any:
+        # Types are compared exactly: to isinstance, true is 1 and undefined is 2.
+        try:
+            value = self.classad[name]
+            if type(value) not in kinds:
+                value = self.classad.eval(name)
+            if type(value) in kinds:
+                return value
+            absent = getattr(value, "name", None) == "Undefined"
+        except KeyError:
+            absent = True
+        except UnicodeDecodeError as error:
+            self.unread += (name,)
+            return error.object.decode(errors="backslashreplace") if str in kinds else None
+        except Exception:  # an expression that refers to itself, for one
+            absent = False
+        if required or not absent:
+            self.unread += (name,)
+        return None
+
+    def number(self, name: str, required: bool = True) -> float | None:
+        value: float | None = self.value(name, (int, float), required)
+        if value is None or 0 <= value <= MAX_NUMBER:
+            return value
+        self.unread += (name,)
+        return None
+
+    def text(self, name: str, required: bool = True) -> str:
+        return self.value(name, (str,), required) or ""
+
+    def flag(self, name: str) -> bool:
+        return self.value(name, (bool,), required=False) or False
+
+    def is_literal_false(self, name: str) -> bool:
+        try:
+            return self.classad[name] is False
+        except Exception:  # absent, or text that is not UTF-8
+            return False
+
+
+class Resources(NamedTuple):
+    cores: float | None = None
+    memory_mib: float | None = None
+    disk_kib: float | None = None
+    gpus: float | None = None
+
+
+class Slot(NamedTuple):
+    name: str
+    machine: str
+    domain: str
+    site: str
+    state: str
+    activity: str
+    use: str  # the key in the record's `cores`
+    size: Resources
+    children: int  # of a partitionable slot
+    lent: Resources  # to those children
+    unreliable: bool  # it may have children, but cannot speak for them
+    unread: tuple[str, ...]
+    slots: int = 1  # more when it stands for a parent's busy children
+
+
+class Schedd(NamedTuple):
+    name: str
+    running: float | None
+    idle: float | None
+    held: float | None
+    unmaterialized: float | None
+    unread: tuple[str, ...]
+
+
+class Submitter(NamedTuple):
+    group: str
+    figures: dict[str, float | None]
+    unread: tuple[str, ...]
+
+
+SLOT_ATTRIBUTES = """
+    Name Machine State Activity Cpus Memory Disk GPUs CloudSite GLIDEIN_Site BackfillSlot Draining
+    Offline Start PartitionableSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
+    TotalSlotMemory TotalSlotDisk TotalSlotGPUs
+""".split()
+SCHEDD_ATTRIBUTES = """
+    Name TotalRunningJobs TotalIdleJobs TotalHeldJobs JobsUnmaterialized
+""".split()
+SUBMITTER_FIGURES = {
+    "running": "RunningJobs",
+    "idle": "IdleJobs",
+    "held": "HeldJobs",
+    "running_cores": "WeightedRunningJobs",
+    "idle_cores": "WeightedIdleJobs",
+}
+SUBMITTER_ATTRIBUTES = ["Name", *SUBMITTER_FIGURES.values()]
+
+# Every slot but the busy children whose parent speaks for them. The collector evaluates this
+# on each ad, and that is most of a run's time, so it has as few operators as it can.
+SLOTS_TO_DOWNLOAD = (
+    '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
+)
+
+
+def domain_of(machine: str) -> str:
+    """The monitor applies the same rule to its jobs' hosts, and matches the results."""
+    host = machine.rpartition("@")[2].strip().lower()
+    _, dot, domain = host.partition(".")
+    return domain if dot else host.rstrip("0123456789") or host
+
+
+def parent_of(slot_name: str) -> str | None:
+    """slot1_7@host is a child of slot1@host."""
+    slot, at, startd = slot_name.partition("@")
+    parent, _, index = slot.rpartition("_")
+    return parent + at + startd if parent and index.isdigit() else None
+
+
+def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
+    if ad.flag("BackfillSlot"):
+        return "backfill"
+    if state == "claimed":
+        return "claimed"
+    if state == "drained" or ad.flag("Draining"):
+        return "draining"
+    # Start is never evaluated: without a job, a working slot's can come out false.
+    if state != "unclaimed" or ad.flag("Offline") or ad.is_literal_false("Start"):
+        return "unavailable"
+    starved = size.memory_mib is not None and size.memory_mib < STRANDED_BELOW_MIB
+    return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
+
+
+def lent_by(ad: Ad, left: Resources) -> Resources:
+    """What a parent's children hold: all that it has, less what it has left."""
+
+    def lent(name: str, part: float | None, required: bool = True) -> float | None:
+        whole = ad.number(name, required)
+        if whole is None or part is None:
+            return None
+        if whole < part and name != "TotalSlotDisk":  # free disk is measured anew, and can grow
+            ad.unread += (name,)
+            return None
+        return max(whole - part, 0)
+
+    return Resources(
+        lent("TotalSlotCpus", left.cores),
+        lent("TotalSlotMemory", left.memory_mib),
+        lent("TotalSlotDisk", left.disk_kib),
+        lent("TotalSlotGPUs", left.gpus or 0, required=bool(left.gpus)),
+    )
+
+
+def read_slot(ad: Ad) -> Slot:
+    name, machine = ad.text("Name").lower(), ad.text("Machine").lower()
+    domain = tidy(domain_of(machine))
+    site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
+    state = tidy(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
+    activity = tidy(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
+    size = Resources(
+        ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number("GPUs", required=False)
+    )
+    partitionable = ad.flag("PartitionableSlot")
+    use = core_use(ad, state, size, partitionable)
+    rolls_up = partitionable and ad.flag("PslotRollupInformation")
+    children = ad.number("NumDynamicSlots", required=rolls_up)
+    # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
+    lent = lent_by(ad, size) if children and use != "backfill" else Resources()
+    may_have_children = rolls_up if children is None else children > 0
+    return Slot(
+        name=name,
+        machine=machine,
+        domain=domain,
+        site=tidy(site.lower()) or domain,
+        state=state,
+        activity=activity,
+        use=use,
+        size=size,
+        children=int(children or 0),
+        lent=lent,
+        unreliable=may_have_children and bool(ad.unread),
+        unread=ad.unread,
+    )
+
+
+def read_schedd(ad: Ad) -> Schedd:
+    return Schedd(
+        name=tidy(ad.text("Name")),
+        running=ad.number("TotalRunningJobs"),
+        idle=ad.number("TotalIdleJobs"),
+        held=ad.number("TotalHeldJobs"),
+        unmaterialized=ad.number("JobsUnmaterialized", required=False),
+        unread=ad.unread,
+    )
+
+
+def read_submitter(ad: Ad) -> Submitter:
+    """Only the group is kept of the name, so that no user's name can reach the record."""
+    group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
+    figures = {key: ad.number(name) for key, name in SUBMITTER_FIGURES.items()}
+    return Submitter(tidy(group[1]) if group else "other", figures, ad.unread)
+
+
+# ---- Summaries: pure functions from slots, schedds, submitters and jobs to the record's parts ----
+
+CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
+USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # never crowded out by invented ones
+
+
+def total(values: Iterable[float | None]) -> float:
+    """Add up what is known, with a result that does not depend on the order."""
+    exact = round(math.fsum(filter(None, values)), 3)
+    return int(exact) if exact.is_integer() else exact
+
+
+def fraction(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole >= 0.001 else None
+
+
+def grouped(items: Iterable[T], key: Callable[[T], str]) -> defaultdict[str, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def largest(rows: Iterable[Json], keys: Sequence[str], limit: int) -> tuple[list[Json], int]:
+    """The rows with the largest sum of `keys`, ties by name, and how many are left out."""
+    ranked = sorted(rows, key=lambda r: (-sum(r[k] or 0 for k in keys), r["name"], repr(r)))
+    return ranked[:limit], len(ranked[limit:])
+
+
+def unread_warnings(kind: str, unread: Iterable[str]) -> list[str]:
+    counts = Counter(unread)
+    if not counts:
+        return []
+    listed = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
+    return [f"{counted(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
+
+
+def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
+    """One slot for each parent, standing for its children that sent no ad: claimed and busy."""
+    listed = grouped(slots, lambda slot: parent_of(slot.name) or "")
+    for parent in sorted((slot for slot in slots if slot.children), key=lambda slot: slot[:7]):
+        children = listed.pop(parent.name, []) if parent.name else []
+        if (count := parent.children - len(children)) <= 0:
+            continue
+        size = parent.lent
+        for child in children:
+            pairs = zip(size, child.size)
+            size = Resources(*(rest and max(rest - (held or 0), 0) for rest, held in pairs))
+        backfill = parent.use == "backfill"
+        yield parent._replace(
+            state="claimed",
+            activity="busy",
+            use="backfill" if backfill else "claimed",
+            size=size,
+            unread=("Cpus",) if backfill else (),
+            slots=count,
+        )
+
+
+def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[str]:
+    return Counter({word: sum(s.slots for s in some) for word, some in grouped(slots, key).items()})
+
+
+def capped(counts: Mapping[str, int], limit: int) -> dict[str, int]:
+    """The commonest words, with the rest added up as `other`."""
+    ranked = sorted(counts, key=lambda word: (word not in USUAL_WORDS, -counts[word], word))
+    kept = Counter({word: counts[word] for word in ranked[:limit]})
+    return dict(kept + Counter(other=sum(counts[word] for word in ranked[limit:])))
+
+
+def count_machines(slots: Iterable[Slot]) -> int:
+    return len({slot.machine for slot in slots} - {""})
+
+
+def summarise_cores(slots: list[Slot]) -> Json:
+    by_use = grouped(slots, lambda slot: slot.use)
+    cores = {use: total(slot.size.cores for slot in by_use[use]) for use in CORE_USES}
+    whole = total(cores.values())
+    return {
+        "total": whole,
+        **cores,
+        "backfill": total(s.size.cores for s in by_use["backfill"] if s.state == "claimed"),
+        "claimed_fraction": fraction(cores["claimed"], whole),
+    }
+
+
+def summarise_resource(slots: list[Slot], resource: str) -> Json:
+    sizes = [getattr(slot.size, resource) for slot in slots if slot.use != "backfill"]
+    # A slot that names no GPUs has none; one that names no memory has an unknown amount.
+    if resource != "gpus" and sizes and sizes.count(None) == len(sizes):
+        return {"total": None, "claimed": None}
+    claimed = total(getattr(slot.size, resource) for slot in slots if slot.use == "claimed")
+    return {"total": total(sizes), "claimed": claimed}
+
+
+def summarise_site(name: str, slots: list[Slot]) -> Json:
+    activities = count_slots((s for s in slots if s.size.cores), lambda slot: slot.activity)
+    return {
+        "name": name,
+        "machines": count_machines(slots),
+        "cores": total(slot.size.cores for slot in slots if slot.use != "backfill"),
+        "claimed_cores": total(slot.size.cores for slot in slots if slot.use == "claimed"),
+        "by_activity": capped(activities, MAX_ACTIVITIES),
+    }
+
+
+def summarise_slots(listed: list[Slot], fullness: str) -> Json:
+    slots = [*listed, *unlisted_children(listed)]
+    states = count_slots(slots, lambda slot: slot.state)
+    slot_count = sum(states.values())
+    cores = summarise_cores(slots)
+    shares = {"slots": fraction(states["claimed"], slot_count), "cores": cores["claimed_fraction"]}
+    by_domain = count_slots(slots, lambda slot: slot.domain).items()
+    domains, more_domains = largest(({"name": d, "n": n} for d, n in by_domain), ["n"], MAX_ROWS)
+    by_site = grouped(slots, lambda slot: slot.site).items()
+    sites, more_sites = largest((summarise_site(*site) for site in by_site), ["cores"], MAX_ROWS)
+    warnings = unread_warnings("slot", (name for slot in slots for name in slot.unread))
+    return {
+        "slots": {
+            "total": slot_count,
+            "claimed": states["claimed"],
+            "unclaimed": states["unclaimed"],
+            "by_state": capped(states, MAX_STATES),
+        },
+        "cores": cores,
+        "claimed_fraction": shares[fullness],
+        "claimed_fraction_of": fullness,
+        "machines": count_machines(slots),
+        **{resource: summarise_resource(slots, resource) for resource in Resources._fields[1:]},
+        "machine_domains": {row["name"]: row["n"] for row in domains},
+        **({"machine_domains_other": more_domains} if more_domains else {}),
+        "sites": sites,
+        "sites_other": more_sites,
+        "warnings": warnings if slots else ["no slots are advertised"],
+    }
+
+
+def summarise_schedds(schedds: list[Schedd]) -> Json:
+    rows = [{"name": s.name, "running": s.running, "idle": s.idle, "held": s.held} for s in schedds]
+    warnings = unread_warnings("schedd", (name for schedd in schedds for name in schedd.unread))
+    return {
+        "queue": {
+            "schedds": len(schedds),
+            "running": total(schedd.running for schedd in schedds),
+            "idle": total(schedd.idle for schedd in schedds),
+            "held": total(schedd.held for schedd in schedds),
+            "unmaterialized": total(schedd.unmaterialized for schedd in schedds),
+            "busiest": largest(rows, ["idle", "running"], MAX_SCHEDD_ROWS)[0],
+        },
+        "warnings": warnings if schedds else ["no schedds are advertised"],
+    }
+
+
+def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> Json:
+    rows = []
+    for name, members in grouped(submitters, lambda submitter: submitter.group).items():
+        figures = {key: total(m.figures[key] for m in members) for key in SUBMITTER_FIGURES}
+        if any(figures.values()):  # a submitter's ad lingers with zeros after its last job
+            rows.append({"name": name, **figures})
+    groups, more_groups = largest(rows, ["idle_cores", "running_cores"], MAX_ROWS)
+    idle_cores = [submitter.figures["idle_cores"] for submitter in submitters]
+    unknown = idle_cores.count(None) == len(idle_cores) and any(s.idle for s in schedds)
+    return {
+        "groups": groups,
+        "groups_other": more_groups,
+        "queue": {"idle_cores": None if unknown else total(idle_cores)},
+        "warnings": unread_warnings("submitter", (name for s in submitters for name in s.unread)),
+    }
+
+
+# ---- Sources: a collector, a schedd or a saved file, each read in a child ------------------------
+
+
+class Survey(NamedTuple):
+    """What a source yields, in this order; None from where it failed."""
+
+    capacity: Json | None = None  # slots are summarised in the child: there are too many to send
+    schedds: list[Schedd] | None = None
+    submitters: list[Submitter] | None = None
+
+
+def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
+    htcondor = load_bindings()
+    query, kind = htcondor.Collector(address).query, htcondor.AdType
+
+    def download_slots(constraint: str | None) -> list[Slot]:
+        return [read_slot(Ad(ad)) for ad in query(kind.Startd, constraint, SLOT_ATTRIBUTES)]
+
+    slots = download_slots(SLOTS_TO_DOWNLOAD)
+    if any(slot.unreliable for slot in slots):
+        slots = download_slots(None)
+    yield summarise_slots(slots, settings.fullness)
+    yield [read_schedd(Ad(ad)) for ad in query(kind.Schedd, None, SCHEDD_ATTRIBUTES)]
+    yield [read_submitter(Ad(ad)) for ad in query(kind.Submitter, None, SUBMITTER_ATTRIBUTES)]
+
+
+class Answer(NamedTuple):
+    source: str
+    survey: Survey
+    failure: str  # why the survey is not whole
+    passed_over: Sequence[str] = ()
+
+
+def ask_collectors(settings: Settings, deadline: float) -> Answer:
+    """The first collector that has slots; else the first that is empty; else every reason."""
+    answers = []
+    for turn, address in enumerate(settings.collectors):
+        until = share_of(deadline, len(settings.collectors) - turn)
+        values, failure = run_child(partial(survey_collector, address, settings), until)
+        answers.append(Answer(address, Survey(*values), failure))
+        if values and values[0]["slots"]["total"]:
+            chosen = answers[-1]
+            break
+    else:
+        if not (empty := [answer for answer in answers if answer.survey.capacity]):
+            reasons = "; ".join(f"{answer.source}: {answer.failure}" for answer in answers)
+            return Answer(",".join(settings.collectors), Survey(), reasons)
+        chosen = empty[0]
+    passed_over = [
+        f"collector {other.source} was passed over: "
+        + ("it is empty, with no slots advertised" if other.survey.capacity else other.failure)
+        for other in answers
+        if other is not chosen
+    ]
+    return chosen._replace(passed_over=passed_over)
+
+
+# ---- Record: put the parts together, small and valid ---------------------------------------------
+
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
+
+def sentence(text: str) -> str:
+    return tidy(text, MAX_SENTENCE_BYTES)
+
+
+def merge(parts: Iterable[Json]) -> Json:
+    """One reading from its parts, several of which may add to `queue` and to `warnings`."""
+    reading: Json = {}
+    warnings = []
+    for part in parts:
+        for key, value in part.items():
+            if key == "warnings":
+                warnings += value
+            else:
+                reading[key] = {**reading[key], **value} if key in reading else value
+    if len(warnings) > MAX_WARNINGS:
+        left_out = len(warnings) - (MAX_WARNINGS - 1)
+        warnings[-left_out:] = [f"{left_out} more warnings are left out"]
+    if warnings:
+        reading["warnings"] = [sentence(warning) for warning in warnings]
+    return reading
+
+
+def take_reading(settings: Settings, deadline: float) -> Json:
+    started = time.monotonic()
+    source, survey, failure, passed_over = ask_collectors(settings, deadline)
+    origin = {"collector": sentence(source)}
+    if survey.capacity is None:
+        # Any text in `error` makes the monitor hide every figure, so nothing else may set it.
+        return {**origin, "error": sentence(f"startd query failed: {failure}")}
+    parts = [origin, survey.capacity]
+    if survey.schedds is None:
+        parts.append({"schedd_error": sentence(f"schedd query failed: {failure}")})
+    else:
+        parts.append(summarise_schedds(survey.schedds))
+        if survey.submitters is None:
+            parts.append({"warnings": [f"submitter query failed, so no groups: {failure}"]})
+        else:
+            parts.append(summarise_submitters(survey.submitters, survey.schedds))
+    seconds = round(time.monotonic() - started, 2)
+    return merge([*parts, {"warnings": passed_over, "collect_seconds": seconds}])
+
+
+def make_record(settings: Settings, deadline: float) -> Json:
+    return {
+        "pool": settings.pool,
+        "collected_at": time.strftime(TIME_FORMAT, time.gmtime()),
+        "reporter_version": __version__,
+        "reading": take_reading(settings, deadline),
+    }
+
+
+# ---- Views: the record, and nothing else, as JSON, text or metrics -------------------------------
+
+
+def problems_in(reading: Json) -> list[str]:
+    errors = [f"{key}: {reading[key]}" for key in ("error", "schedd_error") if key in reading]
+    return errors + [f"warning: {warning}" for warning in reading.get("warnings", [])]
+
+
+def as_json(record: Json) -> str:
+    return json.dumps(record, indent=2, sort_keys=True, allow_nan=False)
+
+
+def as_one_line(reading: Json, verb: str) -> str:
+    if "error" in reading:
+        return f"{verb}, with an error in the reading: {reading['error']}"
+    claimed = f"{verb}: {reading['slots']['claimed']} of {reading['slots']['total']} slots claimed"
+    if "queue" not in reading:
+        return f"{claimed}, queue unknown ({reading['schedd_error']})"
+    return f"{claimed}, {reading['queue']['idle']} jobs waiting ahead"
+
+
+VIEWS = {"json": as_json}
+
+# ---- Delivery: POST the record; write the textfile -----------------------------------------------
+
+STATUS_CURES = {
+    400: "the monitor rejected the record; see its log",
+    401: "the token was refused; check SWF_REPORT_TOKEN",
+    403: "access is forbidden; check that SWF_REPORT_TOKEN may post host reports",
+    404: "check that the monitor lists this pool name (--pool), and the path in SWF_MONITOR_URL",
+    413: "the record is too large for the monitor or its web server; allow 64 KiB",
+}
+CHECK_URL = "check SWF_MONITOR_URL, and that the monitor is up"
+
+
+class Refusal(NamedTuple):
+    reason: str
+    may_pass: bool = False
+    retry_after: float = 0
+
+
+def without_secrets(text: str, token: str) -> str:
+    """A server may echo the token, plain or escaped, and a proxy's URL may hold a password."""
+    spellings = (c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in token)
+    text = re.sub("".join(spellings), "[token]", text, flags=re.IGNORECASE)
+    return tidy(re.sub(r"//[^/\s]*@", "//", text))
+
+
+def retry_after(header: str) -> float:
+    """The header holds seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(TypeError, ValueError, OverflowError):
+        if header.strip().isdigit():
+            return float(header)
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0
+
+
+def judge_reply(status: int, headers: Mapping[str, str], body: bytes, token: str) -> Refusal | None:
+    """None means delivered."""
+    if 300 <= status < 400:
+        # Followed, it would become a GET, which the ingest answers with 200.
+        target = without_secrets(headers.get("Location", "nowhere"), token)
+        return Refusal(f"HTTP {status}: a redirect to {target}; correct SWF_MONITOR_URL")
+    if not 200 <= status < 300:
+        may_pass = status in (408, 429) or status >= 500
+        usual = "the monitor is busy or down; see its log" if may_pass else CHECK_URL
+        reason = f"HTTP {status}: {STATUS_CURES.get(status, usual)}"
+        return Refusal(reason, may_pass, retry_after(headers.get("Retry-After", "")))
+    if "html" in headers.get("Content-Type", "").lower() or body.lstrip().startswith(b"<"):
+        return Refusal(f"HTTP {status} with an HTML page, perhaps a sign-in portal; {CHECK_URL}")
+    if len(body) > MAX_REPLY_BYTES:
+        return Refusal(f"HTTP {status} with a reply too long to be the ingest's; {CHECK_URL}")
+    with suppress(ValueError, AttributeError):
+        if json.loads(body).get("stored") is False:
+            return Refusal(f"HTTP {status}, but the record was not stored; see the monitor's log")
+    return None
+
+
+def judge_fault(error: BaseException, monitor: Monitor) -> Refusal:
+    """Why there was no reply."""
+    from requests import exceptions, utils
+
+    root = error
+    while inner := root.__cause__ or root.__context__:
+        root = inner
+    detail = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
+    detail = without_secrets(detail, monitor.token)
+    if isinstance(error, exceptions.SSLError) and not re.search("EOF|reset|pipe", detail):
+        return Refusal(
+            f"the monitor's certificate could not be verified ({detail}); set SSL_CERT_FILE or"
+            " REQUESTS_CA_BUNDLE to a bundle with the site's CA, and check that the certificate"
+            " is current and names the host in SWF_MONITOR_URL"
+        )
+    may_pass = isinstance(
+        error, (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)
+    )
+    if utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url)):
+        cure = "check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or put the monitor in NO_PROXY"
+        return Refusal(f"no answer through the proxy ({detail}); {cure}", may_pass)
+    return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", may_pass)
+
+
+def trust_stores(monitor: Monitor) -> Sequence[str | bool]:
+    """Values for requests' `verify`. Left alone it ignores SSL_CERT_FILE and the system's store."""
+    import ssl
+
+    if monitor.insecure:
+        return [False]
+    system = ssl.get_default_verify_paths()
+    return monitor.ca_bundles or [path for path in (system.cafile, system.capath) if path] or [True]
+
+
+def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusal | None]:
+    """In a child: one attempt. A failed handshake sends nothing, so each store gets a try."""
+    import requests
+
+    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Token {monitor.token}"
+        return request
+
+    session = requests.Session()
+    # With allow_redirects=False, requests still reads a redirect's whole body, however long.
+    session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
+    for store in trust_stores(monitor):
+        try:
+            reply = session.post(
+                monitor.url,
+                data=body,
+                headers={"Content-Type": "application/json", "Accept": "application/json"},
+                auth=authorise,  # ~/.netrc would replace a plain header
+                verify=store,
+                timeout=max((deadline - time.monotonic()) * 0.9, 0.001),
+                stream=True,
+            )
+            content = b""
+            chunks = reply.iter_content(MAX_REPLY_BYTES) if reply.status_code < 300 else ()
+            for chunk in chunks:
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    break
+        except (OSError, ValueError) as error:
+            yield judge_fault(error, monitor)
+            if not re.search("issuer|self.signed|X509", str(error)):
+                return
+        else:
+            yield judge_reply(reply.status_code, reply.headers, content, monitor.token)
+            return
+
+
+def post(record: Json, monitor: Monitor, deadline: float) -> str | None:
+    """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
+    body = json.dumps(record, allow_nan=False).encode()
+    for attempt in range(1, POST_ATTEMPTS + 1):
+        until = share_of(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
+        until = min(until, time.monotonic() + MAX_POST_SECONDS)
+        verdicts, failure = run_child(partial(post_once, monitor, body, until), until)
+        if verdicts and verdicts[-1] is None:
+            return None
+        if failure:
+            reason = f"the monitor {failure}" if failure == TIMED_OUT else failure
+            verdicts.append(Refusal(without_secrets(reason, monitor.token), failure == TIMED_OUT))
+        reason, may_pass, asked_pause = verdicts[-1]
+        if not may_pass or attempt == POST_ATTEMPTS:
+            break
+        pause = max(asked_pause, attempt / 2)
+        if time.monotonic() + pause + MIN_RETRY_SECONDS > deadline:
+            return f"{reason} (no time left to try again in {pause:.3g} s)"
+        time.sleep(pause)
+    return f"{reason} (after {attempt} attempts)" if attempt > 1 else str(reason)
+
+
+# ---- Main: wire the sections together, and choose the exit status --------------------------------
+
+EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE = range(4)
+
+
+class Interrupted(BaseException):
+    """Raised by a signal, so that the children are stopped on the way out."""
+
+
+def interrupt(number: int, _frame: object) -> NoReturn:
+    raise Interrupted(signal.Signals(number).name)
+
+
+def write(stream: Any, text: str) -> str | None:
+    """Print a text, or return why not. A reader that has seen enough is no fault."""
+    if stream is None:
+        return "the output is closed"
+    try:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        # Else the interpreter tries the same bytes again as it exits, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return None if isinstance(error, BrokenPipeError) else error.strerror
+    return None
+
+
+def complain(message: str) -> None:
+    write(sys.stderr, tidy(message, 4 * MAX_SENTENCE_BYTES))
+
+
+def publish(record: Json, settings: Settings, deadline: float) -> list[str]:
+    """Send the record everywhere that it should go, and return what failed."""
+    failures = []
+    if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
+        failures.append(f"cannot print the record: {reason}")
+    if settings.monitor and (reason := post(record, settings.monitor, deadline)):
+        failures.append(f"post failed: {reason}")
+    return failures
+
+
+def run(flags: argparse.Namespace) -> int:
+    deadline = time.monotonic() + flags.timeout - min(EXIT_SECONDS, flags.timeout / 10)
+    reading_deadline = deadline - min(DELIVERY_SECONDS, flags.timeout / 3)
+    settings = check_settings(flags, reading_deadline)
+    for caution in settings.cautions:
+        complain(f"warning: {caution}")
+    record = make_record(settings, reading_deadline)
+    failures = publish(record, settings, deadline)
+
+    reading = record["reading"]
+    unremarkable = settings.quiet and "queue" in reading
+    if not (failures or settings.view or unremarkable):
+        write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
+    problems = problems_in(reading) if settings.strict else []
+    for message in failures + [f"incomplete reading: {problem}" for problem in problems]:
+        complain(message)
+    if failures:
+        return EXIT_UNDELIVERED
+    return EXIT_INCOMPLETE if problems else EXIT_OK
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. It forks: call it from the main thread."""
+    flags = parse_flags(argv)
+    # If the caller closed a standard stream, a child's pipe must not take its number.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {
+        n: signal.signal(n, interrupt) for n in stops if signal.getsignal(n) != signal.SIG_IGN
+    }
+    handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        return run(flags)
+    except UsageError as error:
+        complain(f"pool-reporter: {error}")
+        return EXIT_USAGE
+    except Interrupted as error:
+        complain(f"interrupted by {error} before the report was delivered")
+        return EXIT_UNDELIVERED
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
