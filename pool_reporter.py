@@ -3,7 +3,7 @@
 
 The file reads in the order that data runs, and a section uses only those above it:
 
-    limits, text, children, settings, ads, summaries, sources, record, views, delivery, main
+    limits, text, children, settings, dumps, ads, summaries, sources, record, views, delivery, main
 
 The three packages are imported in child processes, where they are used: the bindings can
 hang or end the process that loads them, and a run should not pay for what it does not need.
@@ -27,6 +27,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 __all__ = ["__version__", "main"]
@@ -62,6 +63,8 @@ MAX_NAME_BYTES = 253  # the longest DNS name
 MAX_SENTENCE_BYTES = 600
 MAX_NUMBER = 2**53  # above this a float no longer counts by ones
 
+MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
+MAX_AD_CHARS = 2**24  # a real ad has about 20,000
 MAX_SETTINGS_CHARS = 2**20
 MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
 
@@ -95,8 +98,12 @@ def counted(count: float, noun: str) -> str:
 
 def open_text(file: str | int) -> io.TextIOWrapper:
     """Open UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
-    raw = open(file, "rb")  # noqa: SIM115 - the wrapper closes it
-    head = raw.peek(8)[:8]
+    try:
+        raw = open(file, "rb")  # noqa: SIM115 - the wrapper closes it
+        start = raw.peek()
+    except OSError as error:
+        raise UsageError(f"it cannot be read ({error.strerror})") from error
+    head = start[:8]
     encoding, errors = "utf-8-sig", "surrogateescape"
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         encoding, errors = "utf-16", "replace"
@@ -105,7 +112,8 @@ def open_text(file: str | int) -> io.TextIOWrapper:
     elif b"\0" in head or head.startswith((b"\x1f\x8b", b"BZh9", b"PK\3\4", b"\x28\xb5\x2f\xfd")):
         raw.close()
         raise UsageError("it is compressed, or not text")
-    return io.TextIOWrapper(raw, encoding, errors, newline="\n")
+    # Where LF ends the lines, a lone CR is part of a name.
+    return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
 
 
 # ---- Children: run whatever can hang in a process that can be killed -----------------------------
@@ -292,6 +300,7 @@ examples:
   pool-reporter --print                   show the record that would be posted
   pool-reporter --quiet --strict          the crontab line
   pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
+  condor_status -any -long | pool-reporter --ads - --print
 
 settings, from the environment or else the --env file:
   SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
@@ -392,13 +401,10 @@ def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
     try:
         with open_text(path) as file:
             pairs = list(parse_settings(file.read(MAX_SETTINGS_CHARS + 1)))
-    except FileNotFoundError:
-        yield {}, []
-        return
-    except OSError as error:
-        raise UsageError(f"{error.strerror}; name a file that this user can read") from None
     except UsageError as error:
-        raise UsageError(f"{error}; write it as plain KEY=value lines") from None
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise UsageError(f"{error}; give KEY=value lines that this user can read") from None
+        pairs = []
     keys = dict(reversed(pairs))
     cautions = [
         f"{path} sets {key} more than once and the first counts; remove the others"
@@ -493,6 +499,127 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
+    )
+
+
+# ---- Dumps: a saved -long or -json file into ads, one at a time ----------------------------------
+# The bindings' parser holds the whole file in memory, and passes over damage in silence.
+# No message here quotes the file: it may be the settings file, named by mistake.
+
+ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
+JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
+# What a terminal leaves between ads: blank lines, comments, banners, commands and prompts.
+CHATTER = re.compile(r"^\s*($|#|--|\*\*\*)|\bcondor_(status|q|history)\b|[$#>%]\s*$")
+
+
+class Expression(str):
+    """The text of a value that is not a plain number, string or boolean."""
+
+
+def long_value(text: str) -> Any:
+    if re.fullmatch(r"-?[0-9]+", text):  # ClassAds would read an integer that overflows as 0
+        return int(text) if len(text) < 19 else float(text)
+    if re.fullmatch(r'".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
+        return text[1:-1].replace('\\"', '"')  # the only escape that -long has
+    return {"true": True, "false": False}.get(text.lower(), Expression(text))
+
+
+def json_value(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith("/Expr(") and value.endswith(")/"):
+        return Expression(value[len("/Expr(") : -len(")/")])
+    return Expression("undefined") if value is None else value
+
+
+class SavedAd:
+    """Answers as a ClassAd does, but parses only the attributes that it is asked for."""
+
+    def __init__(self, attributes: dict[str, Any], parse: Callable[[Any], Any]) -> None:
+        self.attributes = attributes  # by lower-cased name
+        self.parse = parse
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.parse(self.attributes[name.lower()])
+        # Text that is not UTF-8 raises here, as it does in a ClassAd.
+        return value.encode(errors="surrogateescape").decode() if type(value) is str else value
+
+    def eval(self, name: str) -> Any:
+        import classad2
+
+        classad, needed = classad2.ClassAd(), {name.lower()}
+        while missing := needed - set(classad):
+            for key in missing:
+                value = self[key]
+                if isinstance(value, Expression):
+                    needed |= self.attributes.keys() & re.findall(r"\w+", value.lower())
+                    value = classad2.ExprTree(str(value))
+                classad[key] = value
+        return classad.eval(name)
+
+
+def long_ads(lines: Iterable[str], first_number: int) -> Iterator[SavedAd]:
+    attributes: dict[str, str] = {}
+    for number, line in enumerate(lines, first_number):
+        attribute = ATTRIBUTE_LINE.match(line)
+        if attribute and line.endswith("\n"):
+            name = attribute[1].lower()
+            if name == "mytype" and name in attributes:
+                raise UsageError(f"two ads run together at line {number}")
+            attributes[name] = attribute[2].strip()
+        elif attribute or not CHATTER.search(line):
+            fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
+            raise UsageError(f"line {number} {fault}")
+        elif attributes and not line.lstrip().startswith("#"):
+            yield SavedAd(attributes, long_value)
+            attributes = {}
+    if attributes:
+        yield SavedAd(attributes, long_value)
+
+
+def json_ads(lines: Iterator[str]) -> Iterator[SavedAd]:
+    """The objects of a JSON list, or of several lists saved one after another."""
+
+    def check_gap(gap: str) -> None:
+        if not all(CHATTER.search(line.strip("[], \t\r")) for line in gap.split("\n")):
+            raise UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
+
+    decode, unread = json.JSONDecoder(strict=False).raw_decode, ""
+    while len(unread) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
+        unread, end = unread + more, 0
+        with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
+            while True:
+                start = unread.index("{", end)
+                check_gap(unread[end:start])
+                attributes, end = decode(unread, start)
+                yield SavedAd({k.lower(): v for k, v in attributes.items()}, json_value)
+        unread = unread[end:]
+    check_gap(unread)
+    if "{" in unread or not re.match(r"[\s\[]*\]", unread):
+        raise UsageError("its JSON is cut off")
+
+
+def dump_lines(file: io.TextIOWrapper) -> Iterator[str]:
+    too_large = UsageError(f"it is over the limit of {MAX_DUMP_BYTES // 2**30} GiB")
+    if os.fstat(file.fileno()).st_size > MAX_DUMP_BYTES:
+        raise too_large
+    size = 0
+    while line := file.readline(MAX_AD_CHARS):
+        size += len(line)
+        if size > MAX_DUMP_BYTES:  # a pipe has no size until it ends
+            raise too_large
+        yield line.lstrip("\ufeff")  # files that were joined keep their BOMs
+
+
+def saved_ads(file: io.TextIOWrapper) -> Iterator[SavedAd]:
+    """The first line that starts an ad tells the form. What is above it is passed over."""
+    lines, blank = dump_lines(file), True
+    for number, line in enumerate(lines, 1):
+        if ATTRIBUTE_LINE.match(line):
+            return long_ads(chain([line], lines), number)
+        if JSON_START.match(line):
+            return json_ads(chain([line], lines))
+        blank = blank and line.isspace()
+    raise UsageError(
+        "it is empty" if blank else "it has no ads; -xml, -long:new and tables are not read"
     )
 
 
@@ -699,6 +826,12 @@ def read_schedd(ad: Ad) -> Schedd:
     )
 
 
+def kind_of(ad: Ad) -> str:
+    """Of an ad in a dump. StartD, for one, is the daemon's own ad and no slot."""
+    my_type = ad.text("MyType").lower() or ("job" if ad.number("JobStatus") else "")
+    return "slot" if my_type == "machine" else my_type
+
+
 def read_submitter(ad: Ad) -> Submitter:
     """Only the group is kept of the name, so that no user's name can reach the record."""
     group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
@@ -746,20 +879,25 @@ def unread_warnings(kind: str, unread: Iterable[str]) -> list[str]:
 def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
     """One slot for each parent, standing for its children that sent no ad: claimed and busy."""
     listed = grouped(slots, lambda slot: parent_of(slot.name) or "")
-    for parent in sorted((slot for slot in slots if slot.children), key=lambda slot: slot[:7]):
-        children = listed.pop(parent.name, []) if parent.name else []
-        if (count := parent.children - len(children)) <= 0:
+    parents = grouped((slot for slot in slots if slot.children and slot.name), lambda s: s.name)
+    # Cloned machines can share a name. Their children cannot be told apart, so they count as one.
+    for name, namesakes in parents.items():
+        if (count := sum(parent.children for parent in namesakes) - len(listed[name])) <= 0:
             continue
-        size = parent.lent
-        for child in children:
-            pairs = zip(size, child.size)
-            size = Resources(*(rest and max(rest - (held or 0), 0) for rest, held in pairs))
+        size = [
+            None if None in lent else max(total(lent) - total(held), 0)
+            for lent, held in zip(
+                zip(*(parent.lent for parent in namesakes)),
+                zip(Resources(), *(child.size for child in listed[name])),
+            )
+        ]
+        parent = min(namesakes, key=lambda slot: (slot.machine, slot.site, slot.use))
         backfill = parent.use == "backfill"
         yield parent._replace(
             state="claimed",
             activity="busy",
             use="backfill" if backfill else "claimed",
-            size=size,
+            size=Resources(*size),
             unread=("Cpus",) if backfill else (),
             slots=count,
         )
@@ -902,11 +1040,40 @@ def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
     yield [read_submitter(Ad(ad)) for ad in query(kind.Submitter, None, SUBMITTER_ATTRIBUTES)]
 
 
+def survey_dump(path: str, settings: Settings) -> Iterator[Any]:
+    import classad2  # noqa: F401 - if it is missing, say so now and not as unreadable values
+
+    readers = {"slot": read_slot, "scheduler": read_schedd, "submitter": read_submitter}
+    found: dict[str, list[Any]] = {kind: [] for kind in readers}
+    with open_text(0 if path == "-" else path) as file:
+        for number, ad in enumerate(saved_ads(file), 1):
+            if not (kind := kind_of(Ad(ad))):
+                raise UsageError(f"ad {number} has no MyType: it is cut off, or is not an ad")
+            if kind in readers:
+                found[kind].append(readers[kind](Ad(ad)))
+    if not any(found.values()):
+        raise UsageError("it has no slot, schedd or submitter ads")
+    names = Counter((kind, ad.name) for kind in ("slot", "scheduler") for ad in found[kind])
+    capacity = summarise_slots(found["slot"], settings.fullness)
+    if repeats := sum(count - 1 for (_, name), count in names.items() if name):
+        capacity["warnings"].append(f"repeated names in the file, each counted again: {repeats}")
+    yield from (capacity, found["scheduler"], found["submitter"])
+
+
 class Answer(NamedTuple):
     source: str
     survey: Survey
     failure: str  # why the survey is not whole
     passed_over: Sequence[str] = ()
+
+
+def read_dump(path: str, settings: Settings, deadline: float) -> Answer:
+    try:
+        values, failure = run_child(partial(survey_dump, path, settings), deadline)
+    except UsageError as error:
+        cure = "make one with: condor_status -any -long > FILE (or -json)"
+        raise UsageError(f"--ads {path}: {error}; {cure}") from None
+    return Answer(f"file:{path}", Survey(*values), failure)
 
 
 def ask_collectors(settings: Settings, deadline: float) -> Answer:
@@ -962,7 +1129,11 @@ def merge(parts: Iterable[Json]) -> Json:
 
 def take_reading(settings: Settings, deadline: float) -> Json:
     started = time.monotonic()
-    source, survey, failure, passed_over = ask_collectors(settings, deadline)
+    source, survey, failure, passed_over = (
+        ask_collectors(settings, deadline)
+        if settings.ads is None
+        else read_dump(settings.ads, settings, deadline)
+    )
     origin = {"collector": sentence(source)}
     if survey.capacity is None:
         # Any text in `error` makes the monitor hide every figure, so nothing else may set it.
