@@ -69,6 +69,26 @@ MAX_SETTINGS_CHARS = 2**20
 MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
 
 STRANDED_BELOW_MIB = 512  # too little memory for a typical job
+UNDERUSED_BELOW_LOAD = 0.5  # per core
+SETTLING_SECONDS = 120  # a load average says nothing about a job younger than this
+STALLED_AFTER_SECONDS = 3600  # CPU counters reach the schedd every 900 s, so young jobs read low
+STALLED_BELOW_EFFICIENCY = 0.1
+# Of time waited and of wall time: each bucket's name, and the seconds that its jobs stay under.
+BUCKETS = {
+    "10m": 600,
+    "1h": 3600,
+    "4h": 4 * 3600,
+    "12h": 12 * 3600,
+    "1d": 86_400,
+    "3d": 3 * 86_400,
+    "longer": math.inf,
+}
+
+SCHEDDS_AT_ONCE = 4  # bounds the memory, and lets the others by when one is frozen
+MIN_SCHEDD_SECONDS = 1  # a shorter turn would fail healthy schedds
+ENDED_WITHIN_SECONDS = 300  # cron's period
+HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
+MAX_HISTORY_JOBS = 10_000  # from one schedd
 
 # ---- Text: make names safe to store and show, and open files as people save them -----------------
 
@@ -122,6 +142,7 @@ def open_text(file: str | int) -> io.TextIOWrapper:
 
 Task = Callable[[], Iterable[Any]]
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
+NO_TURN = "timed out before its turn came; raise --timeout"
 
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
 CAUSES = {
@@ -254,7 +275,7 @@ def run_children(
     tasks: Sequence[Task], deadline: float, at_once: int = 1, at_least: float = 0
 ) -> list[Outcome]:
     """Run the tasks in order, `at_once` at a time, each within its share of the time left."""
-    outcomes = [Outcome([], TIMED_OUT)] * len(tasks)
+    outcomes = [Outcome([], NO_TURN)] * len(tasks)
     waiting = list(enumerate(tasks))
     running: dict[Child, int] = {}
     try:
@@ -327,6 +348,7 @@ class Settings(NamedTuple):
     collectors: tuple[str, ...]  # none when `ads` is given
     ads: str | None
     fullness: str
+    detail: bool
     view: str | None
     monitor: Monitor | None  # None when nothing is to be posted
     strict: bool
@@ -371,6 +393,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="bound on the whole run, delivery included (default: %(default)s)")
     flag("--fullness", choices=("slots", "cores"), default="slots",
          help="what claimed_fraction is a share of (default: %(default)s)")
+    flag("--detail", action="store_true",
+         help="also read slot load and each schedd's jobs, which loads the schedds")
     flag("--print", dest="view", nargs="?", const="json", choices=("json",),
          help="print the record, as JSON unless another view is named, and post nothing")
     flag("--insecure", action="store_true", help="do not verify the monitor's certificate")
@@ -494,6 +518,7 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         collectors=choose_collectors(flags, deadline) if flags.ads is None else (),
         ads=flags.ads,
         fullness=flags.fullness,
+        detail=flags.detail,
         view=flags.view,
         monitor=None if flags.view else choose_monitor(flags),
         strict=flags.strict,
@@ -660,6 +685,18 @@ class Ad:
         self.unread += (name,)
         return None
 
+    def first_number(self, *names: str, required: bool = True) -> float | None:
+        """Of attributes that mean the same, the first that has a value."""
+        for name in names:
+            if (value := self.number(name, required and name == names[-1])) is not None:
+                return value
+        return None
+
+    def seconds_between(self, start: str, end: str, required: bool = True) -> float | None:
+        """Two hosts' clocks may disagree a little, so a span that runs backwards is 0."""
+        first, last = self.number(start, required), self.number(end, required)
+        return None if first is None or last is None else max(last - first, 0)
+
     def text(self, name: str, required: bool = True) -> str:
         return self.value(name, (str,), required) or ""
 
@@ -692,6 +729,8 @@ class Slot(NamedTuple):
     children: int  # of a partitionable slot
     lent: Resources  # to those children
     unreliable: bool  # it may have children, but cannot speak for them
+    underused: bool | None  # None if its load was not asked for, or not given
+    startd_load: float | None  # of all the jobs under its startd
     unread: tuple[str, ...]
     slots: int = 1  # more when it stands for a parent's busy children
 
@@ -702,6 +741,7 @@ class Schedd(NamedTuple):
     idle: float | None
     held: float | None
     unmaterialized: float | None
+    location: dict[str, str]  # what the bindings need to reach it
     unread: tuple[str, ...]
 
 
@@ -711,13 +751,32 @@ class Submitter(NamedTuple):
     unread: tuple[str, ...]
 
 
+class Usage(NamedTuple):
+    """Of a running job's current run, or of all the runs of a job that has ended."""
+
+    cores: float
+    wall_seconds: float
+    cpu_seconds: float
+
+
+class Job(NamedTuple):
+    status: str  # of an ended job, how it ended
+    request: Resources | None = None
+    waited_seconds: float | None = None
+    usage: Usage | None = None
+    hs06_per_core: float | None = None
+    network_mb: tuple[float | None, ...] = ()  # input and output
+    unread: tuple[str, ...] = ()
+
+
 SLOT_ATTRIBUTES = """
     Name Machine State Activity Cpus Memory Disk GPUs CloudSite GLIDEIN_Site BackfillSlot Draining
     Offline Start PartitionableSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
     TotalSlotMemory TotalSlotDisk TotalSlotGPUs
 """.split()
+LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg LastHeardFrom EnteredCurrentActivity".split()
 SCHEDD_ATTRIBUTES = """
-    Name TotalRunningJobs TotalIdleJobs TotalHeldJobs JobsUnmaterialized
+    Name TotalRunningJobs TotalIdleJobs TotalHeldJobs JobsUnmaterialized MyAddress CondorVersion
 """.split()
 SUBMITTER_FIGURES = {
     "running": "RunningJobs",
@@ -727,12 +786,42 @@ SUBMITTER_FIGURES = {
     "idle_cores": "WeightedIdleJobs",
 }
 SUBMITTER_ATTRIBUTES = ["Name", *SUBMITTER_FIGURES.values()]
+JOB_ATTRIBUTES = """
+    JobStatus JobUniverse RequestCpus RequestMemory RequestDisk CpusProvisioned MemoryProvisioned
+    DiskProvisioned ServerTime EnteredCurrentStatus JobCurrentStartDate JobCurrentStartExecutingDate
+    RemoteUserCpu RemoteSysCpu NetworkIn NetworkOut NetworkInputMb NetworkOutputMb
+    MachineAttrScalingFactorHEPSPEC060
+""".split()
+ENDED_JOB_ATTRIBUTES = """
+    JobStatus JobUniverse ExitCode ExitBySignal RequestCpus CpusProvisioned RemoteWallClockTime
+    RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu CumulativeRemoteSysCpu
+""".split()
+JOB_STATUSES: dict[float | None, str] = dict(
+    enumerate("idle running removed completed held transferring_output suspended".split(), 1)
+)
+UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
 # Every slot but the busy children whose parent speaks for them. The collector evaluates this
 # on each ad, and that is most of a run's time, so it has as few operators as it can.
 SLOTS_TO_DOWNLOAD = (
     '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
 )
+MAY_BE_UNDERUSED = (
+    f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
+    f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
+)
+# time() is the schedd's clock, as are the job's dates.
+ENDED_LATELY = f"EnteredCurrentStatus >= time() - {ENDED_WITHIN_SECONDS}"
+ENDED_LONG_AGO = (
+    f"EnteredCurrentStatus < time() - {ENDED_WITHIN_SECONDS + HISTORY_DISORDER_SECONDS}"
+)
+
+
+def all_slots_of(machines: set[str]) -> str:
+    """A constraint for these machines' slots, or for every slot if they cannot be named."""
+    if len(machines) > MAX_ROWS or not all(re.fullmatch(r"[a-z0-9_.-]+", m) for m in machines):
+        return "true"
+    return " || ".join(f'Machine == "{machine}"' for machine in sorted(machines))
 
 
 def domain_of(machine: str) -> str:
@@ -783,7 +872,19 @@ def lent_by(ad: Ad, left: Resources) -> Resources:
     )
 
 
-def read_slot(ad: Ad) -> Slot:
+def is_underused(ad: Ad, cores: float | None) -> bool | None:
+    busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom", required=False)
+    if busy_for is not None and busy_for < SETTLING_SECONDS:
+        return False
+    load = ad.number("CondorLoadAvg", required=False)
+    if load is None or cores is None:
+        return None
+    if load >= UNDERUSED_BELOW_LOAD * cores:
+        return False
+    return None if busy_for is None else True
+
+
+def read_slot(ad: Ad, detail: bool) -> Slot:
     name, machine = ad.text("Name").lower(), ad.text("Machine").lower()
     domain = tidy(domain_of(machine))
     site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
@@ -811,6 +912,8 @@ def read_slot(ad: Ad) -> Slot:
         children=int(children or 0),
         lent=lent,
         unreliable=may_have_children and bool(ad.unread),
+        underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
+        startd_load=ad.number("TotalCondorLoadAvg", required=False) if detail else None,
         unread=ad.unread,
     )
 
@@ -822,8 +925,63 @@ def read_schedd(ad: Ad) -> Schedd:
         idle=ad.number("TotalIdleJobs"),
         held=ad.number("TotalHeldJobs"),
         unmaterialized=ad.number("JobsUnmaterialized", required=False),
+        location={name: ad.text(name, required=False) for name in ("MyAddress", "CondorVersion")},
         unread=ad.unread,
     )
+
+
+def usage_of(ad: Ad, wall_seconds: float | None, *prefixes: str) -> Usage | None:
+    if wall_seconds is None or ad.number("JobUniverse", required=False) in UNIVERSES_WITHOUT_A_SLOT:
+        return None
+    cores = ad.first_number("CpusProvisioned", "RequestCpus")
+    user = ad.first_number(*(f"{prefix}UserCpu" for prefix in prefixes))
+    system = ad.first_number(*(f"{prefix}SysCpu" for prefix in prefixes), required=False)
+    return (
+        None if cores is None or user is None else Usage(cores, wall_seconds, user + (system or 0))
+    )
+
+
+def current_run_seconds(ad: Ad) -> float | None:
+    """None while the job stages in: it has no start date yet, or that of an earlier run."""
+    executing = ad.number("JobCurrentStartExecutingDate", required=False)
+    if executing is None or executing < (ad.number("JobCurrentStartDate", required=False) or 0):
+        return None
+    return ad.seconds_between("JobCurrentStartExecutingDate", "ServerTime")
+
+
+def read_job(ad: Ad) -> Job:
+    status = JOB_STATUSES.get(ad.number("JobStatus"), "unknown")
+    if status == "idle":
+        request = Resources(*map(ad.number, ("RequestCpus", "RequestMemory", "RequestDisk")))
+        waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
+        return Job(status, request, waited, unread=ad.unread)
+    if status != "running":
+        return Job(status, unread=ad.unread)
+    # A request that depends on the machine has no value here; what the job was given stands in.
+    names = ("Cpus", "Memory", "Disk")
+    return Job(
+        status,
+        request=Resources(*(ad.first_number(f"Request{n}", f"{n}Provisioned") for n in names)),
+        usage=usage_of(ad, current_run_seconds(ad), "Remote"),
+        hs06_per_core=ad.number("MachineAttrScalingFactorHEPSPEC060", required=False),
+        network_mb=(
+            ad.first_number("NetworkInputMb", "NetworkIn", required=False),
+            ad.first_number("NetworkOutputMb", "NetworkOut", required=False),
+        ),
+        unread=ad.unread,
+    )
+
+
+def read_ended_job(ad: Ad) -> Job:
+    if JOB_STATUSES.get(ad.number("JobStatus")) == "removed":
+        ending = "removed"
+    else:
+        code = ad.value("ExitCode", (int,), required=False)
+        ending = "failed" if code or ad.flag("ExitBySignal") else "completed"
+    # RemoteWallClockTime covers every run, so the CPU time must too. A job that never ran has none.
+    wall_seconds = ad.number("RemoteWallClockTime", required=ending != "removed") or None
+    usage = usage_of(ad, wall_seconds, "CumulativeRemote", "Remote")
+    return Job(ending, usage=usage, unread=ad.unread)
 
 
 def kind_of(ad: Ad) -> str:
@@ -981,6 +1139,29 @@ def summarise_slots(listed: list[Slot], fullness: str) -> Json:
     }
 
 
+def summarise_load(listed: list[Slot], screened: bool) -> Json:
+    """`screened`: the collector has left out only children that are not underused."""
+    unlisted = list(unlisted_children(listed))
+    verdicts = Counter(slot.underused for slot in listed if slot.activity == "busy")
+    verdicts[False if screened else None] += sum(slot.slots for slot in unlisted)
+    loads, cores = [], []
+    startds = grouped([*listed, *unlisted], lambda slot: slot.name.split("@", 1)[-1])
+    for slots in startds.values():
+        # Children repeat the figure, as it was at other times, and most are not downloaded.
+        given = [
+            s.startd_load for s in slots if s.startd_load is not None and not parent_of(s.name)
+        ]
+        if given:
+            loads.append(max(given))
+            cores += [slot.size.cores for slot in slots if slot.state == "claimed"]
+    measured = verdicts[True] or verdicts[False] or not verdicts[None]
+    return {
+        "underused_slots": verdicts[True] if measured else None,
+        "unmeasured_slots": verdicts[None],
+        "mean_per_claimed_core": fraction(total(loads), total(cores)),
+    }
+
+
 def summarise_schedds(schedds: list[Schedd]) -> Json:
     rows = [{"name": s.name, "running": s.running, "idle": s.idle, "held": s.held} for s in schedds]
     warnings = unread_warnings("schedd", (name for schedd in schedds for name in schedd.unread))
@@ -1014,6 +1195,159 @@ def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> 
     }
 
 
+# Jobs are too many to keep or to send, so each is added to a tally as it is read. A key says
+# where its figure goes in the record; a key that nothing has added to is a figure unknown.
+
+Tally = defaultdict[tuple[str, ...], float]
+LONGEST_WAIT = ("waiting", "longest_seconds")
+JOB_SIZES = ("single_core", "multi_core")
+ENDINGS = ("completed", "failed", "removed")
+TIMES = ("jobs", "core_seconds", "cpu_seconds")
+
+
+def add(tally: Tally, key: tuple[str, ...], value: float | None) -> None:
+    if value is not None:
+        tally[key] = max(tally[key], value) if key == LONGEST_WAIT else tally[key] + value
+
+
+def add_row(tally: Tally, row: tuple[str, ...], **figures: float | None) -> None:
+    for name, value in figures.items():
+        add(tally, (*row, name), value)
+
+
+def bucket_of(seconds: float) -> str:
+    return next(name for name, limit in BUCKETS.items() if seconds < limit)
+
+
+def add_usage(tally: Tally, usage: Usage, hs06_per_core: float | None) -> None:
+    cores, wall, cpu = usage
+    row = ("efficiency", JOB_SIZES[cores > 1], bucket_of(wall))
+    add_row(tally, row, jobs=1, core_seconds=cores * wall, cpu_seconds=cpu)
+    if wall > STALLED_AFTER_SECONDS and cpu < STALLED_BELOW_EFFICIENCY * cores * wall:
+        add(tally, ("efficiency", "stalled_jobs"), 1)
+    if hs06_per_core:
+        power, work = hs06_per_core * cores, hs06_per_core * cpu
+        add_row(tally, ("hs06",), jobs=1, cores=power, wall_seconds=power * wall, cpu_seconds=work)
+
+
+def add_job(tally: Tally, job: Job) -> None:
+    tally["by_status", job.status] += 1
+    if job.request:
+        for resource, amount in zip(Resources._fields, job.request):
+            add(tally, ("requested", job.status, resource), amount)
+    if job.waited_seconds is not None:
+        tally["waiting", bucket_of(job.waited_seconds), "jobs"] += 1
+        add(tally, LONGEST_WAIT, job.waited_seconds)
+    if job.usage:
+        add_usage(tally, job.usage, job.hs06_per_core)
+    if job.network_mb.count(None) < len(job.network_mb):
+        add_row(
+            tally, ("network",), jobs=1, input_mb=job.network_mb[0], output_mb=job.network_mb[1]
+        )
+    for name in set(job.unread):
+        tally["unread", name] += 1
+
+
+def add_ended_job(tally: Tally, job: Job) -> None:
+    cores, wall, cpu = job.usage or (0, 0, 0)
+    add_row(tally, ("ended", job.status), jobs=1, core_seconds=cores * wall, cpu_seconds=cpu)
+    for name in set(job.unread):
+        tally["unread", name] += 1
+
+
+def combined(tallies: Iterable[Tally]) -> Tally:
+    whole = Tally(float)
+    for tally in tallies:
+        for key, value in tally.items():
+            add(whole, key, value)
+    return whole
+
+
+def figures(tally: Tally, row: tuple[str, ...], names: Iterable[str], default: int | None) -> Json:
+    return {n: total([tally[(*row, n)]]) if (*row, n) in tally else default for n in names}
+
+
+def summarise_efficiency(tally: Tally) -> Json:
+    def with_efficiency(row: Json) -> Json:
+        return {**row, "efficiency": fraction(row["cpu_seconds"], row["core_seconds"])}
+
+    by_size = {
+        size: [
+            with_efficiency({"name": name, **figures(tally, ("efficiency", size, name), TIMES, 0)})
+            for name in BUCKETS
+        ]
+        for size in JOB_SIZES
+    }
+    overall = {key: total(row[key] for row in chain(*by_size.values())) for key in TIMES}
+    stalled = figures(tally, ("efficiency",), ["stalled_jobs"], 0)
+    return {**by_size, "overall": with_efficiency(overall), **stalled}
+
+
+def summarise_jobs(tally: Tally) -> Json:
+    by_status = figures(tally, ("by_status",), [*JOB_STATUSES.values(), "unknown"], 0)
+    requested = {
+        status: figures(tally, ("requested", status), Resources._fields[:3], None if count else 0)
+        for status, count in by_status.items()
+        if status in ("running", "idle")
+    }
+    waits = [{"name": name, **figures(tally, ("waiting", name), ["jobs"], 0)} for name in BUCKETS]
+    optional = {
+        "network": figures(tally, ("network",), ["jobs", "input_mb", "output_mb"], None),
+        "hs06": figures(tally, ("hs06",), ["jobs", "cores", "wall_seconds", "cpu_seconds"], None),
+    }
+    unread = Counter({key[1]: int(count) for key, count in tally.items() if key[0] == "unread"})
+    return {
+        "jobs": {
+            "by_status": by_status,
+            "requested": requested,
+            "waiting": {
+                "buckets": waits,
+                **figures(tally, ("waiting",), ["longest_seconds"], None),
+            },
+            "efficiency": summarise_efficiency(tally),
+            **{name: part for name, part in optional.items() if part["jobs"]},
+        },
+        "warnings": unread_warnings("job", unread.elements()),
+    }
+
+
+def schedd_warnings(what: str, reasons: Iterable[tuple[str, str]]) -> list[str]:
+    """One sentence for each reason. The names come last, where clipping costs least."""
+    return [
+        f"{what} of {counted(len(pairs), 'schedd')}: {reason}: "
+        + ", ".join(sorted(name for name, _ in pairs))
+        for reason, pairs in sorted(grouped(reasons, lambda pair: pair[1]).items())
+    ]
+
+
+def summarise_schedd_answers(answers: list[tuple[str, Outcome]]) -> list[Json]:
+    """Each schedd has yielded a tally of its queue and then one of its history, or less."""
+    queues = [outcome.values[0] for _, outcome in answers if outcome.values]
+    histories = [(name, outcome.values[1]) for name, outcome in answers if outcome.values[1:]]
+    tally = combined([*queues, *(history for _, history in histories)])
+    cut_short = [
+        (name, f"capped at {MAX_HISTORY_JOBS:,} jobs, so more may have ended")
+        for name, history in histories
+        if sum(history["ended", ending, "jobs"] for ending in ENDINGS) >= MAX_HISTORY_JOBS
+    ]
+    ended = {
+        "window_seconds": ENDED_WITHIN_SECONDS,
+        "schedds_answered": len(histories),
+        "capped": bool(cut_short),
+        **{ending: figures(tally, ("ended", ending), TIMES, 0) for ending in ENDINGS},
+    }
+    warnings = schedd_warnings("history", cut_short)
+    for stage, what in enumerate(("cannot read the jobs", "cannot read the history")):
+        failed = [(name, o.failure) for name, o in answers if len(o.values) == stage]
+        warnings += schedd_warnings(what, failed)
+    counts = {"schedds_asked": len(answers), "schedds_answered": len(queues)}
+    return [
+        {"jobs": counts, "warnings": warnings},
+        summarise_jobs(tally) if queues else {},
+        {"jobs": {"ended": ended}} if histories else {},
+    ]
+
+
 # ---- Sources: a collector, a schedd or a saved file, each read in a child ------------------------
 
 
@@ -1023,19 +1357,29 @@ class Survey(NamedTuple):
     capacity: Json | None = None  # slots are summarised in the child: there are too many to send
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
+    jobs: Tally | None = None  # from a dump that has some
+
+
+def summarise_capacity(slots: list[Slot], settings: Settings) -> Json:
+    load = {"load": summarise_load(slots, screened=settings.ads is None)} if settings.detail else {}
+    return {**summarise_slots(slots, settings.fullness), **load}
 
 
 def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
     htcondor = load_bindings()
     query, kind = htcondor.Collector(address).query, htcondor.AdType
+    wanted, attributes = SLOTS_TO_DOWNLOAD, SLOT_ATTRIBUTES
+    if settings.detail:
+        wanted, attributes = f"{wanted} || {MAY_BE_UNDERUSED}", attributes + LOAD_ATTRIBUTES
 
-    def download_slots(constraint: str | None) -> list[Slot]:
-        return [read_slot(Ad(ad)) for ad in query(kind.Startd, constraint, SLOT_ATTRIBUTES)]
+    def download(constraint: str) -> list[Slot]:
+        ads = query(kind.Startd, constraint, attributes)
+        return [read_slot(Ad(ad), settings.detail) for ad in ads]
 
-    slots = download_slots(SLOTS_TO_DOWNLOAD)
-    if any(slot.unreliable for slot in slots):
-        slots = download_slots(None)
-    yield summarise_slots(slots, settings.fullness)
+    slots = download(wanted)
+    if doubtful := {slot.machine for slot in slots if slot.unreliable}:
+        slots = download(f"{wanted} || {all_slots_of(doubtful)}")
+    yield summarise_capacity(slots, settings)
     yield [read_schedd(Ad(ad)) for ad in query(kind.Schedd, None, SCHEDD_ATTRIBUTES)]
     yield [read_submitter(Ad(ad)) for ad in query(kind.Submitter, None, SUBMITTER_ATTRIBUTES)]
 
@@ -1043,21 +1387,53 @@ def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
 def survey_dump(path: str, settings: Settings) -> Iterator[Any]:
     import classad2  # noqa: F401 - if it is missing, say so now and not as unreadable values
 
-    readers = {"slot": read_slot, "scheduler": read_schedd, "submitter": read_submitter}
+    readers: dict[str, Callable[[Ad], Any]] = {
+        "slot": partial(read_slot, detail=settings.detail),
+        "scheduler": read_schedd,
+        "submitter": read_submitter,
+    }
     found: dict[str, list[Any]] = {kind: [] for kind in readers}
+    jobs = Tally(float)
     with open_text(0 if path == "-" else path) as file:
         for number, ad in enumerate(saved_ads(file), 1):
             if not (kind := kind_of(Ad(ad))):
                 raise UsageError(f"ad {number} has no MyType: it is cut off, or is not an ad")
             if kind in readers:
                 found[kind].append(readers[kind](Ad(ad)))
-    if not any(found.values()):
-        raise UsageError("it has no slot, schedd or submitter ads")
+            elif kind == "job" and settings.detail:
+                add_job(jobs, read_job(Ad(ad)))
+    if not (jobs or any(found.values())):
+        raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
+    capacity = summarise_capacity(found["slot"], settings)
     names = Counter((kind, ad.name) for kind in ("slot", "scheduler") for ad in found[kind])
-    capacity = summarise_slots(found["slot"], settings.fullness)
     if repeats := sum(count - 1 for (_, name), count in names.items() if name):
         capacity["warnings"].append(f"repeated names in the file, each counted again: {repeats}")
-    yield from (capacity, found["scheduler"], found["submitter"])
+    yield from (capacity, found["scheduler"], found["submitter"], jobs or None)
+
+
+def survey_schedd(location: dict[str, str]) -> Iterator[Tally]:
+    htcondor = load_bindings()
+    import classad2
+
+    if not location["MyAddress"]:  # the bindings would ask this host's own schedd
+        raise LookupError("its ad has no MyAddress")
+    schedd = htcondor.Schedd(classad2.ClassAd(location))
+    queue, history = Tally(float), Tally(float)
+    for ad in schedd.query("true", JOB_ATTRIBUTES):
+        add_job(queue, read_job(Ad(ad)))
+    yield queue
+    stop = classad2.ExprTree(ENDED_LONG_AGO)
+    for ad in schedd.history(ENDED_LATELY, ENDED_JOB_ATTRIBUTES, MAX_HISTORY_JOBS, stop):
+        add_ended_job(history, read_ended_job(Ad(ad)))
+    yield history
+
+
+def ask_schedds(schedds: list[Schedd], deadline: float) -> list[tuple[str, Outcome]]:
+    """The smallest go first: the time that they do not use passes to the large ones."""
+    in_turn = sorted(schedds, key=lambda s: (total((s.running, s.idle, s.held)), s.name))
+    tasks = [partial(survey_schedd, schedd.location) for schedd in in_turn]
+    outcomes = run_children(tasks, deadline, SCHEDDS_AT_ONCE, MIN_SCHEDD_SECONDS)
+    return [(schedd.name, outcome) for schedd, outcome in zip(in_turn, outcomes)]
 
 
 class Answer(NamedTuple):
@@ -1110,7 +1486,7 @@ def sentence(text: str) -> str:
 
 
 def merge(parts: Iterable[Json]) -> Json:
-    """One reading from its parts, several of which may add to `queue` and to `warnings`."""
+    """One reading from its parts, several of which may add to one key."""
     reading: Json = {}
     warnings = []
     for part in parts:
@@ -1147,6 +1523,13 @@ def take_reading(settings: Settings, deadline: float) -> Json:
             parts.append({"warnings": [f"submitter query failed, so no groups: {failure}"]})
         else:
             parts.append(summarise_submitters(survey.submitters, survey.schedds))
+    if survey.jobs:
+        parts += [
+            {"jobs": {"schedds_asked": 0, "schedds_answered": 0}},
+            summarise_jobs(survey.jobs),
+        ]
+    elif settings.detail and settings.ads is None and survey.schedds is not None:
+        parts += summarise_schedd_answers(ask_schedds(survey.schedds, deadline))
     seconds = round(time.monotonic() - started, 2)
     return merge([*parts, {"warnings": passed_over, "collect_seconds": seconds}])
 
