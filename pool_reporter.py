@@ -3,7 +3,8 @@
 
 The file reads in the order that data runs, and a section uses only those above it:
 
-    limits, text, children, settings, dumps, ads, summaries, sources, record, views, delivery, main
+    limits, text, children, settings, dumps, ads, summaries, sources, record,
+    views, metrics, delivery, main
 
 The three packages are imported in child processes, where they are used: the bindings can
 hang or end the process that loads them, and a run should not pay for what it does not need.
@@ -27,7 +28,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 __all__ = ["__version__", "main"]
@@ -89,6 +90,11 @@ MIN_SCHEDD_SECONDS = 1  # a shorter turn would fail healthy schedds
 ENDED_WITHIN_SECONDS = 300  # cron's period
 HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
 MAX_HISTORY_JOBS = 10_000  # from one schedd
+
+SCREEN_COLUMNS = 80
+LABEL_COLUMNS = 22
+BAR_COLUMNS = 20
+MAX_TEXT_ROWS = 5  # of sites, groups and schedds, so that the view fits one screen
 
 # ---- Text: make names safe to store and show, and open files as people save them -----------------
 
@@ -318,10 +324,12 @@ def load_bindings() -> Any:
 
 HELP_EPILOG = """\
 examples:
+  pool-reporter --print text              look at the pool
   pool-reporter --print                   show the record that would be posted
   pool-reporter --quiet --strict          the crontab line
   pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
   condor_status -any -long | pool-reporter --ads - --print
+  pool-reporter --detail --no-post --textfile /var/lib/prometheus/node-exporter/pool.prom
 
 settings, from the environment or else the --env file:
   SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
@@ -350,6 +358,7 @@ class Settings(NamedTuple):
     fullness: str
     detail: bool
     view: str | None
+    textfile: str | None
     monitor: Monitor | None  # None when nothing is to be posted
     strict: bool
     quiet: bool
@@ -395,8 +404,10 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="what claimed_fraction is a share of (default: %(default)s)")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
-    flag("--print", dest="view", nargs="?", const="json", choices=("json",),
+    flag("--print", dest="view", nargs="?", const="json", choices=("json", "text", "prometheus"),
          help="print the record, as JSON unless another view is named, and post nothing")
+    flag("--textfile", metavar="FILE", help="also write the metrics there, for node_exporter")
+    flag("--no-post", action="store_true", help="post nothing; for sites that have no monitor")
     flag("--insecure", action="store_true", help="do not verify the monitor's certificate")
     flag("--strict", action="store_true", help="exit 3 if the reading has an error or a warning")
     flag("--quiet", action="store_true", help="say nothing when all is well")
@@ -520,7 +531,8 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         fullness=flags.fullness,
         detail=flags.detail,
         view=flags.view,
-        monitor=None if flags.view else choose_monitor(flags),
+        textfile=flags.textfile,
+        monitor=None if flags.view or flags.no_post else choose_monitor(flags),
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
@@ -1543,7 +1555,7 @@ def make_record(settings: Settings, deadline: float) -> Json:
     }
 
 
-# ---- Views: the record, and nothing else, as JSON, text or metrics -------------------------------
+# ---- Views: the record, and nothing else, as JSON or for a terminal ------------------------------
 
 
 def problems_in(reading: Json) -> list[str]:
@@ -1564,7 +1576,300 @@ def as_one_line(reading: Json, verb: str) -> str:
     return f"{claimed}, {reading['queue']['idle']} jobs waiting ahead"
 
 
-VIEWS = {"json": as_json}
+class Bar(NamedTuple):
+    label: str
+    parts: Sequence[float | None]  # drawn as #, then +, then .
+    note: str
+
+
+def in_ascii(text: str) -> str:
+    """So that every locale shows it, and every character takes one column."""
+    return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text)
+
+
+def amount(number: float | None) -> str:
+    if number is None:
+        return "?"
+    return f"{number:.2e}" if number >= 1e9 else f"{number:,.1f}".removesuffix(".0")
+
+
+def percent(share: float | None) -> str:
+    return "?" if share is None else f"{share:.1%}"
+
+
+def gibibytes(mib: float | None) -> str:
+    return f"{amount(mib and mib / 1024)} GiB"
+
+
+def chart(title: str, bars: Sequence[Bar], more: int = 0) -> list[str]:
+    """Bars on one scale, which the longest sets. With no bars there is no chart."""
+    lines = []
+    longest = max((total(bar.parts) for bar in bars), default=0) or 1
+    for label, parts, note in bars:
+        drawn = ""
+        for mark, reach in zip("#+.", accumulate(part or 0 for part in parts)):
+            drawn = drawn.ljust(round(BAR_COLUMNS * reach / longest), mark)
+        label = in_ascii(label) or "(no name)"
+        if len(label) > LABEL_COLUMNS:
+            label = label[: LABEL_COLUMNS - 1] + "~"
+        lines.append(f"  {label:{LABEL_COLUMNS}} {drawn:{BAR_COLUMNS}} {note}")
+    return [title, *lines, *([f"  and {more:,} more"] if more else [])] if lines else []
+
+
+def top_chart(title: str, rows: list[Json], count: int, draw: Callable[[Json], Bar]) -> list[str]:
+    shown = rows[:MAX_TEXT_ROWS]
+    return chart(title, [draw(row) for row in shown], more=count - len(shown))
+
+
+def gauge(label: str, part: float | None, whole: float, note: str) -> Bar:
+    share = min((part or 0) / whole, 1)
+    return Bar(label, (share, 0, 1 - share), f"{percent(part and part / whole):>6}  {note}")
+
+
+def headlines(reading: Json) -> list[str]:
+    cores, slots, lines = reading["cores"], reading["slots"], []
+    if slots["total"]:
+        lines += [
+            f"Full       {percent(cores['claimed_fraction'])} of {amount(cores['total'])} cores"
+            f" ({slots['claimed']:,} of {counted(slots['total'], 'slot')},"
+            f" {counted(reading['machines'], 'machine')})",
+            f"Can start  jobs for up to {counted(cores['available'], 'core')} now",
+        ]
+    if (queue := reading.get("queue")) and queue["schedds"]:
+        wanted = f" for {counted(queue['idle_cores'], 'core')}" if queue.get("idle_cores") else ""
+        lines.append(
+            f"Queue      {counted(queue['idle'], 'job')} waiting{wanted};"
+            f" {amount(queue['running'])} running, {amount(queue['held'])} held"
+        )
+        if queue["unmaterialized"]:
+            lines.append(f"           and {amount(queue['unmaterialized'])} not yet materialized")
+    return lines
+
+
+def capacity_chart(reading: Json) -> list[str]:
+    cores, memory, gpus = reading["cores"], reading["memory_mib"], reading["gpus"]
+    bars = [
+        gauge(f"cores {use}", cores[use], cores["total"], amount(cores[use]))
+        for use in (*CORE_USES, "backfill")
+        if cores[use] and cores["total"]
+    ]
+    for label, resource, unit in (("memory", memory, gibibytes), ("GPUs", gpus, amount)):
+        if resource["total"]:
+            note = f"{unit(resource['claimed']).removesuffix(' GiB')} of {unit(resource['total'])}"
+            bars.append(gauge(f"{label} claimed", resource["claimed"], resource["total"], note))
+    return chart("Capacity", bars)
+
+
+def site_bar(site: Json) -> Bar:
+    slots = dict(site["by_activity"])
+    busy, idle, other = slots.pop("busy", 0), slots.pop("idle", 0), sum(slots.values())
+    note = f"{busy:,} busy, {idle:,} idle" + (f", {other:,} other" if other else "")
+    return Bar(site["name"], (busy, other, idle), note)
+
+
+def demand_bar(running_key: str, idle_key: str, row: Json) -> Bar:
+    running, idle = row[running_key], row[idle_key]
+    note = f"{amount(running)} running, {amount(idle)} waiting"
+    return Bar(row["name"], (running, 0, idle), note)
+
+
+def demand_charts(reading: Json) -> Iterator[list[str]]:
+    sites, groups, queue = reading["sites"], reading.get("groups"), reading.get("queue")
+    count = len(sites) + reading["sites_other"]
+    yield top_chart("Slots by site (# busy, + other, . idle)", sites, count, site_bar)
+    if groups:
+        count = len(groups) + reading["groups_other"]
+        draw = partial(demand_bar, "running_cores", "idle_cores")
+        yield top_chart("Cores by group (# running, . waiting)", groups, count, draw)
+    if queue:
+        busy = [row for row in queue["busiest"] if row["running"] or row["idle"]]
+        draw = partial(demand_bar, "running", "idle")
+        yield top_chart("Jobs by schedd (# running, . waiting)", busy, queue["schedds"], draw)
+
+
+def job_charts(jobs: Json) -> Iterator[list[str]]:
+    def span(bucket: Json) -> str:
+        return "3d or more" if bucket["name"] == "longer" else f"under {bucket['name']}"
+
+    waits = [Bar(span(b), [b["jobs"]], amount(b["jobs"])) for b in jobs["waiting"]["buckets"]]
+    if (longest := jobs["waiting"]["longest_seconds"]) is not None:
+        hours, minutes = divmod(int(longest) // 60, 60)
+        title = f"Idle jobs by time waited (longest {hours:,}h {minutes:02}m)"
+        yield chart(title, [bar for bar in waits if any(bar.parts)])
+    for size in JOB_SIZES:
+        bars = [
+            gauge(span(row), row["cpu_seconds"], row["core_seconds"], counted(row["jobs"], "job"))
+            for row in jobs["efficiency"][size]
+            if row["core_seconds"]
+        ]
+        yield chart(f"CPU efficiency of {size.replace('_', '-')} jobs by wall time", bars)
+
+
+def detail_lines(load: Json, jobs: Json) -> Iterator[str]:
+    mean, underused = load.get("mean_per_claimed_core"), load.get("underused_slots")
+    if mean is not None or underused:
+        per_core = "?" if mean is None else f"{mean:.2f}"
+        yield f"Load       {per_core} per claimed core; busy slots underused: {amount(underused)}"
+    if stalled := jobs.get("efficiency", {}).get("stalled_jobs"):
+        yield f"Stalled    {counted(stalled, 'job')} below 10% efficiency after an hour"
+    if ended := jobs.get("ended"):
+        counts = ", ".join(f"{amount(ended[ending]['jobs'])} {ending}" for ending in ENDINGS)
+        yield f"Ended      {counts} in the last {ended['window_seconds'] // 60} minutes"
+
+
+def as_text(record: Json) -> str:
+    import textwrap
+
+    reading, jobs = record["reading"], record["reading"].get("jobs", {})
+    title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
+    blocks = [problems_in(reading), [title]]
+    if "error" not in reading:
+        blocks[-1] += [*headlines(reading), *detail_lines(reading.get("load", {}), jobs)]
+        blocks += [capacity_chart(reading), *demand_charts(reading)]
+        blocks += job_charts(jobs) if "by_status" in jobs else []
+    wrap = textwrap.TextWrapper(SCREEN_COLUMNS, subsequent_indent="    ", break_on_hyphens=False)
+    return "\n\n".join(
+        "\n".join(wrap.fill(in_ascii(line)) for line in block) for block in blocks if block
+    )
+
+
+# ---- Metrics: the record, and nothing else, for Prometheus ---------------------------------------
+
+METRIC_PREFIX = "htcondor_pool_"
+BASE_UNITS = {"mib": 2**20, "kib": 2**10, "mb": 10**6}  # by the ending of the record's key
+
+# A line is a gauge's name, its path in the reading, and its help. In a path, {label} stands for
+# every key of an object or every row of a list, and {label=a|b} for the keys named.
+METRICS = """
+up                           up                         1 if the slots could be read
+part_up                      part_up.{part}             1 if this part could be read in full
+reading_timestamp_seconds    timestamp                  When the reading was taken
+reading_duration_seconds     collect_seconds            How long the reading took
+warnings                     warning_count              Warnings in the reading
+slots                        slots.by_state.{state}     Slots of every kind
+slots_claimed_ratio          slots_claimed_fraction     Claimed slots over all slots
+cores                        cores.{use=USES}           Cores by what holds them
+cores_claimed_ratio          cores.claimed_fraction     Claimed cores over all cores
+backfill_cores               cores.backfill             Borrowed cores that backfill jobs hold
+machines                     machines                   Machines that advertise a slot
+memory_bytes                 memory_mib.total           Memory of all slots
+memory_claimed_bytes         memory_mib.claimed         Memory of claimed slots
+disk_bytes                   disk_kib.total             Disk of all slots
+disk_claimed_bytes           disk_kib.claimed           Disk of claimed slots
+gpus                         gpus.total                 GPUs of all slots
+gpus_claimed                 gpus.claimed               GPUs of claimed slots
+domain_slots                 machine_domains.{domain}   Slots in the largest domains
+site_machines                sites.{site}.machines      Machines at the largest sites
+site_cores                   sites.{site}.cores         Cores at the largest sites
+site_claimed_cores           sites.{site}.claimed_cores Claimed cores at the largest sites
+site_slots                   sites.{site}.by_activity.{activity}  Slots that have a core
+schedds                      queue.schedds              Schedds that advertise
+queue_jobs                   queue.{status=QUEUED|unmaterialized}  Jobs, from the schedds' ads
+queue_idle_cores             queue.idle_cores           Cores that idle jobs wait for
+schedd_jobs                  queue.busiest.{schedd}.{status=QUEUED}  Jobs of the busiest schedds
+group_jobs                   groups.{group}.{status=QUEUED}  Jobs of the largest groups
+group_running_cores          groups.{group}.running_cores  Cores that a group's jobs hold
+group_idle_cores             groups.{group}.idle_cores  Cores that a group's jobs wait for
+rows_left_out                left_out.{list}            Rows too small to have series
+underused_slots              load.underused_slots       Busy slots under 0.5 load per core
+unmeasured_slots             load.unmeasured_slots      Busy slots whose load is not known
+load_per_claimed_core        load.mean_per_claimed_core Job load over claimed cores
+schedds_asked                jobs.schedds_asked         Schedds asked for their jobs
+schedds_answered             jobs.schedds_answered      Schedds that listed their jobs
+jobs                         jobs.by_status.{status}    Jobs that the schedds listed
+requested_cores              jobs.requested.{status}.cores       Cores that jobs request
+requested_memory_bytes       jobs.requested.{status}.memory_mib  Memory that jobs request
+requested_disk_bytes         jobs.requested.{status}.disk_kib    Disk that jobs request
+waiting_jobs                 jobs.waiting.buckets.{waited}.jobs  Idle jobs by time waited
+longest_wait_seconds         jobs.waiting.longest_seconds        Longest wait of an idle job
+running_jobs                 BY_WALL.jobs               Running jobs by wall time
+running_core_seconds         BY_WALL.core_seconds       Core time of their current runs
+running_cpu_seconds          BY_WALL.cpu_seconds        CPU time of their current runs
+running_efficiency_ratio     BY_WALL.efficiency         Their CPU time over their core time
+cpu_efficiency_ratio         jobs.efficiency.overall.efficiency  The same, of all running jobs
+stalled_jobs                 jobs.efficiency.stalled_jobs  Jobs under 10% efficiency after an hour
+network_jobs                 jobs.network.jobs          Running jobs that report network use
+network_input_bytes          jobs.network.input_mb      What they have received
+network_output_bytes         jobs.network.output_mb     What they have sent
+hs06_jobs                    jobs.hs06.jobs             Running jobs that have a benchmark factor
+hs06_cores                   jobs.hs06.cores            Their cores, weighted by it
+hs06_wall_seconds            jobs.hs06.wall_seconds     Their core time, weighted by it
+hs06_cpu_seconds             jobs.hs06.cpu_seconds      Their CPU time, weighted by it
+ended_jobs                   BY_ENDING.jobs             Jobs that ended in the last five minutes
+ended_core_seconds           BY_ENDING.core_seconds     Core time of all their runs
+ended_cpu_seconds            BY_ENDING.cpu_seconds      CPU time of all their runs
+"""
+PATH_SHORTHANDS = {
+    "USES": "|".join(CORE_USES),
+    "QUEUED": "running|idle|held",
+    "BY_WALL": "jobs.efficiency.{size=single_core|multi_core}.{wall}",
+    "BY_ENDING": "jobs.ended.{ending=completed|failed|removed}",
+}
+
+
+def derived_figures(record: Json) -> Json:
+    """What the metrics need, and the reading says only by what it has or lacks."""
+    from datetime import datetime, timezone
+
+    reading = record["reading"]
+    taken = datetime.strptime(record["collected_at"], TIME_FORMAT).replace(tzinfo=timezone.utc)
+    parts = {part: part in reading for part in ("slots", "queue", "groups")}
+    if jobs := reading.get("jobs"):
+        ended, asked = jobs.get("ended", {}), jobs["schedds_asked"]
+        parts["jobs"] = jobs["schedds_answered"] == asked
+        if asked:
+            parts["history"] = ended.get("schedds_answered") == asked and not ended["capped"]
+    left_out = {name: reading.get(f"{name}_other") for name in ("sites", "groups")}
+    if slots := reading.get("slots"):
+        left_out["domains"] = reading.get("machine_domains_other", 0)
+    if queue := reading.get("queue"):
+        left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
+    return {
+        "up": "error" not in reading,
+        "part_up": parts,
+        "timestamp": int(taken.timestamp()),
+        "warning_count": len(reading.get("warnings", [])),
+        "slots_claimed_fraction": slots and fraction(slots["claimed"], slots["total"]),
+        "left_out": left_out,
+    }
+
+
+def samples(node: Any, path: Sequence[str], labels: str) -> Iterator[tuple[str, float]]:
+    """Each value at the end of a path, with its labels. What is unknown gives none."""
+    if node is None:
+        return
+    if not path:
+        yield labels, node
+    elif path[0].startswith("{"):
+        label, _, chosen = path[0].strip("{}").partition("=")
+        rows = [(row["name"], row) for row in node] if isinstance(node, list) else node.items()
+        for key, row in sorted(rows, key=lambda pair: pair[0]):
+            if not chosen or key in chosen.split("|"):
+                # Names are printable, so JSON's escapes are just the two that Prometheus has.
+                value = json.dumps(key, ensure_ascii=False)
+                yield from samples(row, path[1:], f"{labels},{label}={value}")
+    else:
+        yield from samples(node.get(path[0]), path[1:], labels)
+
+
+def as_prometheus(record: Json) -> str:
+    reading, lines = {**record["reading"], **derived_figures(record)}, []
+    table = re.sub("|".join(PATH_SHORTHANDS), lambda match: PATH_SHORTHANDS[match[0]], METRICS)
+    for row in table.strip().splitlines():
+        name, path, meaning = row.split(maxsplit=2)
+        unit = re.search(rf"_({'|'.join(BASE_UNITS)})\b", path)
+        # Two schedds can share a name, but two series cannot.
+        series: defaultdict[str, float] = defaultdict(int)
+        for labels, value in samples(reading, path.split("."), f'pool="{record["pool"]}"'):
+            series[labels] += value * (BASE_UNITS[unit[1]] if unit else 1)
+        if series:
+            name = METRIC_PREFIX + name
+            lines += [f"# HELP {name} {meaning}.", f"# TYPE {name} gauge"]
+            lines += [f"{name}{{{labels}}} {value}" for labels, value in series.items()]
+    return "\n".join(lines)
+
+
+VIEWS = {"json": as_json, "text": as_text, "prometheus": as_prometheus}
 
 # ---- Delivery: POST the record; write the textfile -----------------------------------------------
 
@@ -1716,6 +2021,35 @@ def post(record: Json, monitor: Monitor, deadline: float) -> str | None:
     return f"{reason} (after {attempt} attempts)" if attempt > 1 else str(reason)
 
 
+def replace_file(path: str, text: str) -> Iterator[str]:
+    """In a child: replace the file in one step, or yield why not."""
+    import tempfile
+
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        yield "it is not a regular file; name one, such as FOLDER/pool.prom"
+        return
+    draft = ""
+    try:
+        # node_exporter reads only *.prom, so it never sees the draft.
+        descriptor, draft = tempfile.mkstemp(".tmp", ".pool-reporter-", os.path.dirname(target))
+        with open(descriptor, "w", encoding="utf-8") as file:
+            print(text, file=file, flush=True)
+            os.fchmod(descriptor, 0o644)
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(draft)
+        yield f"{error.strerror}; check that its folder exists, has room and can be written to"
+
+
+def write_textfile(record: Json, path: str, deadline: float) -> str | None:
+    """Return why the file was not written, if it was not. A network file system can hang."""
+    reasons, failure = run_child(partial(replace_file, path, as_prometheus(record)), deadline)
+    return reasons[0] if reasons else failure or None
+
+
 # ---- Main: wire the sections together, and choose the exit status --------------------------------
 
 EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE = range(4)
@@ -1753,6 +2087,10 @@ def publish(record: Json, settings: Settings, deadline: float) -> list[str]:
     failures = []
     if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
         failures.append(f"cannot print the record: {reason}")
+    if (path := settings.textfile) is not None:
+        until = share_of(deadline, 3 if settings.monitor else 1)
+        if reason := write_textfile(record, path, until):
+            failures.append(f"cannot write the textfile {path}: {reason}")
     if settings.monitor and (reason := post(record, settings.monitor, deadline)):
         failures.append(f"post failed: {reason}")
     return failures
