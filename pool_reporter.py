@@ -104,18 +104,22 @@ class UsageError(Exception):
 
 
 @lru_cache(maxsize=1024)
+def json_bytes(text: str) -> int:
+    return len(json.dumps(text)) - len('""')
+
+
+@lru_cache(maxsize=1024)
 def tidy(text: str, limit: int = MAX_NAME_BYTES) -> str:
     """Return `text` printable and within `limit` bytes of JSON.
 
     A clipped text ends in a checksum, so that two long names do not merge into one row.
     """
-    kept = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
-    if len(json.dumps(kept)) - len('""') <= limit:
-        return kept
+    letters = [c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1]]
+    if json_bytes("".join(letters)) <= limit:
+        return "".join(letters)
     tail = f"...{zlib.crc32(ascii(text).encode()):08x}"
-    while len(json.dumps(kept + tail)) - len('""') > limit:
-        kept = kept[:-1]
-    return kept + tail
+    fitting = sum(size <= limit - len(tail) for size in accumulate(map(json_bytes, letters)))
+    return "".join(letters[:fitting]) + tail
 
 
 def counted(count: float, noun: str) -> str:
