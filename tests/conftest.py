@@ -1,0 +1,100 @@
+import os
+from contextlib import ExitStack
+
+import hypothesis
+import pytest
+import trustme
+
+pytest.register_assert_rewrite("support")
+
+from support import ads, daemons, debian, install  # noqa: E402
+from support.command import Reporter  # noqa: E402
+from support.ingest import Ingest  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def found_or_skipped(what, find):
+    try:
+        return find()
+    except debian.UnavailableError as error:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"{what} is not on PATH, and Debian's package cannot be had: {error}")
+
+
+@pytest.fixture(scope="session")
+def condor():
+    return found_or_skipped("HTCondor", daemons.find_condor)
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    names = ["promtool", "prometheus-node-exporter"]
+    return found_or_skipped("Prometheus", lambda: debian.find_programs(names, names))
+
+
+@pytest.fixture(scope="session")
+def installed_command(tmp_path_factory):
+    return install.install_from_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def reporter(tmp_path):
+    return Reporter(tmp_path)
+
+
+@pytest.fixture
+def dump(reporter):
+    """The arguments that read a small, healthy pool from a file."""
+    return "--ads", reporter.save(ads.small_pool())
+
+
+@pytest.fixture
+def start_collector(condor):
+    with ExitStack() as stack:
+
+        def start(advertised=(), **knobs):
+            pool = stack.enter_context(daemons.Pool(condor, **knobs))
+            pool.advertise(advertised)
+            return pool
+
+        yield start
+
+
+@pytest.fixture
+def collector(start_collector):
+    return start_collector(ads.small_pool())
+
+
+@pytest.fixture
+def closed_address():
+    return f"127.0.0.1:{daemons.free_port()}"
+
+
+@pytest.fixture
+def ingest(reporter):
+    """An ingest over plain HTTP, which `reporter` is set to post to."""
+    with Ingest() as server:
+        reporter.environment |= server.settings
+        yield server
+
+
+@pytest.fixture
+def site_ca(tmp_path):
+    authority = trustme.CA()
+    authority.bundle = tmp_path / "site-ca.pem"
+    authority.cert_pem.write_to_path(authority.bundle)
+    return authority
+
+
+@pytest.fixture
+def tls_ingest(site_ca):
+    with Ingest(site_ca.issue_cert("127.0.0.1")) as server:
+        yield server

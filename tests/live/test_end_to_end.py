@@ -1,0 +1,43 @@
+"""The installed command, run as cron runs it, against what HTCondor's own tools say."""
+
+from collections import Counter
+
+from support.command import figures_of
+
+
+def test_the_ingest_receives_what_the_tools_show(
+    pool, reporter, installed_command, tls_ingest, site_ca
+):
+    settings = tls_ingest.settings | {"SSL_CERT_FILE": site_ca.bundle}
+    reporter.save("".join(f"{k}={v}\n" for k, v in settings.items()), ".swf-pool-reporter.env")
+    reporter.command = [installed_command]
+    reporter.environment = {"HOME": reporter.home, "PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"}
+
+    result = reporter("--collector", pool.address, "--quiet", "--strict")
+
+    assert (result.status, result.stdout, result.stderr) == (0, "", "")
+    reading = tls_ingest.reading
+    slots = pool.rows("status", "-af", "State", "Cpus", "BackfillSlot =?= true")
+    assert reading["slots"]["by_state"] == Counter(state.lower() for state, _, _ in slots)
+    owned = [(state, int(cores)) for state, cores, backfill in slots if backfill == "false"]
+    assert reading["cores"]["total"] == sum(cores for _, cores in owned)
+    assert reading["cores"]["claimed"] == sum(n for state, n in owned if state == "Claimed")
+    assert reading["machine_domains"] == {"test": len(slots)}
+    statuses = Counter(status for (status,) in pool.queued("JobStatus"))
+    queue = reading["queue"]
+    assert [queue["idle"], queue["running"], queue["held"]] == [statuses[n] for n in (1, 2, 5)]
+
+
+def test_both_forms_of_a_real_dump_give_the_collectors_figures(pool, reporter):
+    live = figures_of(reporter("--collector", pool.address, "--print").reading)
+    for form in ("-long", "-json"):
+        saved = figures_of(reporter.read(pool.tool("status", "-any", form)))
+        # Free disk is measured anew at every update.
+        assert saved | {"disk_kib": None} == live | {"disk_kib": None}
+
+
+def test_the_forms_that_are_not_read_are_refused(pool, reporter):
+    for form in (["-xml"], ["-long:new"], []):
+        result = reporter("--ads", reporter.save(pool.tool("status", "-any", *form)), "--print")
+        assert (result.status, result.stdout) == (2, "")
+        assert "condor_status -any -long" in result.stderr

@@ -1,0 +1,1 @@
+"""What the tests and the benchmark share: daemons, servers, made-up ads, and the command."""

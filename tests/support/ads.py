@@ -1,0 +1,128 @@
+"""Made-up ads as dictionaries, shaped as real daemons send them, and written as dumps."""
+
+import json
+
+NOW = 1_800_000_000
+NOWHERE = "<127.0.0.1:9>"
+
+
+class Expr(str):
+    """A ClassAd expression, as against a string."""
+
+
+def without(ad, *names):
+    return {name: value for name, value in ad.items() if name not in names}
+
+
+def slot(name="slot1@node1.example.org", **attributes):
+    return {
+        "MyType": "Machine",
+        "Name": name,
+        "Machine": name.rpartition("@")[2],
+        "MyAddress": NOWHERE,
+        "State": "Unclaimed",
+        "Activity": "Idle",
+        "Cpus": 1,
+        "Memory": 2000,
+        "Disk": 1_000_000,
+        **attributes,
+    }
+
+
+def busy(**attributes):
+    return {"State": "Claimed", "Activity": "Busy", **attributes}
+
+
+def machine(host, cores, children=(), prefix="slot1", left=None, **shared):
+    """A partitionable slot and its children. `left` overrides what the parent has left."""
+    shared = {"PslotRollupInformation": True, **shared}
+    shared = {name: value for name, value in shared.items() if value is not None}
+    dynamic = [
+        slot(f"{prefix}_{n}@{host}", **busy(DynamicSlot=True, SlotType="Dynamic") | shared | child)
+        for n, child in enumerate(children, 1)
+    ]
+    lent = {
+        name: sum(child.get(name, 0) for child in dynamic)
+        for name in ("Cpus", "Memory", "Disk", "GPUs")
+    }
+    spare = cores - lent["Cpus"]
+    parent = slot(f"{prefix}@{host}", Cpus=spare, Memory=2000 * spare, GPUs=0, **shared)
+    parent |= {"PartitionableSlot": True, "SlotType": "Partitionable", **(left or {})}
+    parent |= {f"TotalSlot{name}": parent[name] + amount for name, amount in lent.items()}
+    return [parent | {"NumDynamicSlots": len(dynamic)}, *dynamic]
+
+
+def schedd(name="submit1.example.org", running=0, idle=0, held=0, **attributes):
+    return {
+        "MyType": "Scheduler",
+        "Name": name,
+        "MyAddress": NOWHERE,
+        "TotalRunningJobs": running,
+        "TotalIdleJobs": idle,
+        "TotalHeldJobs": held,
+        **attributes,
+    }
+
+
+def submitter(name, running=0, idle=0, cores=1, at="submit1.example.org"):
+    return {
+        "MyType": "Submitter",
+        "Name": name,
+        "ScheddName": at,
+        "MyAddress": NOWHERE,
+        "RunningJobs": running,
+        "IdleJobs": idle,
+        "HeldJobs": 0,
+        "WeightedRunningJobs": float(running * cores),
+        "WeightedIdleJobs": float(idle * cores),
+    }
+
+
+def job(status, **attributes):
+    return {
+        "MyType": "Job",
+        "JobStatus": status,
+        "JobUniverse": 5,
+        "RequestCpus": 1,
+        "RequestMemory": 2000,
+        "RequestDisk": 1000,
+        "ServerTime": NOW,
+        "EnteredCurrentStatus": NOW,
+        **attributes,
+    }
+
+
+def idle_job(waited, **attributes):
+    return job(1, EnteredCurrentStatus=NOW - waited, **attributes)
+
+
+def running_job(wall, cpu, cores=1, **attributes):
+    usage = {"RemoteUserCpu": cpu * 0.75, "RemoteSysCpu": cpu * 0.25, "RequestCpus": cores}
+    return job(2, JobCurrentStartExecutingDate=NOW - wall, **usage | attributes)
+
+
+def small_pool():
+    """Five slots, of which three are claimed; 10 cores, 4 claimed; 7 jobs waiting."""
+    return [
+        *machine("node1.example.org", 8, [{}, {"Cpus": 2}]),
+        slot("slot1@node2.example.org", **busy()),
+        slot("slot2@node2.example.org"),
+        schedd(running=3, idle=7, held=1),
+        submitter("group_atlas.prod@example.org", running=3, idle=7),
+    ]
+
+
+def as_long(ads):
+    def spell(value):
+        if isinstance(value, str) and not isinstance(value, Expr):
+            return '"' + value.replace('"', '\\"') + '"'
+        return str(value).lower() if isinstance(value, bool) else value
+
+    return "".join("".join(f"{k} = {spell(v)}\n" for k, v in ad.items()) + "\n" for ad in ads)
+
+
+def as_json(ads, indent=2):
+    def spell(value):
+        return f"/Expr({value})/" if isinstance(value, Expr) else value
+
+    return json.dumps([{k: spell(v) for k, v in ad.items()} for ad in ads], indent=indent) + "\n"

@@ -1,0 +1,110 @@
+"""Run the command as a user would, and hold every run to what all of them promise."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.ads import as_long
+from support.daemons import BASE_CONFIG, wait_for
+
+PROJECT = Path(__file__).parents[2]
+TOKEN = "9f2c41d07be35a68c1e4f0937d2b6a5c8e7f1b30"
+SLACK_SECONDS = 1.5  # for a loaded machine to start and stop the interpreter
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def record(self):
+        assert self.status in (0, 3), self.stderr
+        return json.loads(self.stdout)
+
+    @property
+    def reading(self):
+        return self.record["reading"]
+
+
+def figures_of(reading):
+    """Less what differs between two readings of one pool."""
+    return {k: v for k, v in reading.items() if k not in ("collector", "collect_seconds")}
+
+
+class Reporter:
+    """The command, in an environment that holds only what a test puts there."""
+
+    def __init__(self, home):
+        self.home = home
+        self.command = [sys.executable, "-m", "pool_reporter"]
+        # Children inherit the mark, so it finds them wherever they have gone.
+        self.mark = uuid.uuid4().hex
+        self.environment = {
+            "HOME": str(home),
+            "PATH": os.defpath,
+            "PYTHONPATH": str(PROJECT),
+            "CONDOR_CONFIG": str(BASE_CONFIG),
+        }
+
+    def start(self, *arguments, env=None, **options):
+        arguments = [str(argument) for argument in arguments]
+        on_loopback = re.search(r"--collector 127\.0\.0\.1:", " ".join(arguments))
+        assert on_loopback or "--ads" in arguments, "the default collector is an outside host"
+        environment = {**self.environment, **(env or {}), "TEST_MARK": self.mark}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [*self.command, *arguments],
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            cwd=self.home,
+            **pipes | options,
+        )
+
+    def finish(self, process, stdin=None, seconds=60):
+        try:
+            outputs = process.communicate(stdin, timeout=seconds)
+        finally:
+            process.kill()
+        result = Result(process.returncode, *((output or b"").decode() for output in outputs))
+        assert "Traceback" not in result.stderr
+        assert TOKEN not in result.stdout + result.stderr
+        wait_for(lambda: not self.processes(), "every child to end", seconds=1)
+        return result
+
+    def __call__(self, *arguments, stdin=None, timeout=None, **options):
+        limit = ("--timeout", timeout) if timeout else ()
+        started = time.monotonic()
+        result = self.finish(self.start(*arguments, *limit, **options), stdin)
+        assert timeout is None or time.monotonic() - started < timeout + SLACK_SECONDS
+        return result
+
+    def processes(self):
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if self.mark.encode() in path.read_bytes():
+                    found.append(int(path.parent.name))
+        return found
+
+    def save(self, content, name="pool.ads"):
+        """Write ads, text or bytes to a private file, and return its path."""
+        if isinstance(content, list):
+            content = as_long(content)
+        if isinstance(content, str):
+            content = content.encode(errors="surrogateescape")
+        path = self.home / name
+        path.write_bytes(content)
+        path.chmod(0o600)
+        return path
+
+    def read(self, content, *arguments):
+        """The reading of a dump."""
+        return self("--ads", self.save(content), "--print", *arguments).reading

@@ -1,0 +1,201 @@
+"""A private HTCondor pool on loopback, with no condor_master."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from support import debian
+from support.ads import Expr
+
+BASE_CONFIG = Path(__file__).with_name("condor_config")
+PROGRAMS = """
+    collector negotiator schedd startd shadow starter history status q submit rm drain
+""".split()
+UPDATES = {
+    "Machine": "UPDATE_STARTD_AD",
+    "Scheduler": "UPDATE_SCHEDD_AD",
+    "Submitter": "UPDATE_SUBMITTOR_AD",
+}
+IS_ROOT = os.getuid() == 0
+DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
+
+
+def find_condor():
+    return debian.find_programs(["condor"], [f"condor_{name}" for name in PROGRAMS])
+
+
+def bindings():
+    """Loaded with the pool's configuration, not this host's, and without leaving it set."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONDOR_CONFIG", str(BASE_CONFIG))
+        import classad2
+        import htcondor2
+    return htcondor2, classad2
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_for(condition, what, seconds=90):
+    deadline, pause = time.monotonic() + seconds, 0.01
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)
+    return result
+
+
+def as_classad(ad):
+    classad2 = bindings()[1]
+    return classad2.ClassAd(
+        {k: classad2.ExprTree(str(v)) if isinstance(v, Expr) else v for k, v in ad.items()}
+    )
+
+
+class Pool:
+    """A collector, and whatever is then started around it. Use it in a `with`."""
+
+    def __init__(self, programs, **knobs):
+        self.programs = programs
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.folder = Path(tempfile.mkdtemp(prefix="pool-", dir=debian.public_temp()))
+        self.folder.chmod(0o1777)
+        self.daemons = {}
+        self.knobs = knobs
+        self.tool_environment = self.configure("tools", {})
+
+    def __enter__(self):
+        self.start("collector", "collector", "-p", str(self.port), **self.knobs)
+        try:
+            wait_for(lambda: is_listening(self.port), "the collector", seconds=20)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        # SIGQUIT has a startd end its jobs, and a schedd its shadows, while the collector lives.
+        working = [d for name, d in self.daemons.items() if name != "collector"]
+        for daemon in working:
+            daemon.send_signal(signal.SIGQUIT)
+        for daemon in working:
+            with suppress(subprocess.TimeoutExpired):
+                daemon.wait(20)
+        for daemon in self.daemons.values():
+            with suppress(ProcessLookupError):
+                os.killpg(daemon.pid, signal.SIGKILL)
+            daemon.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def configure(self, name, knobs):
+        home = self.folder / name
+        folders = {part.upper(): home / part for part in ("log", "spool", "execute", "lock")}
+        for folder in (home, *folders.values()):
+            folder.mkdir()
+            folder.chmod(0o755)
+            if IS_ROOT:
+                os.chown(folder, DAEMON_ID, DAEMON_ID)
+        settings = {
+            **folders,
+            "LOCAL_DIR": home,
+            "RUN": "$(LOCK)",
+            "RELEASE_DIR": Path(self.programs["condor_collector"]).parents[1],
+            "STARTER": self.programs["condor_starter"],
+            "STARTER_LOCAL": self.programs["condor_starter"],
+            "SHADOW": self.programs["condor_shadow"],
+            "HISTORY_HELPER": self.programs["condor_history"],
+            "COLLECTOR_HOST": self.address,
+            "CONDOR_IDS": f"{DAEMON_ID}.{DAEMON_ID}" if IS_ROOT else f"{os.getuid()}.{os.getgid()}",
+            **knobs,
+        }
+        config = home / "condor_config"
+        lines = [f"{knob} = {value}\n" for knob, value in settings.items()]
+        config.write_text(BASE_CONFIG.read_text() + "".join(lines))
+        config.chmod(0o644)
+        return {"CONDOR_CONFIG": str(config), "PATH": os.defpath}
+
+    def start(self, kind, name, *arguments, **knobs):
+        """Start a daemon. A startd or schedd takes `name` as its host's name."""
+        if kind in ("startd", "schedd"):
+            knobs["NETWORK_HOSTNAME"] = name
+        self.daemons[name] = subprocess.Popen(
+            [self.programs[f"condor_{kind}"], "-f", *arguments],
+            env=self.configure(name, knobs),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @contextmanager
+    def frozen(self, name="collector"):
+        self.daemons[name].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.daemons[name].send_signal(signal.SIGCONT)
+
+    def tool(self, name, *arguments, **options):
+        done = subprocess.run(
+            [self.programs[f"condor_{name}"], *arguments],
+            env=self.tool_environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            **options,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def rows(self, tool, *arguments):
+        return [line.split() for line in self.tool(tool, *arguments).splitlines()]
+
+    def queued(self, *expressions):
+        """What condor_q gives for each job of each schedd, as numbers."""
+        return [
+            [float(value) for value in row]
+            for (name,) in self.rows("status", "-schedd", "-af", "Name")
+            for row in self.rows("q", "-name", name, "-allusers", "-af", *expressions)
+        ]
+
+    def submit(self, schedd, count=1, **commands):
+        """Queue jobs, which sleep unless told otherwise, and return their cluster."""
+        usual = {"executable": "/bin/sleep", "arguments": 3600, "transfer_executable": False}
+        sizes = {"request_cpus": 1, "request_memory": 1024, "request_disk": 1024}
+        lines = [f"{key} = {value}\n" for key, value in {**usual, **sizes, **commands}.items()]
+        user = {"user": JOB_ID, "group": JOB_ID, "extra_groups": []} if IS_ROOT else {}
+        description = "".join(lines) + f"queue {count}\n"
+        answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **user)
+        return answer.partition(".")[0]
+
+    def wait_for_schedd(self, name):
+        wait_for(lambda: [name] in self.rows("status", "-schedd", "-af", "Name"), name)
+
+    def advertise(self, ads):
+        """Send made-up ads, and return once the collector has them."""
+        htcondor = bindings()[0]
+        collector = htcondor.Collector(self.address)
+        for my_type, command in UPDATES.items():
+            if batch := [as_classad(ad) for ad in ads if ad["MyType"] == my_type]:
+                collector.advertise(batch, command)
+                last = f'MyType == "{my_type}" && Name == "{batch[-1]["Name"]}"'
+                arrived = partial(collector.query, htcondor.AdType.Any, last, ["Name"])
+                wait_for(arrived, f"the {my_type} ads")
