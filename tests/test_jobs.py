@@ -1,0 +1,112 @@
+"""The arithmetic of --detail, on made-up ads."""
+
+import pytest
+
+from support import ads
+from support.ads import Expr, idle_job, running_job
+
+HOUR, DAY = 3600, 86_400
+
+
+@pytest.fixture
+def read_jobs(reporter):
+    def read(*jobs, warnings=None):
+        reading = reporter.read([*ads.small_pool(), *jobs], "--detail")
+        assert reading.get("warnings") == warnings
+        return reading["jobs"]
+
+    return read
+
+
+def column(rows, key):
+    return {row["name"]: row[key] for row in rows if row["jobs"]}
+
+
+def test_a_wait_on_a_boundary_goes_to_the_next_bucket(read_jobs):
+    limits = [600, HOUR, 4 * HOUR, 12 * HOUR, DAY, 3 * DAY]
+    waits = [-5, *limits, *(limit - 1 for limit in limits)]
+    waiting = read_jobs(*map(idle_job, waits), ads.job(5, EnteredCurrentStatus=0))["waiting"]
+    names = ["10m", "1h", "4h", "12h", "1d", "3d"]
+    assert column(waiting["buckets"], "jobs") == dict.fromkeys(names, 2) | {"longer": 1}
+    assert waiting["longest_seconds"] == 3 * DAY
+
+
+def test_efficiency_is_weighted_by_core_time(read_jobs):
+    efficiency = read_jobs(
+        running_job(1000, 1000),
+        running_job(3000, 0),
+        running_job(2 * DAY, 8 * DAY, cores=1, CpusProvisioned=8),
+    )["efficiency"]
+    assert column(efficiency["single_core"], "efficiency") == {"1h": 0.25}
+    assert column(efficiency["multi_core"], "efficiency") == {"3d": 0.5}
+    assert efficiency["multi_core"][0]["efficiency"] is None
+    assert efficiency["overall"]["core_seconds"] == 4000 + 16 * DAY
+
+
+def test_a_job_is_stalled_after_an_hour_below_a_tenth(read_jobs):
+    stalled = [running_job(HOUR + 1, 0), running_job(10_000, 7999, cores=8)]
+    healthy = [running_job(HOUR, 0), running_job(10_000, 1000)]
+    assert read_jobs(*stalled, *healthy)["efficiency"]["stalled_jobs"] == 2
+
+
+def test_jobs_without_a_slot_or_a_current_run_have_no_efficiency(read_jobs):
+    jobs = read_jobs(
+        *(running_job(DAY, 0, JobUniverse=universe) for universe in (7, 9, 12)),
+        ads.job(2),
+        running_job(DAY, 0, JobCurrentStartDate=ads.NOW - 5),
+    )
+    assert jobs["by_status"]["running"] == 5
+    assert jobs["efficiency"]["overall"]["jobs"] == jobs["efficiency"]["stalled_jobs"] == 0
+
+
+def test_requests_are_evaluated_and_those_that_cannot_be_are_counted(read_jobs):
+    whole_machine = Expr("TARGET.Cpus")
+    requested = read_jobs(
+        idle_job(0, RequestCpus=whole_machine, RequestMemory=Expr("Base * 2"), Base=50),
+        running_job(60, 0, cores=whole_machine, CpusProvisioned=64),
+        warnings=["1 value in job ads could not be read: RequestCpus (1)"],
+    )["requested"]
+    assert requested["idle"] == {"cores": None, "memory_mib": 100, "disk_kib": 1000}
+    assert requested["running"]["cores"] == 64
+
+
+def test_network_and_benchmark_figures_cover_the_jobs_that_have_them(read_jobs):
+    jobs = read_jobs(
+        running_job(100, 120, cores=2, MachineAttrScalingFactorHEPSPEC060=10.0, NetworkIn=1.5),
+        running_job(100, 100, NetworkInputMb=2, NetworkOutputMb=3),
+        running_job(100, 100),
+    )
+    assert jobs["network"] == {"jobs": 2, "input_mb": 3.5, "output_mb": 3}
+    assert jobs["hs06"] == {"jobs": 1, "cores": 20, "wall_seconds": 2000, "cpu_seconds": 1200}
+
+
+def test_what_no_job_reports_is_absent(read_jobs):
+    jobs = read_jobs(running_job(100, 100))
+    assert not {"network", "hs06", "ended"} & set(jobs)
+    assert jobs["waiting"]["longest_seconds"] is None
+
+
+def test_a_dump_without_job_ads_has_no_job_figures(reporter):
+    assert "jobs" not in reporter.read(ads.small_pool(), "--detail")
+
+
+def test_a_dump_of_jobs_alone_needs_detail(reporter):
+    result = reporter("--ads", reporter.save([idle_job(5)]), "--print")
+    assert result.status == 2 and "--detail" in result.stderr
+    assert reporter.read([idle_job(5)], "--detail")["jobs"]["by_status"]["idle"] == 1
+
+
+def test_load_counts_settled_slots_and_each_startd_once(reporter, start_collector):
+    def child(load, busy_for, cores=1):
+        return {"Cpus": cores, "CondorLoadAvg": load, "EnteredCurrentActivity": ads.NOW - busy_for}
+
+    children = [child(1.0, 900), child(1.9, 900, cores=4), child(0.1, 120), child(-1, 5, cores=2)]
+    pool = ads.machine("h.test", 16, children, LastHeardFrom=ads.NOW, TotalCondorLoadAvg=3.0)
+    live = reporter("--collector", start_collector(pool).address, "--detail", "--print").reading
+    expected = {"underused_slots": 2, "unmeasured_slots": 0, "mean_per_claimed_core": 0.375}
+    assert live["load"] == reporter.read(pool, "--detail")["load"] == expected
+
+
+def test_the_load_of_children_that_a_dump_lacks_is_unknown(reporter):
+    load = reporter.read(ads.machine("h.test", 4, [{}, {}])[:1], "--detail")["load"]
+    assert load == {"underused_slots": None, "unmeasured_slots": 2, "mean_per_claimed_core": None}

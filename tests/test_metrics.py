@@ -1,0 +1,105 @@
+"""--print prometheus, and what Prometheus's own tools make of it."""
+
+import subprocess
+import time
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import ads
+from support.relay import Relay, silent_after
+
+AWKWARD = 'Zürich "a\\b"\n\x1b'
+JOBS = [
+    ads.idle_job(700),
+    ads.running_job(100, 50, NetworkIn=2, NetworkOut=1, MachineAttrScalingFactorHEPSPEC060=10),
+]
+
+
+@pytest.fixture
+def metrics(reporter):
+    def run(pool, *arguments):
+        path = reporter.save(ads.as_json(pool))
+        return reporter("--ads", path, "--pool", "lab", "--print", "prometheus", *arguments).stdout
+
+    return run
+
+
+def series_of(text, pool="lab"):
+    """Each value by its name and its labels' values, less the prefix and the pool."""
+    found = {}
+    for family in text_string_to_metric_families(text):
+        assert family.type == "gauge" and family.documentation
+        for name, labels, value, *_ in family.samples:
+            assert name.startswith("htcondor_pool_") and labels.pop("pool") == pool
+            key = " ".join([name.removeprefix("htcondor_pool_"), *labels.values()])
+            assert key not in found
+            found[key] = value
+    return found
+
+
+def test_the_figures_are_the_records_in_base_units(metrics):
+    series = series_of(metrics(ads.small_pool() + JOBS, "--detail"))
+    expected = {
+        "up": 1,
+        "part_up queue": 1,
+        "warnings": 0,
+        "slots claimed": 3,
+        "slots_claimed_ratio": 0.6,
+        "cores available": 6,
+        "cores_claimed_ratio": 0.4,
+        "memory_claimed_bytes": 6000 * 2**20,
+        "disk_bytes": 5_000_000 * 1024,
+        "site_slots example.org busy": 3,
+        "queue_jobs idle": 7,
+        "schedd_jobs submit1.example.org held": 1,
+        "group_idle_cores group_atlas": 7,
+        "requested_memory_bytes idle": 2000 * 2**20,
+        "waiting_jobs 1h": 1,
+        "running_efficiency_ratio single_core 10m": 0.5,
+        "network_input_bytes": 2_000_000,
+        "hs06_cpu_seconds": 500,
+    }
+    assert {key: series.get(key) for key in expected} == expected
+    assert abs(series["reading_timestamp_seconds"] - time.time()) < 60
+
+
+def test_what_is_unknown_has_no_series(metrics):
+    series = series_of(metrics([ads.without(ads.slot(), "Memory"), *JOBS], "--detail"))
+    unknown = {"memory_bytes", "load_per_claimed_core", "running_efficiency_ratio multi_core 10m"}
+    assert "disk_bytes" in series and not unknown & set(series)
+
+
+def test_an_unread_pool_says_only_that_it_is_down(reporter, closed_address):
+    text = reporter("--collector", closed_address, "--print", "prometheus").stdout
+    series = series_of(text, "bnl-scdf")
+    assert series.pop("reading_timestamp_seconds") > 0
+    parts = ("part_up slots", "part_up queue", "part_up groups")
+    assert series == dict.fromkeys(("up", "warnings", *parts), 0)
+
+
+def test_a_part_that_failed_is_down_and_has_no_series(reporter, collector):
+    with Relay(collector, silent_after(queries=1)) as relay:
+        text = reporter("--collector", relay.address, "--print", "prometheus", timeout=2).stdout
+    series = series_of(text, "bnl-scdf")
+    assert (series["up"], series["part_up slots"], series["part_up queue"]) == (1, 1, 0)
+    assert "queue_jobs idle" not in series
+
+
+def test_the_number_of_series_does_not_grow_with_the_pool(metrics):
+    def count(size):
+        pool = [ads.slot(f"s@node.d{n}", State=f"s{n}", Activity=f"a{n}") for n in range(size)]
+        pool += [ads.schedd(f"s{n}") for n in range(size)]
+        pool += [ads.submitter(f"group_{n}.user@x", idle=1) for n in range(size)]
+        return len(series_of(metrics(pool + JOBS * size, "--detail")))
+
+    assert count(50) == count(500)
+
+
+def test_awkward_and_repeated_names_pass_promtool(metrics, prometheus):
+    pool = [ads.slot(CloudSite=AWKWARD), ads.schedd(AWKWARD, idle=1), ads.schedd(AWKWARD, idle=2)]
+    text = metrics(pool + JOBS, "--detail")
+    assert series_of(text)['schedd_jobs Zürich "a\\b"\\n\\x1b idle'] == 3
+    command = [prometheus["promtool"], "check", "metrics"]
+    checked = subprocess.run(command, input=text.encode(), capture_output=True)
+    assert (checked.returncode, checked.stderr) == (0, b"")
