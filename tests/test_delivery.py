@@ -1,0 +1,168 @@
+"""The POST, against an ingest that behaves and one that does not."""
+
+import datetime
+import email.utils
+import time
+
+import pytest
+import trustme
+
+from support import ads
+from support.command import TOKEN
+from support.ingest import Ingest, answer, endless, hang_up
+
+
+def assert_failed(result, *words):
+    assert (result.status, result.stdout) == (1, "")
+    assert result.stderr.startswith("post failed: ")
+    for word in words:
+        assert word in result.stderr
+
+
+def test_a_delivery_is_announced_unless_quiet(reporter, ingest, dump):
+    result = reporter(*dump)
+    assert result.stdout == "reported: 3 of 5 slots claimed, 7 jobs waiting ahead\n"
+    assert (result.status, result.stderr, ingest.reading["slots"]["total"]) == (0, "", 5)
+    quiet = reporter(*dump, "--quiet", "--strict")
+    assert (quiet.status, quiet.stdout, quiet.stderr, len(ingest.bodies)) == (0, "", "", 2)
+
+
+def test_strict_exits_3_after_delivering_but_a_failed_post_comes_first(reporter, ingest):
+    arguments = "--ads", reporter.save([ads.slot()]), "--strict", "--quiet"
+    result = reporter(*arguments)
+    assert result.status == 3 and "no schedds" in result.stderr and ingest.bodies
+    ingest.script = [answer(401)]
+    assert reporter(*arguments).status == 1
+
+
+@pytest.mark.parametrize("flag", ["--print", "--no-post"])
+def test_some_flags_post_nothing(reporter, ingest, dump, flag):
+    assert (reporter(*dump, flag).status, ingest.requests) == (0, [])
+
+
+def test_a_wrong_token_or_pool_names_the_cure(reporter, ingest, dump):
+    assert_failed(reporter(*dump, env={"SWF_REPORT_TOKEN": "wrong"}), "401", "SWF_REPORT_TOKEN")
+    assert_failed(reporter(*dump, "--pool", "unlisted"), "404", "--pool", "SWF_MONITOR_URL")
+    assert len(ingest.requests) == 2
+
+
+FINAL_REPLIES = {
+    "302": (answer(302, Location=f"/sign-in?token={TOKEN}"), "redirect to /sign-in"),
+    "307": (answer(307, Location="/swf-monitor/api/host-reports/lab/"), "redirect"),
+    "400": (answer(400), "400"),
+    "413": (answer(413), "too large"),
+    "page": (answer(200, b"Sign in", Content_Type="text/html"), "HTML"),
+    "mislabelled page": (answer(200, b"\n<!doctype html>"), "HTML"),
+    "not stored": (answer(201, b'{"stored": false}'), "not stored"),
+    "flood": (endless(b"HTTP/1.1 200 OK\r\n\r\n", b"x" * 9000, 0), "too long"),
+    "endless redirect": (endless(b"HTTP/1.1 302 x\r\nLocation: /x\r\n\r\n", b"x", 0.1), "redirect"),
+}
+
+
+@pytest.mark.parametrize(("reply", "cause"), FINAL_REPLIES.values(), ids=FINAL_REPLIES)
+def test_a_reply_that_cannot_pass_is_tried_once(reporter, ingest, dump, reply, cause):
+    ingest.script = [reply]
+    assert_failed(reporter(*dump), cause)
+    assert [method for method, _ in ingest.requests] == ["POST"]
+
+
+@pytest.mark.parametrize("faults", [[answer(429), answer(503)], [hang_up, answer(408)]])
+def test_faults_that_pass_are_retried(reporter, ingest, dump, faults):
+    ingest.script = list(faults)
+    assert reporter(*dump).status == 0
+    assert (len(ingest.requests), len(ingest.bodies)) == (3, 1)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_there_are_at_most_three_attempts(reporter, ingest, dump, status):
+    ingest.script = [answer(status)] * 4
+    assert_failed(reporter(*dump), str(status), "3 attempts")
+    assert len(ingest.requests) == 3
+
+
+def test_retry_after_is_respected(reporter, ingest, dump):
+    ingest.script = [answer(429, Retry_After=1)]
+    assert reporter(*dump).status == 0
+    (_, first), (_, second) = ingest.requests
+    assert second - first >= 1
+
+
+@pytest.mark.parametrize(
+    "later",
+    ["3600", email.utils.formatdate(time.time() + 9000, usegmt=True)],
+    ids=["seconds", "date"],
+)
+def test_retry_after_past_the_deadline_ends_the_run(reporter, ingest, dump, later):
+    ingest.script = [answer(503, Retry_After=later)]
+    assert_failed(reporter(*dump), "503", "no time left")
+    assert len(ingest.requests) == 1
+
+
+SLOW_REPLIES = {
+    "silence": endless(b"", b"", 0.1),
+    "dripping headers": endless(b"HTTP/1.1 201 Created\r\nX: ", b"x", 0.1),
+    "dripping body": endless(b"HTTP/1.1 201 Created\r\n\r\n", b" ", 0.1),
+}
+
+
+@pytest.mark.parametrize("reply", SLOW_REPLIES.values(), ids=SLOW_REPLIES)
+def test_a_reply_that_never_ends_is_given_up_on_time(reporter, ingest, dump, reply):
+    ingest.script = [reply] * 3
+    assert_failed(reporter(*dump, timeout=2), "timed out")
+
+
+def test_a_monitor_that_is_down(reporter, ingest, dump, closed_address):
+    result = reporter(*dump, env={"SWF_MONITOR_URL": f"http://{closed_address}/swf-monitor"})
+    assert_failed(result, "Connection refused", "3 attempts")
+
+
+def test_a_reply_that_echoes_the_token_does_not_print_it(reporter, ingest, dump):
+    ingest.script = [lambda handler: handler.wfile.write(f"{TOKEN}\r\n".encode())] * 3
+    assert_failed(reporter(*dump, timeout=1.2), "[token]")
+
+
+def test_netrc_does_not_replace_the_token(reporter, ingest, dump):
+    reporter.save("machine 127.0.0.1 login someone password secret\n", ".netrc")
+    assert reporter(*dump).status == 0 and ingest.bodies
+
+
+def test_a_proxy_that_points_nowhere_is_named(reporter, ingest, dump, closed_address):
+    proxy = {"http_proxy": f"http://someone:hunter2@{closed_address}"}
+    result = reporter(*dump, env=proxy, timeout=1.2)
+    assert_failed(result, "proxy", "NO_PROXY")
+    assert "hunter2" not in result.stderr
+    reporter.save("NO_PROXY=127.0.0.1\n", ".swf-pool-reporter.env")
+    assert reporter(*dump, env=proxy).status == 0
+
+
+@pytest.mark.parametrize("key", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_the_site_ca_may_be_in_either_bundle(reporter, dump, tls_ingest, site_ca, key):
+    unrelated = reporter.save(trustme.CA().cert_pem.bytes(), "unrelated.pem")
+    for others in ({}, {"SSL_CERT_FILE": unrelated, "REQUESTS_CA_BUNDLE": unrelated}):
+        result = reporter(*dump, env=tls_ingest.settings | others | {key: site_ca.bundle})
+        assert (result.status, result.stderr) == (0, "")
+    assert len(tls_ingest.bodies) == 2
+
+
+def test_an_unknown_ca_is_refused_unless_insecure(reporter, dump, tls_ingest):
+    assert_failed(reporter(*dump, env=tls_ingest.settings), "certificate", "SSL_CERT_FILE")
+    assert not tls_ingest.requests
+    result = reporter(*dump, "--insecure", "--quiet", env=tls_ingest.settings)
+    assert (result.status, result.stderr, len(tls_ingest.bodies)) == (0, "", 1)
+
+
+def test_an_expired_or_wrongly_named_certificate_is_refused(reporter, dump, site_ca):
+    past = {"not_before": datetime.datetime(2001, 1, 1), "not_after": datetime.datetime(2002, 1, 1)}
+    for cause, certificate in (
+        ("expired", site_ca.issue_cert("127.0.0.1", **past)),
+        ("match", site_ca.issue_cert("elsewhere.test")),
+    ):
+        with Ingest(certificate) as ingest:
+            result = reporter(*dump, env=ingest.settings | {"SSL_CERT_FILE": site_ca.bundle})
+        assert_failed(result, "certificate", cause)
+        assert not ingest.requests
+
+
+def test_https_to_a_plain_port_is_a_failure(reporter, ingest, dump):
+    result = reporter(*dump, env={"SWF_MONITOR_URL": ingest.url.replace("http", "https")})
+    assert_failed(result, "SWF_MONITOR_URL")

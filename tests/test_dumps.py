@@ -1,0 +1,97 @@
+"""--ads: files as people save them, and files that must be refused."""
+
+import bz2
+import gzip
+import lzma
+import os
+
+import pytest
+
+from support import ads
+from support.command import TOKEN, Reporter, figures_of
+
+LONG, JSON = ads.as_long(ads.small_pool()), ads.as_json(ads.small_pool())
+PROMPT = "[ops@monitor ~]$ "
+BANNER = "\n\n-- Schedd: submit1.example.org : <127.0.0.1:9618?addrs=127.0.0.1-9618> @ 01/31/26\n"
+
+SAVINGS = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a BOM": lambda text: text.encode("utf-16-be"),
+    "Latin-1 comment": lambda text: f"# Zürich\n{text}".encode("latin-1"),
+    "spaces": lambda text: "\n \n" + text.replace("\n", " \t\n  "),
+    "prompts": lambda text: f"{PROMPT}condor_status -any\n{text}{PROMPT}",
+    "banner": lambda text: BANNER + text,
+}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return figures_of(Reporter(tmp_path_factory.mktemp("clean")).read(LONG))
+
+
+@pytest.mark.parametrize("text", [LONG, JSON], ids=["long", "json"])
+@pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
+def test_a_dump_as_people_save_it(reporter, clean, text, save):
+    assert figures_of(reporter.read(save(text))) == clean
+
+
+def test_standard_input(reporter, clean):
+    reading = reporter("--ads", "-", "--print", stdin=LONG.encode()).reading
+    assert figures_of(reading) == clean and clean["slots"]["total"] == 5
+
+
+def test_the_daemons_own_ads_are_not_slots(reporter, clean):
+    others = [ads.slot("node1.example.org", MyType=kind) for kind in ("StartD", "Collector")]
+    assert figures_of(reporter.read(ads.small_pool() + others)) == clean
+
+
+def test_a_dump_appended_to_itself_is_warned_about(reporter):
+    assert "repeated names" in reporter.read(LONG * 2)["warnings"][0]
+
+
+REFUSED = {
+    "empty": ("", "empty"),
+    "blank": (" \r\n\n", "empty"),
+    "empty list": ("[\n]\n", "no slot"),
+    "cut in a number": (LONG[: LONG.rindex("Memory = 2000") + 11], "cut off"),
+    "cut in a name": (LONG[: LONG.rindex("Memory") + 3], "cut off"),
+    "cut JSON": (JSON[:-40], "cut off"),
+    "JSON cut between ads": (JSON[: JSON.index("},") + 3], "cut off"),
+    "gzip": (gzip.compress(LONG.encode()), "compressed"),
+    "bzip2": (bz2.compress(LONG.encode()), "compressed"),
+    "xz": (lzma.compress(LONG.encode()), "compressed"),
+    "stray line": (LONG.replace("Cpus", "Error: lost connection\nCpus", 1), "line 7"),
+    "no blank lines": (LONG.replace("\n\n", "\n"), "run together"),
+    "double spaced": (LONG.replace("\n", "\n\n"), "no MyType"),
+    "settings file": (f"SWF_REPORT_TOKEN={TOKEN}\n", "no MyType"),
+    "deep JSON": ('[{"a": ' + "[" * 100_000, "damaged"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_a_bad_dump_is_refused_with_the_command_for_a_right_one(reporter, ingest, content, cause):
+    result = reporter("--ads", reporter.save(content))
+    assert (result.status, result.stdout, ingest.requests) == (2, "", [])
+    assert cause in result.stderr.partition("pool.ads: ")[2]
+    assert "condor_status -any -long" in result.stderr
+
+
+def test_a_missing_dump_is_named(reporter):
+    result = reporter("--ads", "absent.ads", "--print")
+    assert result.status == 2 and "absent.ads: it cannot be read (No such file" in result.stderr
+
+
+def test_a_dump_over_the_limit_is_refused_unread(reporter):
+    path = reporter.save(LONG)
+    os.truncate(path, 2 * 2**30 + 1)
+    result = reporter("--ads", path, "--print")
+    assert result.status == 2 and "2 GiB" in result.stderr
+
+
+def test_input_that_never_ends_is_given_up_on_time(reporter):
+    reader, writer = os.pipe()
+    with open(reader) as pipe, open(writer, "w"):
+        process = reporter.start("--ads", "-", "--print", "--timeout", 1, stdin=pipe)
+        assert "timed out" in reporter.finish(process, seconds=5).reading["error"]

@@ -1,0 +1,94 @@
+"""What can be wrong on the host that runs the command."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import sys
+
+import pytest
+
+from support.command import PROJECT
+
+
+@pytest.fixture
+def in_mid_query(reporter, ingest):
+    """The command, while its child waits for a collector that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        process = reporter.start("--collector", f"127.0.0.1:{silent.getsockname()[1]}")
+        silent.settimeout(30)
+        with silent.accept()[0]:
+            yield process
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
+def test_a_signal_ends_the_run_and_its_children(reporter, ingest, in_mid_query, stop):
+    in_mid_query.send_signal(stop)
+    result = reporter.finish(in_mid_query, seconds=5)
+    assert result.status == 1 and f"interrupted by {stop.name}" in result.stderr
+    assert not ingest.requests
+
+
+def test_sigkill_leaves_no_child(reporter, in_mid_query):
+    assert len(reporter.processes()) == 2
+    in_mid_query.kill()
+    assert reporter.finish(in_mid_query, seconds=5).status == -signal.SIGKILL
+
+
+def test_a_child_that_dies_is_reported(reporter, ingest, in_mid_query):
+    (child,) = set(reporter.processes()) - {in_mid_query.pid}
+    os.kill(child, signal.SIGKILL)
+    assert reporter.finish(in_mid_query, seconds=10).status == 0
+    assert "died with signal 9" in ingest.reading["error"]
+
+
+def test_no_htcondor_configuration_is_needed(reporter, collector):
+    result = reporter("--collector", collector.address, "--print", env={"CONDOR_CONFIG": None})
+    assert (result.reading["slots"]["total"], result.stderr) == (5, "")
+
+
+@pytest.mark.parametrize("content", [None, "this is no assignment\n"], ids=["missing", "broken"])
+def test_a_bad_condor_config_is_reported(reporter, ingest, collector, content):
+    path = reporter.save(content, "config") if content else reporter.home / "absent"
+    result = reporter("--collector", collector.address, "--strict", env={"CONDOR_CONFIG": path})
+    assert result.status == 3 and "CONDOR_CONFIG" in ingest.reading["error"]
+
+
+def test_missing_bindings_are_reported(reporter, ingest, closed_address):
+    """A lone copy of the file, on a Python that has every package but HTCondor's."""
+    packages = reporter.home / "packages"
+    packages.mkdir()
+    for name in (
+        "requests",
+        "urllib3",
+        "idna",
+        "certifi",
+        "dotenv",
+        "charset_normalizer",
+        "chardet",
+    ):
+        if spec := importlib.util.find_spec(name):
+            (packages / name).symlink_to(spec.submodule_search_locations[0])
+    reporter.command = [
+        sys.executable,
+        "-S",
+        shutil.copy(PROJECT / "pool_reporter.py", reporter.home),
+    ]
+    result = reporter("--collector", closed_address, "--strict", env={"PYTHONPATH": packages})
+    assert result.status == 3
+    assert "htcondor2" in ingest.reading["error"] and "pip install" in ingest.reading["error"]
+
+
+def test_a_closed_pipe_is_no_fault(reporter, dump):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        result = reporter(*dump, "--print", "text", stdout=pipe)
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_output_that_cannot_be_written_is_a_failure(reporter, dump):
+    with open("/dev/full", "w") as full:
+        result = reporter(*dump, "--print", stdout=full)
+    assert result.status == 1 and "No space left" in result.stderr

@@ -1,0 +1,83 @@
+"""--detail with schedds that are dead, refusing, or have an awkward history."""
+
+import socket
+import time
+
+import pytest
+
+from support import ads
+
+NAME = "submit2.test"
+
+
+@pytest.fixture
+def read_with_schedd(reporter, start_collector):
+    def read(history=(), **knobs):
+        pool = start_collector([ads.slot()])
+        # In a history file, each ad ends with a banner in place of a blank line.
+        path = pool.folder / "history"
+        path.write_text(ads.as_long(history).replace("\n\n", "\n*** ClusterId = 1 ProcId = 0\n"))
+        path.chmod(0o666)
+        pool.start("schedd", NAME, **{"HISTORY": path} | knobs)
+        pool.wait_for_schedd(NAME)
+        return reporter("--collector", pool.address, "--detail", "--print").reading
+
+    return read
+
+
+def ended_job(ago, status=4, **attributes):
+    times = {"RemoteWallClockTime": 100.0, "RemoteUserCpu": 30.0, "RemoteSysCpu": 10.0}
+    ended = {"EnteredCurrentStatus": int(time.time()) - ago, "ClusterId": 1, "ProcId": 0}
+    return ads.job(status, **{"ExitCode": 0, **ended, **times, **attributes})
+
+
+def test_history_is_read_for_five_minutes_though_it_is_out_of_order(read_with_schedd):
+    history = [
+        ended_job(9000),
+        ended_job(10, RequestCpus=4),
+        ended_job(20, ExitCode=1, CumulativeRemoteUserCpu=80.0),
+        ended_job(900),
+        ended_job(30, ExitBySignal=True),
+        ended_job(200, status=3, RemoteWallClockTime=0.0),
+    ]
+    ended = read_with_schedd(history)["jobs"]["ended"]
+    assert ended["completed"] == {"jobs": 1, "core_seconds": 400, "cpu_seconds": 40}
+    assert ended["failed"] == {"jobs": 2, "core_seconds": 200, "cpu_seconds": 130}
+    assert ended["removed"] == {"jobs": 1, "core_seconds": 0, "cpu_seconds": 0}
+
+
+def test_a_capped_history_says_so(read_with_schedd):
+    reading = read_with_schedd([ended_job(10)] * 10_050)
+    assert reading["jobs"]["ended"]["capped"] is True
+    assert reading["jobs"]["ended"]["completed"]["jobs"] == 10_000
+    assert "capped" in reading["warnings"][0] and NAME in reading["warnings"][0]
+
+
+def test_a_schedd_without_history_still_gives_its_queue(read_with_schedd):
+    reading = read_with_schedd(HISTORY="")
+    assert reading["jobs"]["schedds_answered"] == 1
+    assert "ended" not in reading["jobs"]
+    assert "history" in reading["warnings"][0] and NAME in reading["warnings"][0]
+
+
+def test_a_refusing_schedd_is_named_and_gives_no_zeros(read_with_schedd):
+    reading = read_with_schedd(DENY_READ="127.0.0.1")
+    assert reading["jobs"] == {"schedds_asked": 1, "schedds_answered": 0}
+    assert "denied" in reading["warnings"][0] and NAME in reading["warnings"][0]
+
+
+def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
+    reporter, start_collector, closed_address
+):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"<127.0.0.1:{silent.getsockname()[1]}>"
+        faulty = [ads.schedd(f"frozen{n}.test", MyAddress=address) for n in range(4)]
+        faulty += [ads.schedd(f"dead{n}.test", MyAddress=f"<{closed_address}>") for n in range(3)]
+        pool = start_collector([ads.slot(), *faulty])
+        pool.start("schedd", NAME)
+        pool.wait_for_schedd(NAME)
+        reading = reporter("--collector", pool.address, "--detail", "--print", timeout=5).reading
+    assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (8, 1)
+    dead, frozen = reading["warnings"]
+    assert "3 schedds: connection refused" in dead and "dead2.test" in dead
+    assert "4 schedds: timed out" in frozen and "frozen3.test" in frozen
