@@ -1050,6 +1050,17 @@ def unread_warnings(kind: str, unread: Iterable[str]) -> list[str]:
     return [f"{counted(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
 
 
+def left_with_unlisted(parents: list[Slot], listed: list[Slot]) -> Resources:
+    """What the parents have lent, less what their listed children hold."""
+    if len(parents) == 1 and not listed:  # the usual case, met thousands of times
+        return parents[0].lent
+    lent = zip(*(parent.lent for parent in parents))
+    held = zip(Resources(), *(child.size for child in listed))
+    return Resources(
+        *(None if None in a else max(total(a) - total(b), 0) for a, b in zip(lent, held))
+    )
+
+
 def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
     """One slot for each parent, standing for its children that sent no ad: claimed and busy."""
     listed = grouped(slots, lambda slot: parent_of(slot.name) or "")
@@ -1058,20 +1069,13 @@ def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
     for name, namesakes in parents.items():
         if (count := sum(parent.children for parent in namesakes) - len(listed[name])) <= 0:
             continue
-        size = [
-            None if None in lent else max(total(lent) - total(held), 0)
-            for lent, held in zip(
-                zip(*(parent.lent for parent in namesakes)),
-                zip(Resources(), *(child.size for child in listed[name])),
-            )
-        ]
         parent = min(namesakes, key=lambda slot: (slot.machine, slot.site, slot.use))
         backfill = parent.use == "backfill"
         yield parent._replace(
             state="claimed",
             activity="busy",
             use="backfill" if backfill else "claimed",
-            size=Resources(*size),
+            size=left_with_unlisted(namesakes, listed[name]),
             unread=("Cpus",) if backfill else (),
             slots=count,
         )
