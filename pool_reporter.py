@@ -1941,7 +1941,8 @@ def judge_fault(error: BaseException, monitor: Monitor) -> Refusal:
     from requests import exceptions, utils
 
     root = error
-    while inner := root.__cause__ or root.__context__:
+    # urllib3 before 2 reads every reply while it handles a TypeError of its own.
+    while (inner := root.__cause__ or root.__context__) and not isinstance(inner, TypeError):
         root = inner
     detail = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
     detail = without_secrets(detail, monitor.token)
