@@ -3,8 +3,8 @@
 
 The file reads in the order that data runs, and a section uses only those above it:
 
-    limits, text, children, settings, dumps, ads, summaries, sources, record,
-    views, metrics, delivery, main
+    limits, text, children, settings, dumps, ads, summaries, tallies, sources, record,
+    views, terminal, metrics, delivery, main
 
 The three packages are imported in child processes, where they are used: the bindings can
 hang or end the process that loads them, and a run should not pay for what it does not need.
@@ -70,6 +70,7 @@ MAX_SETTINGS_CHARS = 2**20
 MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
 
 STRANDED_BELOW_MIB = 512  # too little memory for a typical job
+MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is downloaded
 UNDERUSED_BELOW_LOAD = 0.5  # per core
 SETTLING_SECONDS = 120  # a load average says nothing about a job younger than this
 STALLED_AFTER_SECONDS = 3600  # CPU counters reach the schedd every 900 s, so young jobs read low
@@ -781,7 +782,8 @@ class Job(NamedTuple):
     waited_seconds: float | None = None
     usage: Usage | None = None
     hs06_per_core: float | None = None
-    network_mb: tuple[float | None, ...] = ()  # input and output
+    input_mb: float | None = None
+    output_mb: float | None = None
     unread: tuple[str, ...] = ()
 
 
@@ -835,9 +837,10 @@ ENDED_LONG_AGO = (
 
 def all_slots_of(machines: set[str]) -> str:
     """A constraint for these machines' slots, or for every slot if they cannot be named."""
-    if len(machines) > MAX_ROWS or not all(re.fullmatch(r"[a-z0-9_.-]+", m) for m in machines):
+    quotable = all(re.fullmatch(r"[a-z0-9_.-]+", machine) for machine in machines)
+    if not quotable or len(machines) > MAX_REFETCHED_MACHINES:
         return "true"
-    return " || ".join(f'Machine == "{machine}"' for machine in sorted(machines))
+    return "member(Machine, {" + ", ".join(map(json.dumps, sorted(machines))) + "})"
 
 
 def domain_of(machine: str) -> str:
@@ -946,15 +949,22 @@ def read_schedd(ad: Ad) -> Schedd:
     )
 
 
+def read_submitter(ad: Ad) -> Submitter:
+    """Only the group is kept of the name, so that no user's name can reach the record."""
+    group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
+    figures = {key: ad.number(name) for key, name in SUBMITTER_FIGURES.items()}
+    return Submitter(tidy(group[1]) if group else "other", figures, ad.unread)
+
+
 def usage_of(ad: Ad, wall_seconds: float | None, *prefixes: str) -> Usage | None:
     if wall_seconds is None or ad.number("JobUniverse", required=False) in UNIVERSES_WITHOUT_A_SLOT:
         return None
     cores = ad.first_number("CpusProvisioned", "RequestCpus")
     user = ad.first_number(*(f"{prefix}UserCpu" for prefix in prefixes))
     system = ad.first_number(*(f"{prefix}SysCpu" for prefix in prefixes), required=False)
-    return (
-        None if cores is None or user is None else Usage(cores, wall_seconds, user + (system or 0))
-    )
+    if cores is None or user is None:
+        return None
+    return Usage(cores, wall_seconds, user + (system or 0))
 
 
 def current_run_seconds(ad: Ad) -> float | None:
@@ -980,10 +990,8 @@ def read_job(ad: Ad) -> Job:
         request=Resources(*(ad.first_number(f"Request{n}", f"{n}Provisioned") for n in names)),
         usage=usage_of(ad, current_run_seconds(ad), "Remote"),
         hs06_per_core=ad.number("MachineAttrScalingFactorHEPSPEC060", required=False),
-        network_mb=(
-            ad.first_number("NetworkInputMb", "NetworkIn", required=False),
-            ad.first_number("NetworkOutputMb", "NetworkOut", required=False),
-        ),
+        input_mb=ad.first_number("NetworkInputMb", "NetworkIn", required=False),
+        output_mb=ad.first_number("NetworkOutputMb", "NetworkOut", required=False),
         unread=ad.unread,
     )
 
@@ -1006,14 +1014,7 @@ def kind_of(ad: Ad) -> str:
     return "slot" if my_type == "machine" else my_type
 
 
-def read_submitter(ad: Ad) -> Submitter:
-    """Only the group is kept of the name, so that no user's name can reach the record."""
-    group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
-    figures = {key: ad.number(name) for key, name in SUBMITTER_FIGURES.items()}
-    return Submitter(tidy(group[1]) if group else "other", figures, ad.unread)
-
-
-# ---- Summaries: pure functions from slots, schedds, submitters and jobs to the record's parts ----
+# ---- Summaries: pure functions from slots, schedds and submitters to the record's parts ----------
 
 CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
 USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # never crowded out by invented ones
@@ -1023,6 +1024,11 @@ def total(values: Iterable[float | None]) -> float:
     """Add up what is known, with a result that does not depend on the order."""
     exact = round(math.fsum(filter(None, values)), 3)
     return int(exact) if exact.is_integer() else exact
+
+
+def total_or_null(values: Sequence[float | None]) -> float | None:
+    """Nothing adds up to 0, but values that are all unknown do not."""
+    return None if values and values.count(None) == len(values) else total(values)
 
 
 def fraction(part: float, whole: float) -> float | None:
@@ -1111,10 +1117,9 @@ def summarise_cores(slots: list[Slot]) -> Json:
 def summarise_resource(slots: list[Slot], resource: str) -> Json:
     sizes = [getattr(slot.size, resource) for slot in slots if slot.use != "backfill"]
     # A slot that names no GPUs has none; one that names no memory has an unknown amount.
-    if resource != "gpus" and sizes and sizes.count(None) == len(sizes):
-        return {"total": None, "claimed": None}
-    claimed = total(getattr(slot.size, resource) for slot in slots if slot.use == "claimed")
-    return {"total": total(sizes), "claimed": claimed}
+    add_up = total if resource == "gpus" else total_or_null
+    claimed = [getattr(slot.size, resource) for slot in slots if slot.use == "claimed"]
+    return {"total": add_up(sizes), "claimed": add_up(claimed)}
 
 
 def summarise_site(name: str, slots: list[Slot]) -> Json:
@@ -1168,10 +1173,8 @@ def summarise_load(listed: list[Slot], screened: bool) -> Json:
     startds = grouped([*listed, *unlisted], lambda slot: slot.name.split("@", 1)[-1])
     for slots in startds.values():
         # Children repeat the figure, as it was at other times, and most are not downloaded.
-        given = [
-            s.startd_load for s in slots if s.startd_load is not None and not parent_of(s.name)
-        ]
-        if given:
+        tops = (slot for slot in slots if not parent_of(slot.name))
+        if given := [slot.startd_load for slot in tops if slot.startd_load is not None]:
             loads.append(max(given))
             cores += [slot.size.cores for slot in slots if slot.state == "claimed"]
     measured = verdicts[True] or verdicts[False] or not verdicts[None]
@@ -1201,7 +1204,7 @@ def summarise_schedds(schedds: list[Schedd]) -> Json:
 def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> Json:
     rows = []
     for name, members in grouped(submitters, lambda submitter: submitter.group).items():
-        figures = {key: total(m.figures[key] for m in members) for key in SUBMITTER_FIGURES}
+        figures = {k: total_or_null([m.figures[k] for m in members]) for k in SUBMITTER_FIGURES}
         if any(figures.values()):  # a submitter's ad lingers with zeros after its last job
             rows.append({"name": name, **figures})
     groups, more_groups = largest(rows, ["idle_cores", "running_cores"], MAX_ROWS)
@@ -1215,6 +1218,7 @@ def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> 
     }
 
 
+# ---- Tallies: pure functions from jobs to the record's `jobs` ------------------------------------
 # Jobs are too many to keep or to send, so each is added to a tally as it is read. A key says
 # where its figure goes in the record; a key that nothing has added to is a figure unknown.
 
@@ -1253,26 +1257,22 @@ def add_usage(tally: Tally, usage: Usage, hs06_per_core: float | None) -> None:
 def add_job(tally: Tally, job: Job) -> None:
     tally["by_status", job.status] += 1
     if job.request:
-        for resource, amount in zip(Resources._fields, job.request):
-            add(tally, ("requested", job.status, resource), amount)
+        for resource, size in zip(Resources._fields, job.request):
+            add(tally, ("requested", job.status, resource), size)
     if job.waited_seconds is not None:
         tally["waiting", bucket_of(job.waited_seconds), "jobs"] += 1
         add(tally, LONGEST_WAIT, job.waited_seconds)
     if job.usage:
         add_usage(tally, job.usage, job.hs06_per_core)
-    if job.network_mb.count(None) < len(job.network_mb):
-        add_row(
-            tally, ("network",), jobs=1, input_mb=job.network_mb[0], output_mb=job.network_mb[1]
-        )
-    for name in set(job.unread):
-        tally["unread", name] += 1
+    if job.input_mb is not None or job.output_mb is not None:
+        add_row(tally, ("network",), jobs=1, input_mb=job.input_mb, output_mb=job.output_mb)
+    add_row(tally, ("unread",), **dict.fromkeys(job.unread, 1))
 
 
 def add_ended_job(tally: Tally, job: Job) -> None:
     cores, wall, cpu = job.usage or (0, 0, 0)
     add_row(tally, ("ended", job.status), jobs=1, core_seconds=cores * wall, cpu_seconds=cpu)
-    for name in set(job.unread):
-        tally["unread", name] += 1
+    add_row(tally, ("unread",), **dict.fromkeys(job.unread, 1))
 
 
 def combined(tallies: Iterable[Tally]) -> Tally:
@@ -1283,7 +1283,7 @@ def combined(tallies: Iterable[Tally]) -> Tally:
     return whole
 
 
-def figures(tally: Tally, row: tuple[str, ...], names: Iterable[str], default: int | None) -> Json:
+def get_row(tally: Tally, row: tuple[str, ...], names: Iterable[str], default: int | None) -> Json:
     return {n: total([tally[(*row, n)]]) if (*row, n) in tally else default for n in names}
 
 
@@ -1293,37 +1293,35 @@ def summarise_efficiency(tally: Tally) -> Json:
 
     by_size = {
         size: [
-            with_efficiency({"name": name, **figures(tally, ("efficiency", size, name), TIMES, 0)})
+            with_efficiency({"name": name, **get_row(tally, ("efficiency", size, name), TIMES, 0)})
             for name in BUCKETS
         ]
         for size in JOB_SIZES
     }
     overall = {key: total(row[key] for row in chain(*by_size.values())) for key in TIMES}
-    stalled = figures(tally, ("efficiency",), ["stalled_jobs"], 0)
+    stalled = get_row(tally, ("efficiency",), ["stalled_jobs"], 0)
     return {**by_size, "overall": with_efficiency(overall), **stalled}
 
 
 def summarise_jobs(tally: Tally) -> Json:
-    by_status = figures(tally, ("by_status",), [*JOB_STATUSES.values(), "unknown"], 0)
+    by_status = get_row(tally, ("by_status",), [*JOB_STATUSES.values(), "unknown"], 0)
     requested = {
-        status: figures(tally, ("requested", status), Resources._fields[:3], None if count else 0)
+        status: get_row(tally, ("requested", status), Resources._fields[:3], None if count else 0)
         for status, count in by_status.items()
         if status in ("running", "idle")
     }
-    waits = [{"name": name, **figures(tally, ("waiting", name), ["jobs"], 0)} for name in BUCKETS]
+    longest = get_row(tally, ("waiting",), ["longest_seconds"], None)
+    waits = [{"name": name, **get_row(tally, ("waiting", name), ["jobs"], 0)} for name in BUCKETS]
     optional = {
-        "network": figures(tally, ("network",), ["jobs", "input_mb", "output_mb"], None),
-        "hs06": figures(tally, ("hs06",), ["jobs", "cores", "wall_seconds", "cpu_seconds"], None),
+        "network": get_row(tally, ("network",), ["jobs", "input_mb", "output_mb"], None),
+        "hs06": get_row(tally, ("hs06",), ["jobs", "cores", "wall_seconds", "cpu_seconds"], None),
     }
     unread = Counter({key[1]: int(count) for key, count in tally.items() if key[0] == "unread"})
     return {
         "jobs": {
             "by_status": by_status,
             "requested": requested,
-            "waiting": {
-                "buckets": waits,
-                **figures(tally, ("waiting",), ["longest_seconds"], None),
-            },
+            "waiting": {"buckets": waits, **longest},
             "efficiency": summarise_efficiency(tally),
             **{name: part for name, part in optional.items() if part["jobs"]},
         },
@@ -1332,12 +1330,12 @@ def summarise_jobs(tally: Tally) -> Json:
 
 
 def schedd_warnings(what: str, reasons: Iterable[tuple[str, str]]) -> list[str]:
-    """One sentence for each reason. The names come last, where clipping costs least."""
-    return [
-        f"{what} of {counted(len(pairs), 'schedd')}: {reason}: "
-        + ", ".join(sorted(name for name, _ in pairs))
-        for reason, pairs in sorted(grouped(reasons, lambda pair: pair[1]).items())
-    ]
+    """One sentence for each reason, however many schedds share it."""
+    warnings = []
+    for reason, pairs in sorted(grouped(reasons, lambda pair: pair[1]).items()):
+        names = tidy(", ".join(sorted(name for name, _ in pairs)), MAX_SENTENCE_BYTES * 2 // 3)
+        warnings.append(f"{what} of {counted(len(pairs), 'schedd')} ({names}): {reason}")
+    return warnings
 
 
 def summarise_schedd_answers(answers: list[tuple[str, Outcome]]) -> list[Json]:
@@ -1354,7 +1352,7 @@ def summarise_schedd_answers(answers: list[tuple[str, Outcome]]) -> list[Json]:
         "window_seconds": ENDED_WITHIN_SECONDS,
         "schedds_answered": len(histories),
         "capped": bool(cut_short),
-        **{ending: figures(tally, ("ended", ending), TIMES, 0) for ending in ENDINGS},
+        **{ending: get_row(tally, ("ended", ending), TIMES, 0) for ending in ENDINGS},
     }
     warnings = schedd_warnings("history", cut_short)
     for stage, what in enumerate(("cannot read the jobs", "cannot read the history")):
@@ -1544,10 +1542,7 @@ def take_reading(settings: Settings, deadline: float) -> Json:
         else:
             parts.append(summarise_submitters(survey.submitters, survey.schedds))
     if survey.jobs:
-        parts += [
-            {"jobs": {"schedds_asked": 0, "schedds_answered": 0}},
-            summarise_jobs(survey.jobs),
-        ]
+        parts += [*summarise_schedd_answers([]), summarise_jobs(survey.jobs)]
     elif settings.detail and settings.ads is None and survey.schedds is not None:
         parts += summarise_schedd_answers(ask_schedds(survey.schedds, deadline))
     seconds = round(time.monotonic() - started, 2)
@@ -1563,7 +1558,7 @@ def make_record(settings: Settings, deadline: float) -> Json:
     }
 
 
-# ---- Views: the record, and nothing else, as JSON or for a terminal ------------------------------
+# ---- Views: the record, and nothing else, as JSON or in a sentence -------------------------------
 
 
 def problems_in(reading: Json) -> list[str]:
@@ -1582,6 +1577,9 @@ def as_one_line(reading: Json, verb: str) -> str:
     if "queue" not in reading:
         return f"{claimed}, queue unknown ({reading['schedd_error']})"
     return f"{claimed}, {reading['queue']['idle']} jobs waiting ahead"
+
+
+# ---- Terminal: the record, and nothing else, as bars on one screen -------------------------------
 
 
 class Bar(NamedTuple):

@@ -97,9 +97,14 @@ def test_groups_add_up_over_schedds_and_hide_users(reporter):
 
 
 def test_what_is_unknown_is_null(reporter):
-    pool = [ads.without(ads.slot(), "Memory", "State"), ads.schedd(idle=4, TotalHeldJobs="x")]
+    pool = [
+        ads.without(ads.slot(), "Memory", "State"),
+        ads.schedd(idle=4, TotalHeldJobs="x"),
+        ads.without(ads.submitter("group_a.user@x", idle=4), "WeightedIdleJobs"),
+    ]
     reading = reporter.read(pool)
-    assert reading["memory_mib"] == {"total": None, "claimed": None}
+    assert reading["memory_mib"] == {"total": None, "claimed": 0}  # no slot is claimed
+    assert reading["groups"][0]["idle_cores"] is None
     assert reading["slots"]["by_state"] == {"unknown": 1}
     assert reading["queue"]["idle_cores"] is reading["queue"]["busiest"][0]["held"] is None
 

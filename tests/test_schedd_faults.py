@@ -79,5 +79,5 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
         reading = reporter("--collector", pool.address, "--detail", "--print", timeout=5).reading
     assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (8, 1)
     dead, frozen = reading["warnings"]
-    assert "3 schedds: connection refused" in dead and "dead2.test" in dead
-    assert "4 schedds: timed out" in frozen and "frozen3.test" in frozen
+    assert "3 schedds (dead0.test, dead1.test, dead2.test): connection refused" in dead
+    assert "4 schedds (frozen0.test, " in frozen and "timed out" in frozen
