@@ -619,10 +619,11 @@ def long_ads(lines: Iterable[str], first_number: int) -> Iterator[SavedAd]:
 
 def json_ads(lines: Iterator[str]) -> Iterator[SavedAd]:
     """The objects of a JSON list, or of several lists saved one after another."""
+    damaged = UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
 
     def check_gap(gap: str) -> None:
         if not all(CHATTER.search(line.strip("[], \t\r")) for line in gap.split("\n")):
-            raise UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
+            raise damaged
 
     decode, unread = json.JSONDecoder(strict=False).raw_decode, ""
     while len(unread) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
@@ -636,7 +637,7 @@ def json_ads(lines: Iterator[str]) -> Iterator[SavedAd]:
         unread = unread[end:]
     check_gap(unread)
     if "{" in unread or not re.match(r"[\s\[]*\]", unread):
-        raise UsageError("its JSON is cut off")
+        raise damaged
 
 
 def dump_lines(file: io.TextIOWrapper) -> Iterator[str]:
@@ -1415,7 +1416,7 @@ def survey_dump(path: str, settings: Settings) -> Iterator[Any]:
     with open_text(0 if path == "-" else path) as file:
         for number, ad in enumerate(saved_ads(file), 1):
             if not (kind := kind_of(Ad(ad))):
-                raise UsageError(f"ad {number} has no MyType: it is cut off, or is not an ad")
+                raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
             if kind in readers:
                 found[kind].append(readers[kind](Ad(ad)))
             elif kind == "job" and settings.detail:
