@@ -551,7 +551,9 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
 ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
 JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
 # What a terminal leaves between ads: blank lines, comments, banners, commands and prompts.
-CHATTER = re.compile(r"^\s*($|#|--|\*\*\*)|\bcondor_(status|q|history)\b|[$#>%]\s*$")
+CHATTER = re.compile(
+    r"^\s*($|#|--|\*\*\*|All queues are empty)|\bcondor_(status|q|history)\b|[$#>%]\s*$"
+)
 
 
 class Expression(str):

@@ -22,7 +22,7 @@ SAVINGS = {
     "Latin-1 comment": lambda text: f"# Zürich\n{text}".encode("latin-1"),
     "spaces": lambda text: "\n \n" + text.replace("\n", " \t\n  "),
     "prompts": lambda text: f"{PROMPT}condor_status -any\n{text}{PROMPT}",
-    "banner": lambda text: BANNER + text,
+    "banner": lambda text: BANNER + text + "All queues are empty\n",
 }
 
 

@@ -59,8 +59,8 @@ def test_ended_jobs_come_from_the_history(reading):
 
 def test_a_dump_with_condor_q_appended_gives_the_same_jobs(pool, reporter, reading):
     for form in ("-long", "-json"):
-        queues = [pool.tool("q", "-name", s, "-allusers", form) for s in (SCHEDD, SECOND_SCHEDD)]
-        saved = reporter.read(pool.tool("status", "-any", form) + "".join(queues), "--detail")
+        dump = pool.tool("status", "-any", form) + pool.tool("q", "-global", "-allusers", form)
+        saved = reporter.read(dump, "--detail")
         for key in ("by_status", "requested"):
             assert saved["jobs"][key] == reading["jobs"][key]
         assert saved["jobs"]["efficiency"]["overall"]["jobs"] == 8
