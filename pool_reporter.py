@@ -334,7 +334,7 @@ examples:
   pool-reporter --quiet --strict          the crontab line
   pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
   condor_status -any -long | pool-reporter --ads - --print
-  pool-reporter --detail --no-post --textfile /var/lib/prometheus/node-exporter/pool.prom
+  pool-reporter --detail --no-post --textfile /var/lib/node_exporter/pool.prom
 
 settings, from the environment or else the --env file:
   SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
@@ -1606,10 +1606,6 @@ def percent(share: float | None) -> str:
     return "?" if share is None else f"{share:.1%}"
 
 
-def gibibytes(mib: float | None) -> str:
-    return f"{amount(mib and mib / 1024)} GiB"
-
-
 def chart(title: str, bars: Sequence[Bar], more: int = 0) -> list[str]:
     """Bars on one scale, which the longest sets. With no bars there is no chart."""
     lines = []
@@ -1639,7 +1635,7 @@ def headlines(reading: Json) -> list[str]:
     cores, slots, lines = reading["cores"], reading["slots"], []
     if slots["total"]:
         lines += [
-            f"Full       {percent(cores['claimed_fraction'])} of {amount(cores['total'])} cores"
+            f"Full       {percent(cores['claimed_fraction'])} of {counted(cores['total'], 'core')}"
             f" ({slots['claimed']:,} of {counted(slots['total'], 'slot')},"
             f" {counted(reading['machines'], 'machine')})",
             f"Can start  jobs for up to {counted(cores['available'], 'core')} now",
@@ -1662,10 +1658,12 @@ def capacity_chart(reading: Json) -> list[str]:
         for use in (*CORE_USES, "backfill")
         if cores[use] and cores["total"]
     ]
-    for label, resource, unit in (("memory", memory, gibibytes), ("GPUs", gpus, amount)):
-        if resource["total"]:
-            note = f"{unit(resource['claimed']).removesuffix(' GiB')} of {unit(resource['total'])}"
-            bars.append(gauge(f"{label} claimed", resource["claimed"], resource["total"], note))
+    memory_unit = (2**20, "TiB") if (memory["total"] or 0) >= 10 * 2**20 else (2**10, "GiB")
+    for label, resource, (scale, unit) in ("memory", memory, memory_unit), ("GPUs", gpus, (1, "")):
+        if whole := resource["total"]:
+            claimed = resource["claimed"]
+            note = f"{amount(claimed and claimed / scale)} of {amount(whole / scale)} {unit}"
+            bars.append(gauge(f"{label} claimed", claimed, whole, note))
     return chart("Capacity", bars)
 
 
@@ -1719,6 +1717,8 @@ def detail_lines(load: Json, jobs: Json) -> Iterator[str]:
     if mean is not None or underused:
         per_core = "?" if mean is None else f"{mean:.2f}"
         yield f"Load       {per_core} per claimed core; busy slots underused: {amount(underused)}"
+        if load["unmeasured_slots"]:
+            yield f"           and {counted(load['unmeasured_slots'], 'busy slot')} not measured"
     if stalled := jobs.get("efficiency", {}).get("stalled_jobs"):
         yield f"Stalled    {counted(stalled, 'job')} below 10% efficiency after an hour"
     if ended := jobs.get("ended"):

@@ -51,6 +51,7 @@ def test_a_huge_pool_fits_a_screen_and_says_how_many_more(show):
     text = show(pool)
     assert re.findall(r"and (\d+) more", text) == ["95", "25", "55"]
     assert len(text.splitlines()) <= 40
+    assert "10 of 10 TiB" in show([ads.slot(**ads.busy(Memory=10 * 2**20))])
 
 
 def test_names_stay_text_in_any_locale(show):
@@ -58,6 +59,12 @@ def test_names_stay_text_in_any_locale(show):
     pool = [ads.slot(CloudSite=name), ads.schedd(name, idle=1)]
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "\\x1b[2" in show(pool, env=locale)
+
+
+def test_the_load_says_how_many_slots_it_leaves_out(show):
+    parent, *_ = ads.machine("h.test", 4, [{}, {}], TotalCondorLoadAvg=1.5)
+    text = show([parent], "--detail")
+    assert re.search(r"Load +0\.75 .*underused: \?\n +and 2 busy slots not measured", text)
 
 
 def test_detail_adds_the_waits_and_the_efficiency(show):
