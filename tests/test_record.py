@@ -111,33 +111,40 @@ def test_what_is_unknown_is_null(reporter):
 
 def hostile_pool(letter, count):
     def name(n):
-        return f"{n}{letter * (2**20 if n == 0 else 300)}"
+        return str(n) + (letter * (2**20 if n == 0 else 300))[: 2**20]
 
     huge = 2**53 - 0.5
     sizes = dict.fromkeys(("Cpus", "Memory", "Disk", "GPUs"), huge)
     for n in range(count):
-        # Each of the largest sites has more activities than it can list.
-        site = {"CloudSite": name(n % 30), "State": name(n), "Activity": name(n)}
-        yield ads.slot(
-            f"s{n}", Machine=f"node.{name(n)}", **site if n % 30 or n == 0 else {}, **sizes
-        )
+        # Thirty large sites, each with more activities than it can list; then the small ones.
+        words = {"CloudSite": name(n % 30 + 1), "State": name(n), "Activity": name(n)}
+        yield ads.slot(f"s{n}", Machine=f"node.{name(n)}", **words, **sizes)
         yield ads.slot(f"t{n}", CloudSite=name(n))
         yield ads.schedd(name(n), huge, huge, huge)
         yield ads.submitter(f"group_{name(n)}.user@x", huge, huge)
         yield ads.running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge)
 
 
-@pytest.mark.parametrize("letter", ["x", '\0\x1b\n"\\', "\U0001f600\ud800"], ids=ascii)
-def test_a_hostile_pool_gives_a_small_valid_record(reporter, ingest, letter):
-    path = reporter.save(
-        ads.as_json(hostile_pool(letter, 2000), indent=None).replace("}, ", "},\n")
-    )
-    assert reporter("--ads", path, "--detail").status == 0
+def assert_small_and_valid(ingest, count):
     (body,) = ingest.bodies
     reading = parse_as_jsonb(body)["reading"]
     assert len(body) <= 64 * 1024
-    assert sum(reading["slots"]["by_state"].values()) == reading["slots"]["total"] == 4000
-    assert reading["queue"]["schedds"] == 2000
+    assert sum(reading["slots"]["by_state"].values()) == reading["slots"]["total"] == 2 * count
+    assert reading["queue"]["schedds"] == count
+
+
+def test_a_hostile_pool_gives_a_small_valid_record(reporter, ingest, start_collector):
+    pool = [ad for ad in hostile_pool('\x1b\t"\U0001f600', 2000) if ad["MyType"] != "Job"]
+    assert reporter("--collector", start_collector(pool).address).status == 0
+    assert_small_and_valid(ingest, 2000)
+    assert ingest.reading["sites_other"] > 1900 and ingest.reading["groups_other"] == 1976
+
+
+@pytest.mark.parametrize("letter", ["\0\n\\", "\udcff", "\ud800"], ids=ascii)
+def test_so_does_text_that_only_a_dump_can_hold(reporter, ingest, letter):
+    path = reporter.save(ads.as_json(hostile_pool(letter, 100)))
+    assert reporter("--ads", path, "--detail").status == 0
+    assert_small_and_valid(ingest, 100)
 
 
 def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest):

@@ -195,7 +195,7 @@ class Pool:
         collector = htcondor.Collector(self.address)
         for my_type, command in UPDATES.items():
             if batch := [as_classad(ad) for ad in ads if ad["MyType"] == my_type]:
+                mark = batch[-1]["LastOfBatch"] = time.monotonic_ns()
                 collector.advertise(batch, command)
-                last = f'MyType == "{my_type}" && Name == "{batch[-1]["Name"]}"'
-                arrived = partial(collector.query, htcondor.AdType.Any, last, ["Name"])
+                arrived = partial(collector.query, htcondor.AdType.Any, f"LastOfBatch == {mark}")
                 wait_for(arrived, f"the {my_type} ads")
