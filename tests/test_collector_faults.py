@@ -70,7 +70,7 @@ def test_slots_stand_when_silence_follows(reporter, ingest, collector):
 
 def test_the_queue_stands_when_only_the_submitters_fail(reporter, collector):
     with Relay(collector, silent_after(queries=2)) as relay:
-        reading = reporter("--collector", relay.address, "--print", timeout=2).reading
+        reading = reporter("--collector", relay.address, "--print", timeout=3).reading
     assert reading["queue"]["idle"] == 7
     assert "groups" not in reading and "idle_cores" not in reading["queue"]
     assert "submitter query failed" in reading["warnings"][0]

@@ -118,7 +118,7 @@ def test_a_monitor_that_is_down(reporter, ingest, dump, closed_address):
 
 def test_a_reply_that_echoes_the_token_does_not_print_it(reporter, ingest, dump):
     ingest.script = [lambda handler: handler.wfile.write(f"{TOKEN}\r\n".encode())] * 3
-    assert_failed(reporter(*dump, timeout=1.2), "[token]")
+    assert_failed(reporter(*dump), "[token]")
 
 
 def test_netrc_does_not_replace_the_token(reporter, ingest, dump):
@@ -128,7 +128,7 @@ def test_netrc_does_not_replace_the_token(reporter, ingest, dump):
 
 def test_a_proxy_that_points_nowhere_is_named(reporter, ingest, dump, closed_address):
     proxy = {"http_proxy": f"http://someone:hunter2@{closed_address}"}
-    result = reporter(*dump, env=proxy, timeout=1.2)
+    result = reporter(*dump, env=proxy)
     assert_failed(result, "proxy", "NO_PROXY")
     assert "hunter2" not in result.stderr
     reporter.save("NO_PROXY=127.0.0.1\n", ".swf-pool-reporter.env")

@@ -11,22 +11,31 @@ import pytest
 
 from support.command import PROJECT
 
+STOPS = ["SIGTERM", "SIGINT", "SIGHUP"]
+
+
+def heed_signals():
+    """Under nohup or in the background the tests ignore some, and the command would too."""
+    for name in STOPS:
+        signal.signal(signal.Signals[name], signal.SIG_DFL)
+
 
 @pytest.fixture
 def in_mid_query(reporter, ingest):
     """The command, while its child waits for a collector that never answers."""
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        process = reporter.start("--collector", f"127.0.0.1:{silent.getsockname()[1]}")
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        process = reporter.start("--collector", address, preexec_fn=heed_signals)
         silent.settimeout(30)
         with silent.accept()[0]:
             yield process
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
+@pytest.mark.parametrize("stop", STOPS)
 def test_a_signal_ends_the_run_and_its_children(reporter, ingest, in_mid_query, stop):
-    in_mid_query.send_signal(stop)
+    in_mid_query.send_signal(signal.Signals[stop])
     result = reporter.finish(in_mid_query, seconds=5)
-    assert result.status == 1 and f"interrupted by {stop.name}" in result.stderr
+    assert result.status == 1 and f"interrupted by {stop}" in result.stderr
     assert not ingest.requests
 
 
