@@ -1792,21 +1792,21 @@ requested_disk_bytes         jobs.requested.{status}.disk_kib    Disk that jobs 
 waiting_jobs                 jobs.waiting.buckets.{waited}.jobs  Idle jobs by time waited
 longest_wait_seconds         jobs.waiting.longest_seconds        Longest wait of an idle job
 running_jobs                 BY_WALL.jobs               Running jobs by wall time
-running_core_seconds         BY_WALL.core_seconds       Core time of their current runs
-running_cpu_seconds          BY_WALL.cpu_seconds        CPU time of their current runs
-running_efficiency_ratio     BY_WALL.efficiency         Their CPU time over their core time
-cpu_efficiency_ratio         jobs.efficiency.overall.efficiency  The same, of all running jobs
+running_core_seconds         BY_WALL.core_seconds       Core time of running jobs' current runs
+running_cpu_seconds          BY_WALL.cpu_seconds        CPU time of running jobs' current runs
+running_efficiency_ratio     BY_WALL.efficiency         CPU time over core time, by wall time
+cpu_efficiency_ratio         jobs.efficiency.overall.efficiency  CPU time over core time
 stalled_jobs                 jobs.efficiency.stalled_jobs  Jobs under 10% efficiency after an hour
 network_jobs                 jobs.network.jobs          Running jobs that report network use
-network_input_bytes          jobs.network.input_mb      What they have received
-network_output_bytes         jobs.network.output_mb     What they have sent
+network_input_bytes          jobs.network.input_mb      Received by running jobs that report it
+network_output_bytes         jobs.network.output_mb     Sent by running jobs that report it
 hs06_jobs                    jobs.hs06.jobs             Running jobs that have a benchmark factor
-hs06_cores                   jobs.hs06.cores            Their cores, weighted by it
-hs06_wall_seconds            jobs.hs06.wall_seconds     Their core time, weighted by it
-hs06_cpu_seconds             jobs.hs06.cpu_seconds      Their CPU time, weighted by it
+hs06_cores                   jobs.hs06.cores            Running cores times HS06 per core
+hs06_wall_seconds            jobs.hs06.wall_seconds     Running core time times HS06 per core
+hs06_cpu_seconds             jobs.hs06.cpu_seconds      Running CPU time times HS06 per core
 ended_jobs                   BY_ENDING.jobs             Jobs that ended in the last five minutes
-ended_core_seconds           BY_ENDING.core_seconds     Core time of all their runs
-ended_cpu_seconds            BY_ENDING.cpu_seconds      CPU time of all their runs
+ended_core_seconds           BY_ENDING.core_seconds     Core time of the jobs that just ended
+ended_cpu_seconds            BY_ENDING.cpu_seconds      CPU time of the jobs that just ended
 """
 PATH_SHORTHANDS = {
     "USES": "|".join(CORE_USES),
