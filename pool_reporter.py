@@ -1051,8 +1051,11 @@ def largest(rows: Iterable[Json], keys: Sequence[str], limit: int) -> tuple[list
     return ranked[:limit], len(ranked[limit:])
 
 
-def unread_warnings(kind: str, unread: Iterable[str]) -> list[str]:
-    counts = Counter(unread)
+def count_unread(ads: Iterable[Slot | Schedd | Submitter]) -> Counter[str]:
+    return Counter(name for ad in ads for name in ad.unread)
+
+
+def unread_warnings(kind: str, counts: Mapping[str, int]) -> list[str]:
     if not counts:
         return []
     listed = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
@@ -1136,8 +1139,7 @@ def summarise_site(name: str, slots: list[Slot]) -> Json:
     }
 
 
-def summarise_slots(listed: list[Slot], fullness: str) -> Json:
-    slots = [*listed, *unlisted_children(listed)]
+def summarise_slots(slots: list[Slot], fullness: str) -> Json:
     states = count_slots(slots, lambda slot: slot.state)
     slot_count = sum(states.values())
     cores = summarise_cores(slots)
@@ -1146,7 +1148,7 @@ def summarise_slots(listed: list[Slot], fullness: str) -> Json:
     domains, more_domains = largest(({"name": d, "n": n} for d, n in by_domain), ["n"], MAX_ROWS)
     by_site = grouped(slots, lambda slot: slot.site).items()
     sites, more_sites = largest((summarise_site(*site) for site in by_site), ["cores"], MAX_ROWS)
-    warnings = unread_warnings("slot", (name for slot in slots for name in slot.unread))
+    warnings = unread_warnings("slot", count_unread(slots))
     return {
         "slots": {
             "total": slot_count,
@@ -1167,9 +1169,8 @@ def summarise_slots(listed: list[Slot], fullness: str) -> Json:
     }
 
 
-def summarise_load(listed: list[Slot], screened: bool) -> Json:
+def summarise_load(listed: list[Slot], unlisted: list[Slot], screened: bool) -> Json:
     """`screened`: the collector has left out only children that are not underused."""
-    unlisted = list(unlisted_children(listed))
     verdicts = Counter(slot.underused for slot in listed if slot.activity == "busy")
     verdicts[False if screened else None] += sum(slot.slots for slot in unlisted)
     loads, cores = [], []
@@ -1190,7 +1191,7 @@ def summarise_load(listed: list[Slot], screened: bool) -> Json:
 
 def summarise_schedds(schedds: list[Schedd]) -> Json:
     rows = [{"name": s.name, "running": s.running, "idle": s.idle, "held": s.held} for s in schedds]
-    warnings = unread_warnings("schedd", (name for schedd in schedds for name in schedd.unread))
+    warnings = unread_warnings("schedd", count_unread(schedds))
     return {
         "queue": {
             "schedds": len(schedds),
@@ -1217,7 +1218,7 @@ def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> 
         "groups": groups,
         "groups_other": more_groups,
         "queue": {"idle_cores": None if unknown else total(idle_cores)},
-        "warnings": unread_warnings("submitter", (name for s in submitters for name in s.unread)),
+        "warnings": unread_warnings("submitter", count_unread(submitters)),
     }
 
 
@@ -1319,7 +1320,7 @@ def summarise_jobs(tally: Tally) -> Json:
         "network": get_row(tally, ("network",), ["jobs", "input_mb", "output_mb"], None),
         "hs06": get_row(tally, ("hs06",), ["jobs", "cores", "wall_seconds", "cpu_seconds"], None),
     }
-    unread = Counter({key[1]: int(count) for key, count in tally.items() if key[0] == "unread"})
+    unread = {key[1]: int(count) for key, count in tally.items() if key[0] == "unread"}
     return {
         "jobs": {
             "by_status": by_status,
@@ -1328,7 +1329,7 @@ def summarise_jobs(tally: Tally) -> Json:
             "efficiency": summarise_efficiency(tally),
             **{name: part for name, part in optional.items() if part["jobs"]},
         },
-        "warnings": unread_warnings("job", unread.elements()),
+        "warnings": unread_warnings("job", unread),
     }
 
 
@@ -1381,9 +1382,12 @@ class Survey(NamedTuple):
     jobs: Tally | None = None  # from a dump that has some
 
 
-def summarise_capacity(slots: list[Slot], settings: Settings) -> Json:
-    load = {"load": summarise_load(slots, screened=settings.ads is None)} if settings.detail else {}
-    return {**summarise_slots(slots, settings.fullness), **load}
+def summarise_capacity(listed: list[Slot], settings: Settings) -> Json:
+    unlisted = list(unlisted_children(listed))
+    capacity = summarise_slots(listed + unlisted, settings.fullness)
+    if settings.detail:
+        capacity["load"] = summarise_load(listed, unlisted, screened=settings.ads is None)
+    return capacity
 
 
 def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
@@ -1811,8 +1815,8 @@ ended_cpu_seconds            BY_ENDING.cpu_seconds      CPU time of the jobs tha
 PATH_SHORTHANDS = {
     "USES": "|".join(CORE_USES),
     "QUEUED": "running|idle|held",
-    "BY_WALL": "jobs.efficiency.{size=single_core|multi_core}.{wall}",
-    "BY_ENDING": "jobs.ended.{ending=completed|failed|removed}",
+    "BY_WALL": "jobs.efficiency.{size=" + "|".join(JOB_SIZES) + "}.{wall}",
+    "BY_ENDING": "jobs.ended.{ending=" + "|".join(ENDINGS) + "}",
 }
 
 
