@@ -93,7 +93,7 @@ def assert_equals_a_full_scan(reading, slots):
     assert reading["machine_domains"] == Counter(s["Machine"].partition(".")[2] for s in slots)
     activities = sum((Counter(site["by_activity"]) for site in reading["sites"]), Counter())
     assert activities == Counter(slot["Activity"].lower() for slot in slots if slot["Cpus"])
-    assert reading["warnings"] == ["no schedds are advertised"] or not slots
+    assert reading["warnings"] == ["no schedds are advertised"]
 
 
 def count_underused(slots):

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,7 @@ def find_condor():
     return debian.find_programs(["condor"], [f"condor_{name}" for name in PROGRAMS])
 
 
+@cache
 def bindings():
     """Loaded with the pool's configuration, not this host's, and without leaving it set."""
     with pytest.MonkeyPatch.context() as patch:
@@ -40,6 +41,13 @@ def bindings():
         import classad2
         import htcondor2
     return htcondor2, classad2
+
+
+def call(*command, **options):
+    """Run a program that must succeed, and return its output."""
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def free_port():
@@ -54,12 +62,11 @@ def is_listening(port):
 
 def wait_for(condition, what, seconds=90):
     deadline, pause = time.monotonic() + seconds, 0.01
-    while not (result := condition()):
+    while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(pause)
         pause = min(pause * 1.5, 0.5)
-    return result
 
 
 def as_classad(ad):
@@ -153,17 +160,8 @@ class Pool:
             self.daemons[name].send_signal(signal.SIGCONT)
 
     def tool(self, name, *arguments, **options):
-        done = subprocess.run(
-            [self.programs[f"condor_{name}"], *arguments],
-            env=self.tool_environment,
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            **options,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        program, environment = self.programs[f"condor_{name}"], self.tool_environment
+        return call(program, *arguments, env=environment, cwd=self.folder, timeout=300, **options)
 
     def rows(self, tool, *arguments):
         return [line.split() for line in self.tool(tool, *arguments).splitlines()]

@@ -1,16 +1,10 @@
 """Install the project as a user would, away from the checkout."""
 
 import shutil
-import subprocess
 import sys
 
 from support.command import PROJECT
-
-
-def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from support.daemons import call
 
 
 def copy_project(folder):
