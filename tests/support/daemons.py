@@ -1,6 +1,7 @@
 """A private HTCondor pool on loopback, with no condor_master."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -27,6 +28,9 @@ UPDATES = {
 }
 IS_ROOT = os.getuid() == 0
 DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
+# Below the kernel's own range, so that no other socket gets one between the choice and the start.
+PORTS = range(20_000, 32_768)
+UNUSED_PORTS = iter(random.sample(PORTS, len(PORTS)))  # shuffled, for suites that run at once
 
 
 def find_condor():
@@ -51,8 +55,18 @@ def call(*command, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that nothing holds, and that this process has not been given before.
+
+    The bindings keep a security session for each address, and a new collector on an
+    old one's port would refuse it.
+    """
+    for port in UNUSED_PORTS:
+        tcp, udp = socket.socket(), socket.socket(type=socket.SOCK_DGRAM)
+        with tcp, udp, suppress(OSError):
+            tcp.bind(("127.0.0.1", port))
+            udp.bind(("127.0.0.1", port))
+            return port
+    raise OSError(f"no port is left in {PORTS}")
 
 
 def is_listening(port):
