@@ -118,13 +118,13 @@ def test_the_quick_reading_equals_a_full_scan_in_any_order(condor, tmp_path):
     @given(POOLS.filter(any), st.randoms(use_true_random=False))
     def check(pool, random):
         slots = [slot for machine in pool for slot in machine]
+        dump.write_text(ads.as_long(random.sample(slots, len(slots))))
         with Pool(condor) as collector:
             collector.advertise(slots)
             quick = read("--collector", collector.address)
             detailed = read("--collector", collector.address, "--detail")
         assert_equals_a_full_scan(quick, slots)
         assert detailed["load"]["underused_slots"] == count_underused(slots)
-        dump.write_text(ads.as_long(random.sample(slots, len(slots))))
         assert read("--ads", str(dump)) == quick
         assert read("--ads", str(dump), "--detail")["load"] == detailed["load"]
 
