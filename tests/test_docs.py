@@ -3,10 +3,10 @@
 import json
 import re
 import shlex
-import subprocess
 
 import pool_reporter
 from support.command import PROJECT
+from support.daemons import call
 
 README = (PROJECT / "README.md").read_text()
 OPERATIONS = (PROJECT / "docs/operations.md").read_text()
@@ -51,5 +51,4 @@ def test_the_alert_rules_are_valid_and_fire(prometheus, tmp_path):
     case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
     (tmp_path / "case.yml").write_text(json.dumps({"rule_files": ["rules.yml"], "tests": [case]}))
     for arguments in (["check", "rules", "rules.yml"], ["test", "rules", "case.yml"]):
-        done = subprocess.run([prometheus["promtool"], *arguments], cwd=tmp_path)
-        assert done.returncode == 0
+        assert "SUCCESS" in call(prometheus["promtool"], *arguments, cwd=tmp_path)
