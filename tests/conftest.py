@@ -1,4 +1,5 @@
 import os
+import socket
 from contextlib import ExitStack
 
 import hypothesis
@@ -76,6 +77,18 @@ def collector(start_collector):
 @pytest.fixture
 def closed_address():
     return f"127.0.0.1:{daemons.free_port()}"
+
+
+@pytest.fixture
+def silent_server():
+    """It takes connections, and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server
+
+
+@pytest.fixture
+def silent_address(silent_server):
+    return f"127.0.0.1:{silent_server.getsockname()[1]}"
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import shutil
 import signal
-import socket
 import sys
 
 import pytest
@@ -21,14 +20,12 @@ def heed_signals():
 
 
 @pytest.fixture
-def in_mid_query(reporter, ingest):
+def in_mid_query(reporter, ingest, silent_server, silent_address):
     """The command, while its child waits for a collector that never answers."""
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"127.0.0.1:{silent.getsockname()[1]}"
-        process = reporter.start("--collector", address, preexec_fn=heed_signals)
-        silent.settimeout(30)
-        with silent.accept()[0]:
-            yield process
+    process = reporter.start("--collector", silent_address, preexec_fn=heed_signals)
+    silent_server.settimeout(30)
+    with silent_server.accept()[0]:
+        yield process
 
 
 @pytest.mark.parametrize("stop", STOPS)

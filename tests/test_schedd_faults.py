@@ -1,6 +1,5 @@
 """--detail with schedds that are dead, refusing, or have an awkward history."""
 
-import socket
 import time
 
 import pytest
@@ -67,16 +66,14 @@ def test_a_refusing_schedd_is_named_and_gives_no_zeros(read_with_schedd):
 
 
 def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
-    reporter, start_collector, closed_address
+    reporter, start_collector, closed_address, silent_address
 ):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"<127.0.0.1:{silent.getsockname()[1]}>"
-        faulty = [ads.schedd(f"frozen{n}.test", MyAddress=address) for n in range(4)]
-        faulty += [ads.schedd(f"dead{n}.test", MyAddress=f"<{closed_address}>") for n in range(3)]
-        pool = start_collector([ads.slot(), *faulty])
-        pool.start("schedd", NAME)
-        pool.wait_for_schedd(NAME)
-        reading = reporter("--collector", pool.address, "--detail", "--print", timeout=5).reading
+    faulty = [ads.schedd(f"frozen{n}.test", MyAddress=f"<{silent_address}>") for n in range(4)]
+    faulty += [ads.schedd(f"dead{n}.test", MyAddress=f"<{closed_address}>") for n in range(3)]
+    pool = start_collector([ads.slot(), *faulty])
+    pool.start("schedd", NAME)
+    pool.wait_for_schedd(NAME)
+    reading = reporter("--collector", pool.address, "--detail", "--print", timeout=5).reading
     assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (8, 1)
     dead, frozen = reading["warnings"]
     assert "3 schedds (dead0.test, dead1.test, dead2.test): connection refused" in dead

@@ -1,6 +1,5 @@
 """Flags and the settings file."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -15,16 +14,14 @@ SETTINGS_FILE = ".swf-pool-reporter.env"
 
 
 @pytest.fixture
-def refused(reporter, ingest):
+def refused(reporter, ingest, silent_server, silent_address):
     """Run with a mistake, and return the message. Nobody may have been contacted."""
 
     def run(*arguments, env=None):
-        with socket.create_server(("127.0.0.1", 0)) as collector:
-            address = f"127.0.0.1:{collector.getsockname()[1]}"
-            result = reporter("--collector", address, *arguments, env=env)
-            collector.setblocking(False)
-            with pytest.raises(BlockingIOError):
-                collector.accept()
+        result = reporter("--collector", silent_address, *arguments, env=env)
+        silent_server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            silent_server.accept()
         assert (result.status, result.stdout, ingest.requests) == (2, "", [])
         return result.stderr.splitlines()[-1]
 
