@@ -22,6 +22,20 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rewrite", action="store_true", help="rewrite the files that hold output")
+
+
+@pytest.fixture
+def assert_file_holds(request):
+    def check(path, text):
+        if request.config.getoption("--rewrite"):
+            path.write_text(text, encoding="utf-8")
+        assert path.read_text(encoding="utf-8") == text, "if that is meant, run pytest --rewrite"
+
+    return check
+
+
 def found_or_skipped(what, find):
     try:
         return find()

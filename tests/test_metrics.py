@@ -4,9 +4,9 @@ import subprocess
 import time
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from support import ads
+from support.metrics import series_of
 from support.relay import Relay, silent_after
 
 AWKWARD = 'Zürich "a\\b"\n\x1b'
@@ -23,19 +23,6 @@ def metrics(reporter):
         return reporter("--ads", path, "--pool", "lab", "--print", "prometheus", *arguments).stdout
 
     return run
-
-
-def series_of(text, pool="lab"):
-    """Each value by its name and its labels' values, less the prefix and the pool."""
-    found = {}
-    for family in text_string_to_metric_families(text):
-        assert family.type == "gauge" and family.documentation
-        for name, labels, value, *_ in family.samples:
-            assert name.startswith("htcondor_pool_") and labels.pop("pool") == pool
-            key = " ".join([name.removeprefix("htcondor_pool_"), *labels.values()])
-            assert key not in found
-            found[key] = value
-    return found
 
 
 def test_the_figures_are_the_records_in_base_units(metrics):

@@ -13,11 +13,7 @@ NAME = "submit2.test"
 def read_with_schedd(reporter, start_collector):
     def read(history=(), **knobs):
         pool = start_collector([ads.slot()])
-        # In a history file, each ad ends with a banner in place of a blank line.
-        path = pool.folder / "history"
-        path.write_text(ads.as_long(history).replace("\n\n", "\n*** ClusterId = 1 ProcId = 0\n"))
-        path.chmod(0o666)
-        pool.start("schedd", NAME, **{"HISTORY": path} | knobs)
+        pool.start("schedd", NAME, **{"HISTORY": pool.save_history(history)} | knobs)
         pool.wait_for_schedd(NAME)
         return reporter("--collector", pool.address, "--detail", "--print").reading
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from support import debian
-from support.ads import Expr
+from support.ads import Expr, as_long
 
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
-    collector negotiator schedd startd shadow starter history status q submit rm drain
+    collector negotiator schedd startd shadow starter history status q qedit submit rm drain
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
@@ -28,6 +28,7 @@ UPDATES = {
 }
 IS_ROOT = os.getuid() == 0
 DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
+AS_USER = {"user": JOB_ID, "group": JOB_ID, "extra_groups": []} if IS_ROOT else {}
 # Below the kernel's own range, so that no other socket gets one between the choice and the start.
 PORTS = range(20_000, 32_768)
 UNUSED_PORTS = iter(random.sample(PORTS, len(PORTS)))  # shuffled, for suites that run at once
@@ -193,13 +194,30 @@ class Pool:
         usual = {"executable": "/bin/sleep", "arguments": 3600, "transfer_executable": False}
         sizes = {"request_cpus": 1, "request_memory": 1024, "request_disk": 1024}
         lines = [f"{key} = {value}\n" for key, value in {**usual, **sizes, **commands}.items()]
-        user = {"user": JOB_ID, "group": JOB_ID, "extra_groups": []} if IS_ROOT else {}
         description = "".join(lines) + f"queue {count}\n"
-        answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **user)
+        answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **AS_USER)
         return answer.partition(".")[0]
 
+    def edit(self, schedd, cluster, attributes):
+        pairs = [str(word) for pair in attributes.items() for word in pair]
+        self.tool("qedit", "-name", schedd, cluster, *pairs, **AS_USER)
+
+    def save_history(self, jobs):
+        """Write a file for a schedd's HISTORY, where a banner ends each ad."""
+        descriptor, path = tempfile.mkstemp(prefix="history-", dir=self.folder)
+        with open(descriptor, "w") as file:
+            file.write(as_long(jobs).replace("\n\n", "\n*** ClusterId = 1 ProcId = 0\n"))
+        os.chmod(path, 0o666)
+        return path
+
     def wait_for_schedd(self, name):
-        wait_for(lambda: [name] in self.rows("status", "-schedd", "-af", "Name"), name)
+        """Return the attributes that point a made-up ad to this schedd."""
+
+        def addresses():
+            return dict(self.rows("status", "-schedd", "-af", "Name", "MyAddress"))
+
+        wait_for(lambda: name in addresses(), name)
+        return {"MyAddress": addresses()[name]}
 
     def advertise(self, ads):
         """Send made-up ads, and return once the collector has them."""
