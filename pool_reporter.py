@@ -6,7 +6,7 @@ The file reads in the order that data runs, and a section uses only those above 
     limits, text, children, settings, dumps, ads, summaries, tallies, sources, record,
     views, terminal, metrics, delivery, main
 
-The three packages are imported in child processes, where they are used: the bindings can
+The three packages are imported in worker processes, where they are used: the bindings can
 hang or end the process that loads them, and a run should not pay for what it does not need.
 """
 
@@ -25,17 +25,29 @@ import sys
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate, chain, islice
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NoReturn,
+    Optional,
+    TypedDict,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 __all__ = ["__version__", "main"]
-__version__ = "2.0.0"
+__version__ = "2.1.0"
 
-Json = dict[str, Any]
+Number = Optional[float]  # None means unknown
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 # ---- Limits: every default, cap and threshold ----------------------------------------------------
 
@@ -45,9 +57,9 @@ DEFAULT_SETTINGS_FILE = "~/.swf-pool-reporter.env"
 CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 
 DEFAULT_TIMEOUT_SECONDS = 120  # well inside cron's five minutes, so runs never overlap
-MAX_TIMEOUT_SECONDS = 86_400  # more is a slip of the finger
-EXIT_SECONDS = 0.25  # held back for the interpreter to start and to stop
-DELIVERY_SECONDS = 30  # held back from the reading, so that a failed one is still delivered
+MAX_TIMEOUT_SECONDS = 86_400  # more is taken to be a typing error
+EXIT_SECONDS = 0.25  # reserved for the interpreter to start and to stop
+DELIVERY_SECONDS = 30  # reserved from the reading, so that a failed one is still delivered
 MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
 MAX_POST_SECONDS = 30
 MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
@@ -62,7 +74,7 @@ MAX_WARNINGS = 8
 MAX_WORD_BYTES = 24  # a state or an activity
 MAX_NAME_BYTES = 253  # the longest DNS name
 MAX_SENTENCE_BYTES = 600
-MAX_NUMBER = 2**53  # above this a float no longer counts by ones
+MAX_NUMBER = 2**53  # above this, a float cannot hold every integer
 
 MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
 MAX_AD_CHARS = 2**24  # a real ad has about 20,000
@@ -91,29 +103,35 @@ MIN_SCHEDD_SECONDS = 1  # a shorter turn would fail healthy schedds
 ENDED_WITHIN_SECONDS = 300  # cron's period
 HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
 MAX_HISTORY_JOBS = 10_000  # from one schedd
+JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
 
 SCREEN_COLUMNS = 80
 LABEL_COLUMNS = 22
 BAR_COLUMNS = 20
 MAX_TEXT_ROWS = 5  # of sites, groups and schedds, so that the view fits one screen
 
-# ---- Text: make names safe to store and show, and open files as people save them -----------------
+# ---- Text: errors, safe names, and files in any encoding -----------------------------------------
 
 
 class UsageError(Exception):
     """A flag, setting or file is wrong. The message names it, and the cure."""
 
 
+class InternalError(Exception):
+    """A bug in this program, raised in a worker. Its arguments are the type and the traceback."""
+
+
 @lru_cache(maxsize=1024)
 def json_bytes(text: str) -> int:
+    """Return the length of `text` in JSON, without the quotes."""
     return len(json.dumps(text)) - len('""')
 
 
 @lru_cache(maxsize=1024)
-def tidy(text: str, limit: int = MAX_NAME_BYTES) -> str:
+def escape_and_truncate(text: str, limit: int = MAX_NAME_BYTES) -> str:
     """Return `text` printable and within `limit` bytes of JSON.
 
-    A clipped text ends in a checksum, so that two long names do not merge into one row.
+    A truncated text ends in a checksum, so that two long names do not merge into one row.
     """
     letters = [c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1]]
     if json_bytes("".join(letters)) <= limit:
@@ -123,7 +141,45 @@ def tidy(text: str, limit: int = MAX_NAME_BYTES) -> str:
     return "".join(letters[:fitting]) + tail
 
 
-def counted(count: float, noun: str) -> str:
+def truncate_sentence(text: str) -> str:
+    return escape_and_truncate(text, MAX_SENTENCE_BYTES)
+
+
+def without_secrets(text: str, token: str) -> str:
+    """Remove the token, plain or escaped, and the password in any URL."""
+    spellings = (c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in token)
+    if token:
+        text = re.sub("".join(spellings), "[token]", text, flags=re.IGNORECASE)
+    return re.sub(r"//[^/\s]*@", "//", text)
+
+
+def as_internal_error(error: Exception) -> InternalError:
+    """Keep the type and the traceback as text, which a worker can send."""
+    import traceback
+
+    if isinstance(error, InternalError):
+        return error
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return InternalError(type(error).__name__, "".join(lines))
+
+
+def write(stream: Any, text: str) -> str | None:
+    """Print a text, or return why not. A closed pipe, as with `| head`, is no error."""
+    if stream is None:
+        return "the output is closed"
+    try:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        # Otherwise the interpreter writes the same bytes again as it exits, and prints an error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return None if isinstance(error, BrokenPipeError) else error.strerror
+    return None
+
+
+def plural(count: float, noun: str) -> str:
+    """Return, for instance, "1 job" or "2,000 jobs"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -147,13 +203,14 @@ def open_text(file: str | int) -> io.TextIOWrapper:
     return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
 
 
-# ---- Children: run whatever can hang in a process that can be killed -----------------------------
+# ---- Workers: run whatever can hang in a process that can be killed ------------------------------
 # The bindings hold the interpreter lock while they wait, so no thread or signal handler can
 # time them out. A task yields as it goes, and what it yielded is kept if it then fails.
 
 Task = Callable[[], Iterable[Any]]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
-NO_TURN = "timed out before its turn came; raise --timeout"
+NOT_STARTED = "timed out before its turn came; raise --timeout"
 
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
 CAUSES = {
@@ -181,14 +238,18 @@ class Outcome(NamedTuple):
     failure: str  # why it stopped early, or ""
 
 
-class Ending(NamedTuple):
-    """The last thing that a child sends."""
-
-    error: str = ""
-    is_usage: bool = False
+class QueryError(Exception):
+    """HTCondor or the host could not do what a worker asked."""
 
 
-class Child:
+class FinalMessage(NamedTuple):
+    """The last thing that a worker sends."""
+
+    failure: str = ""
+    error: UsageError | InternalError | None = None  # to be raised in the main process
+
+
+class Worker:
     """One task, running in a forked process until `deadline` on the monotonic clock."""
 
     def __init__(self, task: Task, deadline: float) -> None:
@@ -207,11 +268,11 @@ class Child:
         os.close(log_end)
 
     def detach(self, log_end: int) -> None:
-        """In the child: log to the pipe, and outlive neither the deadline nor the parent."""
+        """In the worker: log to the pipe, and outlive neither the deadline nor the parent."""
         os.setsid()
         os.dup2(log_end, 1)
         os.dup2(log_end, 2)
-        for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGALRM, *STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, max(self.deadline - time.monotonic(), 0.001))
         with suppress(ImportError):
@@ -222,30 +283,32 @@ class Child:
 
     @staticmethod
     def send(task: Task, results_end: int) -> None:
-        """In the child: send each value of the task, then how it ended."""
+        """In the worker: send each value of the task, then how it ended."""
         with open(results_end, "wb") as pipe:
-            ending = Ending()
+            final = FinalMessage()
             try:
                 for value in task():
                     pickle.dump(value, pipe)
                     pipe.flush()
             except UsageError as error:
-                ending = Ending(str(error), is_usage=True)
+                final = FinalMessage(error=error)
             except ImportError as error:
                 cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
-                ending = Ending(f"a package is not installed ({error}); run: {cure}")
+                final = FinalMessage(f"a package is not installed ({error}); run: {cure}")
+            except (QueryError, OSError, MemoryError) as error:
+                final = FinalMessage(str(error) or type(error).__name__)
             except Exception as error:
-                ending = Ending(f"{type(error).__name__}: {error}")
-            pickle.dump(ending, pipe)
+                final = FinalMessage(error=as_internal_error(error))
+            pickle.dump(final, pipe)
 
     def receive(self) -> bool:
-        """Take what the child has sent; false once it has finished."""
+        """Take what the worker has sent; false once it has finished."""
         chunk = os.read(self.results, 2**16)
         self.received += chunk
         return bool(chunk)
 
     def stop(self) -> tuple[int, str]:
-        """End the child and all that it started; return its exit status and its log."""
+        """End the worker and all that it started; return its exit status and its log."""
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError):
                 kill(self.pid, signal.SIGKILL)
@@ -263,10 +326,10 @@ class Child:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
                 values.append(pickle.load(stream))
-        if values and isinstance(values[-1], Ending):
-            error, is_usage = values.pop()
-            if is_usage:
-                raise UsageError(error)
+        if values and isinstance(values[-1], FinalMessage):
+            error, to_raise = values.pop()
+            if to_raise:
+                raise to_raise
         elif time.monotonic() >= self.deadline:
             return Outcome(values, TIMED_OUT)
         else:
@@ -276,53 +339,61 @@ class Child:
         return Outcome(values, error and next(causes, error))
 
 
-def share_of(deadline: float, turns: int, at_least: float = 0) -> float:
-    """The deadline of the first of several turns that share the time left."""
+def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
+    """Divide the time left into equal turns, and return when the first turn ends."""
     now = time.monotonic()
     return min(deadline, now + max((deadline - now) / turns, at_least))
 
 
-def run_children(
+def run_workers(
     tasks: Sequence[Task], deadline: float, at_once: int = 1, at_least: float = 0
 ) -> list[Outcome]:
     """Run the tasks in order, `at_once` at a time, each within its share of the time left."""
-    outcomes = [Outcome([], NO_TURN)] * len(tasks)
+    outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
     waiting = list(enumerate(tasks))
-    running: dict[Child, int] = {}
+    running: dict[Worker, int] = {}
     try:
         while running or (waiting and time.monotonic() < deadline):
             if waiting and len(running) < at_once and time.monotonic() < deadline:
-                until = share_of(deadline, math.ceil(len(waiting) / at_once), at_least)
+                until = next_deadline(deadline, math.ceil(len(waiting) / at_once), at_least)
                 index, task = waiting.pop(0)
                 try:
-                    running[Child(task, until)] = index
+                    running[Worker(task, until)] = index
                 except OSError as error:
                     outcomes[index] = Outcome([], f"cannot start a process: {error.strerror}")
                 continue
-            patience = max(min(child.deadline for child in running) - time.monotonic(), 0)
-            ready = select.select([child.results for child in running], [], [], patience)[0]
-            for child in list(running):
-                ended = child.results in ready and not child.receive()
-                if ended or time.monotonic() >= child.deadline:
-                    index = running.pop(child)
-                    outcomes[index] = child.finish()
+            patience = max(min(worker.deadline for worker in running) - time.monotonic(), 0)
+            ready = select.select([worker.results for worker in running], [], [], patience)[0]
+            for worker in list(running):
+                ended = worker.results in ready and not worker.receive()
+                if ended or time.monotonic() >= worker.deadline:
+                    index = running.pop(worker)
+                    outcomes[index] = worker.finish()
     finally:
-        for child in running:
-            child.stop()
+        for worker in running:
+            worker.stop()
     return outcomes
 
 
-def run_child(task: Task, deadline: float) -> Outcome:
-    return run_children([task], deadline)[0]
+def run_worker(task: Task, deadline: float) -> Outcome:
+    return run_workers([task], deadline)[0]
 
 
 def load_bindings() -> Any:
-    """In a child: import the bindings, with the log on that CAUSES are read from."""
+    """In a worker: import the bindings, with the log on that CAUSES are read from."""
     import htcondor2
 
     htcondor2.param["TOOL_DEBUG"] = "D_ALWAYS"
     htcondor2.enable_debug()
     return htcondor2
+
+
+def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call into the bindings. Whatever they raise is a failed query, not a bug of ours."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise QueryError(f"{type(error).__name__}: {error}") from None
 
 
 # ---- Settings: flags and the settings file into one frozen, checked object -----------------------
@@ -346,6 +417,7 @@ exit status:
   1  not delivered, or the textfile not written
   2  bad usage, settings or --ads file; the collector was not asked
   3  with --strict: delivered or printed, but the reading is incomplete
+  4  an internal error, which is a bug in pool-reporter
 """
 
 
@@ -437,7 +509,7 @@ def parse_settings(text: str) -> Iterator[tuple[str, str]]:
 
 
 def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
-    """In a child: the file's keys, and what to caution the operator about."""
+    """In a worker: the file's keys, and what to caution the operator about."""
     try:
         with open_text(path) as file:
             pairs = list(parse_settings(file.read(MAX_SETTINGS_CHARS + 1)))
@@ -456,9 +528,9 @@ def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
 
 
 def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
-    """Put the file's keys beneath the environment's; return the cautions."""
+    """Add the file's keys to the environment, unless they are set; return the cautions."""
     try:
-        values, failure = run_child(partial(read_settings_file, path), deadline)
+        values, failure = run_worker(partial(read_settings_file, path), deadline)
     except UsageError as error:
         values, failure = [], str(error)
     if failure:
@@ -474,7 +546,7 @@ HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
 
 
 def is_address(pattern: str, text: str) -> bool:
-    """The bindings would wrap a port above 65535 round to some other daemon's."""
+    """Match `pattern` and check the port. The bindings would take a port modulo 65536."""
     match = re.fullmatch(pattern, text)
     return match is not None and 0 < int(match["port"] or 1) <= 65535
 
@@ -484,13 +556,14 @@ def configured_collectors() -> Iterator[str]:
 
 
 def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, ...]:
+    """Return --collector, else the default pool's collector, else COLLECTOR_HOST."""
     if flags.collector is not None:
         origin, listed = "--collector", flags.collector
     elif flags.pool == DEFAULT_POOL:
         return (DEFAULT_COLLECTOR,)
     else:
         origin = f"--pool {flags.pool} has no --collector, and HTCondor's COLLECTOR_HOST"
-        values, failure = run_child(configured_collectors, deadline)
+        values, failure = run_worker(configured_collectors, deadline)
         if failure:
             raise UsageError(f"{origin} cannot be read: {failure}")
         listed = values[0]
@@ -504,7 +577,7 @@ def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, 
 
 
 def choose_monitor(flags: argparse.Namespace) -> Monitor:
-    """No message here quotes the URL: it may hold a password, or the token by mistake."""
+    """Check the URL, the token and the bundles. No error quotes the URL: it may hold a secret."""
     if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
         raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
     url, token = os.environ["SWF_MONITOR_URL"].strip(), os.environ["SWF_REPORT_TOKEN"].strip(" ")
@@ -528,6 +601,7 @@ def choose_monitor(flags: argparse.Namespace) -> Monitor:
 
 
 def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
+    """Load the settings file into the environment, and check it with the flags."""
     cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
     return Settings(
         pool=flags.pool,
@@ -544,20 +618,132 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
     )
 
 
+# ---- Ads: one ad's attributes as checked values --------------------------------------------------
+
+
+class Expression(str):
+    """The text of a value that is not a plain number, string or boolean."""
+
+
+class Ad:
+    """One ad. A value that cannot be read is None, and its name goes in `invalid_attributes`."""
+
+    def __init__(
+        self, attributes: dict[str, Any], parse: Callable[[Any], Any], classad: Any = None
+    ) -> None:
+        self.attributes = attributes  # by lower-cased name, and not yet parsed
+        self.parse = parse
+        self.classad = classad  # the same ad in the bindings, if it came from them
+        self.invalid_attributes: tuple[str, ...] = ()
+
+    def as_written(self, name: str) -> Any:
+        """Return a plain value or an Expression, or None if the ad lacks the attribute."""
+        key = name.lower()
+        return self.parse(self.attributes[key]) if key in self.attributes else None
+
+    def evaluate(self, name: str) -> Any:
+        """Evaluate an attribute within this ad. Undefined gives None."""
+        import classad2
+
+        classad = self.classad
+        try:
+            if classad is None:
+                classad, needed = classad2.ClassAd(), {name.lower()}
+                while missing := needed - set(classad):
+                    for key in missing:
+                        value = self.as_written(key)
+                        if isinstance(value, Expression):
+                            needed |= self.attributes.keys() & re.findall(r"\w+", value.lower())
+                            value = classad2.ExprTree(str(value))
+                        classad[key] = value
+            value = classad.eval(name)
+        except Exception:  # bad syntax, or an expression that refers to itself
+            return classad2.Value.Error
+        return None if value is classad2.Value.Undefined else value
+
+    def value(self, name: str, types: tuple[type, ...], required: bool = False) -> Any:
+        """Return the attribute's value if it has one of these types."""
+        value = self.as_written(name)
+        if type(value) is Expression:
+            value = self.evaluate(name)
+        if type(value) in types:  # not isinstance, to which true and error are both integers
+            return value
+        if required or value is not None:
+            self.invalid_attributes += (name,)
+        return None
+
+    def number(self, name: str, required: bool = True) -> Number:
+        value: Number = self.value(name, (int, float), required)
+        if value is None or 0 <= value <= MAX_NUMBER:
+            return value
+        self.invalid_attributes += (name,)
+        return None
+
+    def first_number(self, *names: str, required: bool = True) -> Number:
+        """Return the value of the first of these attributes that has one."""
+        for name in names:
+            if (value := self.number(name, required and name == names[-1])) is not None:
+                return value
+        return None
+
+    def number_or_zero(self, name: str) -> Number:
+        """Read a count that ads leave out when it is 0."""
+        return 0 if self.as_written(name) is None else self.number(name, required=False)
+
+    def seconds_between(self, start: str, end: str, required: bool = True) -> Number:
+        """Return `end` less `start`, but at least 0, since two hosts' clocks may disagree."""
+        first, last = self.number(start, required), self.number(end, required)
+        return None if first is None or last is None else max(last - first, 0)
+
+    def text(self, name: str, required: bool = True) -> str:
+        """Return a string, or "". Bytes that are not UTF-8 become escapes."""
+        text: str = self.value(name, (str,), required) or ""
+        if not text.isascii() and (escaped := escape_bytes(text)) != text:
+            self.invalid_attributes += (name,)
+            return escaped
+        return text
+
+    def flag(self, name: str) -> bool:
+        return self.value(name, (bool,)) or False
+
+
+def escape_bytes(text: str) -> str:
+    """Write each byte that could not be decoded as \\xNN."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", text)
+
+
+def json_value(value: Any) -> Any:
+    if type(value) is str and value.startswith("/Expr(") and value.endswith(")/"):
+        return Expression(value[len("/Expr(") : -len(")/")])
+    return Expression("undefined") if value is None else value
+
+
+def json_ad(attributes: dict[str, Any], classad: Any = None) -> Ad:
+    return Ad({name.lower(): value for name, value in attributes.items()}, json_value, classad)
+
+
+JSON_DECODER = json.JSONDecoder(strict=False)  # HTCondor does not escape every control character
+
+
+def downloaded_ad(classad: Any) -> Ad:
+    """Convert a ClassAd in one call, which is faster than one call for each attribute."""
+    try:
+        text = classad.printJson()
+    except UnicodeDecodeError as error:
+        text = error.object.decode(errors="surrogateescape")
+    return json_ad(JSON_DECODER.decode(text), classad)
+
+
 # ---- Dumps: a saved -long or -json file into ads, one at a time ----------------------------------
-# The bindings' parser holds the whole file in memory, and passes over damage in silence.
+# The bindings' parser holds the whole file in memory, and ignores damage without an error.
 # No message here quotes the file: it may be the settings file, named by mistake.
 
 ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
 JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
 # What a terminal leaves between ads: blank lines, comments, banners, commands and prompts.
-CHATTER = re.compile(
+TERMINAL_NOISE = re.compile(
     r"^\s*($|#|--|\*\*\*|All queues are empty)|\bcondor_(status|q|history)\b|[$#>%]\s*$"
 )
-
-
-class Expression(str):
-    """The text of a value that is not a plain number, string or boolean."""
 
 
 def long_value(text: str) -> Any:
@@ -568,39 +754,7 @@ def long_value(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), Expression(text))
 
 
-def json_value(value: Any) -> Any:
-    if isinstance(value, str) and value.startswith("/Expr(") and value.endswith(")/"):
-        return Expression(value[len("/Expr(") : -len(")/")])
-    return Expression("undefined") if value is None else value
-
-
-class SavedAd:
-    """Answers as a ClassAd does, but parses only the attributes that it is asked for."""
-
-    def __init__(self, attributes: dict[str, Any], parse: Callable[[Any], Any]) -> None:
-        self.attributes = attributes  # by lower-cased name
-        self.parse = parse
-
-    def __getitem__(self, name: str) -> Any:
-        value = self.parse(self.attributes[name.lower()])
-        # Text that is not UTF-8 raises here, as it does in a ClassAd.
-        return value.encode(errors="surrogateescape").decode() if type(value) is str else value
-
-    def eval(self, name: str) -> Any:
-        import classad2
-
-        classad, needed = classad2.ClassAd(), {name.lower()}
-        while missing := needed - set(classad):
-            for key in missing:
-                value = self[key]
-                if isinstance(value, Expression):
-                    needed |= self.attributes.keys() & re.findall(r"\w+", value.lower())
-                    value = classad2.ExprTree(str(value))
-                classad[key] = value
-        return classad.eval(name)
-
-
-def long_ads(lines: Iterable[str], first_number: int) -> Iterator[SavedAd]:
+def long_ads(lines: Iterable[str], first_number: int) -> Iterator[Ad]:
     attributes: dict[str, str] = {}
     for number, line in enumerate(lines, first_number):
         attribute = ATTRIBUTE_LINE.match(line)
@@ -609,36 +763,36 @@ def long_ads(lines: Iterable[str], first_number: int) -> Iterator[SavedAd]:
             if name == "mytype" and name in attributes:
                 raise UsageError(f"two ads run together at line {number}")
             attributes[name] = attribute[2].strip()
-        elif attribute or not CHATTER.search(line):
+        elif attribute or not TERMINAL_NOISE.search(line):
             fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
             raise UsageError(f"line {number} {fault}")
         elif attributes and not line.lstrip().startswith("#"):
-            yield SavedAd(attributes, long_value)
+            yield Ad(attributes, long_value)
             attributes = {}
     if attributes:
-        yield SavedAd(attributes, long_value)
+        yield Ad(attributes, long_value)
 
 
-def json_ads(lines: Iterator[str]) -> Iterator[SavedAd]:
+def json_ads(lines: Iterator[str]) -> Iterator[Ad]:
     """The objects of a JSON list, or of several lists saved one after another."""
     damaged = UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
 
     def check_gap(gap: str) -> None:
-        if not all(CHATTER.search(line.strip("[], \t\r")) for line in gap.split("\n")):
+        if not all(TERMINAL_NOISE.search(line.strip("[], \t\r")) for line in gap.split("\n")):
             raise damaged
 
-    decode, unread = json.JSONDecoder(strict=False).raw_decode, ""
-    while len(unread) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
-        unread, end = unread + more, 0
+    pending = ""
+    while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
+        pending, end = pending + more, 0
         with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
             while True:
-                start = unread.index("{", end)
-                check_gap(unread[end:start])
-                attributes, end = decode(unread, start)
-                yield SavedAd({k.lower(): v for k, v in attributes.items()}, json_value)
-        unread = unread[end:]
-    check_gap(unread)
-    if "{" in unread or not re.match(r"[\s\[]*\]", unread):
+                start = pending.index("{", end)
+                check_gap(pending[end:start])
+                attributes, end = JSON_DECODER.raw_decode(pending, start)
+                yield json_ad(attributes)
+        pending = pending[end:]
+    check_gap(pending)
+    if "{" in pending or not re.match(r"[\s\[]*\]", pending):
         raise damaged
 
 
@@ -654,7 +808,7 @@ def dump_lines(file: io.TextIOWrapper) -> Iterator[str]:
         yield line.lstrip("\ufeff")  # files that were joined keep their BOMs
 
 
-def saved_ads(file: io.TextIOWrapper) -> Iterator[SavedAd]:
+def saved_ads(file: io.TextIOWrapper) -> Iterator[Ad]:
     """The first line that starts an ad tells the form. What is above it is passed over."""
     lines, blank = dump_lines(file), True
     for number, line in enumerate(lines, 1):
@@ -668,73 +822,14 @@ def saved_ads(file: io.TextIOWrapper) -> Iterator[SavedAd]:
     )
 
 
-# ---- Ads: the only section that knows attribute names and odd values -----------------------------
-
-
-class Ad:
-    """Typed values from one ClassAd. What cannot be read is None, and is noted in `unread`."""
-
-    def __init__(self, classad: Any) -> None:
-        self.classad = classad
-        self.unread: tuple[str, ...] = ()
-
-    def value(self, name: str, kinds: tuple[type, ...], required: bool) -> Any:
-        # Types are compared exactly: to isinstance, true is 1 and undefined is 2.
-        try:
-            value = self.classad[name]
-            if type(value) not in kinds:
-                value = self.classad.eval(name)
-            if type(value) in kinds:
-                return value
-            absent = getattr(value, "name", None) == "Undefined"
-        except KeyError:
-            absent = True
-        except UnicodeDecodeError as error:
-            self.unread += (name,)
-            return error.object.decode(errors="backslashreplace") if str in kinds else None
-        except Exception:  # an expression that refers to itself, for one
-            absent = False
-        if required or not absent:
-            self.unread += (name,)
-        return None
-
-    def number(self, name: str, required: bool = True) -> float | None:
-        value: float | None = self.value(name, (int, float), required)
-        if value is None or 0 <= value <= MAX_NUMBER:
-            return value
-        self.unread += (name,)
-        return None
-
-    def first_number(self, *names: str, required: bool = True) -> float | None:
-        """Of attributes that mean the same, the first that has a value."""
-        for name in names:
-            if (value := self.number(name, required and name == names[-1])) is not None:
-                return value
-        return None
-
-    def seconds_between(self, start: str, end: str, required: bool = True) -> float | None:
-        """Two hosts' clocks may disagree a little, so a span that runs backwards is 0."""
-        first, last = self.number(start, required), self.number(end, required)
-        return None if first is None or last is None else max(last - first, 0)
-
-    def text(self, name: str, required: bool = True) -> str:
-        return self.value(name, (str,), required) or ""
-
-    def flag(self, name: str) -> bool:
-        return self.value(name, (bool,), required=False) or False
-
-    def is_literal_false(self, name: str) -> bool:
-        try:
-            return self.classad[name] is False
-        except Exception:  # absent, or text that is not UTF-8
-            return False
+# ---- Daemons: what the ads of slots, schedds and submitters say ----------------------------------
 
 
 class Resources(NamedTuple):
-    cores: float | None = None
-    memory_mib: float | None = None
-    disk_kib: float | None = None
-    gpus: float | None = None
+    cores: Number = None
+    memory_mib: Number = None
+    disk_kib: Number = None
+    gpus: Number = None
 
 
 class Slot(NamedTuple):
@@ -747,47 +842,12 @@ class Slot(NamedTuple):
     use: str  # the key in the record's `cores`
     size: Resources
     children: int  # of a partitionable slot
-    lent: Resources  # to those children
-    unreliable: bool  # it may have children, but cannot speak for them
+    allocated: Resources  # to those children
+    must_fetch_children: bool  # it may have children, but cannot speak for them
     underused: bool | None  # None if its load was not asked for, or not given
-    startd_load: float | None  # of all the jobs under its startd
-    unread: tuple[str, ...]
+    startd_load: Number  # of all the jobs under its startd
+    invalid_attributes: tuple[str, ...]
     slots: int = 1  # more when it stands for a parent's busy children
-
-
-class Schedd(NamedTuple):
-    name: str
-    running: float | None
-    idle: float | None
-    held: float | None
-    unmaterialized: float | None
-    location: dict[str, str]  # what the bindings need to reach it
-    unread: tuple[str, ...]
-
-
-class Submitter(NamedTuple):
-    group: str
-    figures: dict[str, float | None]
-    unread: tuple[str, ...]
-
-
-class Usage(NamedTuple):
-    """Of a running job's current run, or of all the runs of a job that has ended."""
-
-    cores: float
-    wall_seconds: float
-    cpu_seconds: float
-
-
-class Job(NamedTuple):
-    status: str  # of an ended job, how it ended
-    request: Resources | None = None
-    waited_seconds: float | None = None
-    usage: Usage | None = None
-    hs06_per_core: float | None = None
-    input_mb: float | None = None
-    output_mb: float | None = None
-    unread: tuple[str, ...] = ()
 
 
 SLOT_ATTRIBUTES = """
@@ -796,31 +856,6 @@ SLOT_ATTRIBUTES = """
     TotalSlotMemory TotalSlotDisk TotalSlotGPUs
 """.split()
 LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg LastHeardFrom EnteredCurrentActivity".split()
-SCHEDD_ATTRIBUTES = """
-    Name TotalRunningJobs TotalIdleJobs TotalHeldJobs JobsUnmaterialized MyAddress CondorVersion
-""".split()
-SUBMITTER_FIGURES = {
-    "running": "RunningJobs",
-    "idle": "IdleJobs",
-    "held": "HeldJobs",
-    "running_cores": "WeightedRunningJobs",
-    "idle_cores": "WeightedIdleJobs",
-}
-SUBMITTER_ATTRIBUTES = ["Name", *SUBMITTER_FIGURES.values()]
-JOB_ATTRIBUTES = """
-    JobStatus JobUniverse RequestCpus RequestMemory RequestDisk CpusProvisioned MemoryProvisioned
-    DiskProvisioned ServerTime EnteredCurrentStatus JobCurrentStartDate JobCurrentStartExecutingDate
-    RemoteUserCpu RemoteSysCpu NetworkIn NetworkOut NetworkInputMb NetworkOutputMb
-    MachineAttrScalingFactorHEPSPEC060
-""".split()
-ENDED_JOB_ATTRIBUTES = """
-    JobStatus JobUniverse ExitCode ExitBySignal RequestCpus CpusProvisioned RemoteWallClockTime
-    RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu CumulativeRemoteSysCpu
-""".split()
-JOB_STATUSES: dict[float | None, str] = dict(
-    enumerate("idle running removed completed held transferring_output suspended".split(), 1)
-)
-UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
 # Every slot but the busy children whose parent speaks for them. The collector evaluates this
 # on each ad, and that is most of a run's time, so it has as few operators as it can.
@@ -830,11 +865,6 @@ SLOTS_TO_DOWNLOAD = (
 MAY_BE_UNDERUSED = (
     f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
     f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
-)
-# time() is the schedd's clock, as are the job's dates.
-ENDED_LATELY = f"EnteredCurrentStatus >= time() - {ENDED_WITHIN_SECONDS}"
-ENDED_LONG_AGO = (
-    f"EnteredCurrentStatus < time() - {ENDED_WITHIN_SECONDS + HISTORY_DISORDER_SECONDS}"
 )
 
 
@@ -868,33 +898,33 @@ def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
     if state == "drained" or ad.flag("Draining"):
         return "draining"
     # Start is never evaluated: without a job, a working slot's can come out false.
-    if state != "unclaimed" or ad.flag("Offline") or ad.is_literal_false("Start"):
+    if state != "unclaimed" or ad.flag("Offline") or ad.as_written("Start") is False:
         return "unavailable"
     starved = size.memory_mib is not None and size.memory_mib < STRANDED_BELOW_MIB
     return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
 
 
-def lent_by(ad: Ad, left: Resources) -> Resources:
+def allocated_by(ad: Ad, left: Resources) -> Resources:
     """What a parent's children hold: all that it has, less what it has left."""
 
-    def lent(name: str, part: float | None, required: bool = True) -> float | None:
+    def allocated(name: str, part: Number, required: bool = True) -> Number:
         whole = ad.number(name, required)
         if whole is None or part is None:
             return None
         if whole < part and name != "TotalSlotDisk":  # free disk is measured anew, and can grow
-            ad.unread += (name,)
+            ad.invalid_attributes += (name,)
             return None
         return max(whole - part, 0)
 
     return Resources(
-        lent("TotalSlotCpus", left.cores),
-        lent("TotalSlotMemory", left.memory_mib),
-        lent("TotalSlotDisk", left.disk_kib),
-        lent("TotalSlotGPUs", left.gpus or 0, required=bool(left.gpus)),
+        allocated("TotalSlotCpus", left.cores),
+        allocated("TotalSlotMemory", left.memory_mib),
+        allocated("TotalSlotDisk", left.disk_kib),
+        allocated("TotalSlotGPUs", left.gpus or 0, required=bool(left.gpus)),
     )
 
 
-def is_underused(ad: Ad, cores: float | None) -> bool | None:
+def is_underused(ad: Ad, cores: Number) -> bool | None:
     busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom", required=False)
     if busy_for is not None and busy_for < SETTLING_SECONDS:
         return False
@@ -908,59 +938,150 @@ def is_underused(ad: Ad, cores: float | None) -> bool | None:
 
 def read_slot(ad: Ad, detail: bool) -> Slot:
     name, machine = ad.text("Name").lower(), ad.text("Machine").lower()
-    domain = tidy(domain_of(machine))
+    domain = escape_and_truncate(domain_of(machine))
     site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
-    state = tidy(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
-    activity = tidy(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
+    state = escape_and_truncate(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
+    activity = escape_and_truncate(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
     size = Resources(
-        ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number("GPUs", required=False)
+        ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number_or_zero("GPUs")
     )
     partitionable = ad.flag("PartitionableSlot")
     use = core_use(ad, state, size, partitionable)
     rolls_up = partitionable and ad.flag("PslotRollupInformation")
     children = ad.number("NumDynamicSlots", required=rolls_up)
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
-    lent = lent_by(ad, size) if children and use != "backfill" else Resources()
+    allocated = allocated_by(ad, size) if children and use != "backfill" else Resources()
     may_have_children = rolls_up if children is None else children > 0
     return Slot(
         name=name,
         machine=machine,
         domain=domain,
-        site=tidy(site.lower()) or domain,
+        site=escape_and_truncate(site.lower()) or domain,
         state=state,
         activity=activity,
         use=use,
         size=size,
         children=int(children or 0),
-        lent=lent,
-        unreliable=may_have_children and bool(ad.unread),
+        allocated=allocated,
+        must_fetch_children=may_have_children and bool(ad.invalid_attributes),
         underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
         startd_load=ad.number("TotalCondorLoadAvg", required=False) if detail else None,
-        unread=ad.unread,
+        invalid_attributes=ad.invalid_attributes,
     )
 
 
-def read_schedd(ad: Ad) -> Schedd:
-    return Schedd(
-        name=tidy(ad.text("Name")),
-        running=ad.number("TotalRunningJobs"),
-        idle=ad.number("TotalIdleJobs"),
-        held=ad.number("TotalHeldJobs"),
-        unmaterialized=ad.number("JobsUnmaterialized", required=False),
-        location={name: ad.text(name, required=False) for name in ("MyAddress", "CondorVersion")},
-        unread=ad.unread,
-    )
+class Schedd:
+    def __init__(self, ad: Ad) -> None:
+        self.name = escape_and_truncate(ad.text("Name"))
+        self.running = ad.number("TotalRunningJobs")
+        self.idle = ad.number("TotalIdleJobs")
+        self.held = ad.number("TotalHeldJobs")
+        self.unmaterialized = ad.number_or_zero("JobsUnmaterialized")
+        self.location = {n: ad.text(n, required=False) for n in ("MyAddress", "CondorVersion")}
+        self.invalid_attributes = ad.invalid_attributes
 
 
-def read_submitter(ad: Ad) -> Submitter:
-    """Only the group is kept of the name, so that no user's name can reach the record."""
-    group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
-    figures = {key: ad.number(name) for key, name in SUBMITTER_FIGURES.items()}
-    return Submitter(tidy(group[1]) if group else "other", figures, ad.unread)
+class Submitter:
+    def __init__(self, ad: Ad) -> None:
+        group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
+        self.group = escape_and_truncate(group[1]) if group else "other"
+        self.running = ad.number("RunningJobs")
+        self.idle = ad.number("IdleJobs")
+        self.held = ad.number("HeldJobs")
+        self.running_cores = ad.number("WeightedRunningJobs")
+        self.idle_cores = ad.number("WeightedIdleJobs")
+        self.invalid_attributes = ad.invalid_attributes
 
 
-def usage_of(ad: Ad, wall_seconds: float | None, *prefixes: str) -> Usage | None:
-    if wall_seconds is None or ad.number("JobUniverse", required=False) in UNIVERSES_WITHOUT_A_SLOT:
+def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
+    """Return the projection for a query: the attributes that `read` looks for in an empty ad."""
+    names = set()
+
+    class EmptyAd(Ad):
+        def as_written(self, name: str) -> None:
+            names.add(name)
+
+    read(EmptyAd({}, json_value))
+    return sorted(names)
+
+
+# ---- Jobs: what the ads of jobs in a queue or a history say --------------------------------------
+
+JOB_ATTRIBUTES = """
+    JobStatus JobUniverse RequestCpus RequestMemory RequestDisk CpusProvisioned MemoryProvisioned
+    DiskProvisioned ServerTime EnteredCurrentStatus JobCurrentStartDate JobCurrentStartExecutingDate
+    RemoteUserCpu RemoteSysCpu NetworkIn NetworkOut NetworkInputMb NetworkOutputMb
+    MachineAttrScalingFactorHEPSPEC060
+""".split()
+ENDED_JOB_ATTRIBUTES = """
+    JobStatus JobUniverse ExitCode ExitBySignal RequestCpus CpusProvisioned RemoteWallClockTime
+    RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu CumulativeRemoteSysCpu
+""".split()
+JOB_STATUSES: dict[Number, str] = dict(
+    enumerate("idle running removed completed held transferring_output suspended".split(), 1)
+)
+UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
+
+# time() is the schedd's clock, as are the job's dates.
+ENDED_LATELY = f"EnteredCurrentStatus >= time() - {ENDED_WITHIN_SECONDS}"
+ENDED_LONG_AGO = (
+    f"EnteredCurrentStatus < time() - {ENDED_WITHIN_SECONDS + HISTORY_DISORDER_SECONDS}"
+)
+
+
+class JobKind(NamedTuple):
+    """What decides the rows of the record that a job is counted in."""
+
+    status: str  # of an ended job: completed, failed or removed
+    bucket: str = ""  # of the time waited if idle, or of the wall time if running; "" if unknown
+    multi_core: bool = False
+    invalid_attributes: tuple[str, ...] = ()
+
+
+class Amounts(NamedTuple):
+    """What is added up over jobs."""
+
+    jobs: Number = 1
+    cores: Number = 0
+    memory_mib: Number = 0
+    disk_kib: Number = 0
+    core_seconds: Number = 0
+    cpu_seconds: Number = 0
+    stalled_jobs: Number = 0
+    network_jobs: Number = 0
+    input_mb: Number = None
+    output_mb: Number = None
+    hs06_jobs: Number = 0
+    hs06_cores: Number = 0
+    hs06_wall_seconds: Number = 0
+    hs06_cpu_seconds: Number = 0
+
+
+class Job(NamedTuple):
+    """One job, or the sum of several jobs of one kind."""
+
+    kind: JobKind
+    amounts: Amounts = Amounts()
+    longest_wait: Number = None
+
+
+class Usage(NamedTuple):
+    cores: float
+    wall_seconds: float
+    cpu_seconds: float
+
+
+def bucket_of(seconds: Number) -> str:
+    return "" if seconds is None else next(b for b, limit in BUCKETS.items() if seconds < limit)
+
+
+def needs_slot(ad: Ad) -> bool:
+    return ad.number("JobUniverse", required=False) not in UNIVERSES_WITHOUT_A_SLOT
+
+
+def read_usage(ad: Ad, wall_seconds: Number, *prefixes: str) -> Usage | None:
+    """Read the cores, and the CPU time under the first of these prefixes that the ad has."""
+    if wall_seconds is None or not needs_slot(ad):
         return None
     cores = ad.first_number("CpusProvisioned", "RequestCpus")
     user = ad.first_number(*(f"{prefix}UserCpu" for prefix in prefixes))
@@ -970,116 +1091,429 @@ def usage_of(ad: Ad, wall_seconds: float | None, *prefixes: str) -> Usage | None
     return Usage(cores, wall_seconds, user + (system or 0))
 
 
-def current_run_seconds(ad: Ad) -> float | None:
-    """None while the job stages in: it has no start date yet, or that of an earlier run."""
+def current_run_seconds(ad: Ad) -> Number:
+    """Return None while input is transferred: the job has no start date, or an earlier run's."""
     executing = ad.number("JobCurrentStartExecutingDate", required=False)
     if executing is None or executing < (ad.number("JobCurrentStartDate", required=False) or 0):
         return None
     return ad.seconds_between("JobCurrentStartExecutingDate", "ServerTime")
 
 
+def read_request(ad: Ad, status: str) -> Amounts:
+    """If a running job's request depends on the machine, use what the machine gave it."""
+    names = ("Cpus", "Memory", "Disk")
+    if status == "idle":
+        return Amounts(1, *(ad.number(f"Request{name}") for name in names))
+    return Amounts(1, *(ad.first_number(f"Request{n}", f"{n}Provisioned") for n in names))
+
+
+def read_running_job(ad: Ad) -> Job:
+    received = ad.first_number("NetworkInputMb", "NetworkIn", required=False)
+    sent = ad.first_number("NetworkOutputMb", "NetworkOut", required=False)
+    amounts = read_request(ad, "running")._replace(
+        network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
+    )
+    if not (usage := read_usage(ad, current_run_seconds(ad), "Remote")):
+        return Job(JobKind("running"), amounts)
+    cores, wall, cpu = usage
+    hs06 = ad.number("MachineAttrScalingFactorHEPSPEC060", required=False) or 0
+    amounts = amounts._replace(
+        core_seconds=cores * wall,
+        cpu_seconds=cpu,
+        stalled_jobs=wall > STALLED_AFTER_SECONDS and cpu < STALLED_BELOW_EFFICIENCY * cores * wall,
+        hs06_jobs=hs06 > 0,
+        hs06_cores=hs06 * cores,
+        hs06_wall_seconds=hs06 * cores * wall,
+        hs06_cpu_seconds=hs06 * cpu,
+    )
+    return Job(JobKind("running", bucket_of(wall), multi_core=cores > 1), amounts)
+
+
+def read_idle_job(ad: Ad) -> Job:
+    waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
+    return Job(JobKind("idle", bucket_of(waited)), read_request(ad, "idle"), waited)
+
+
 def read_job(ad: Ad) -> Job:
     status = JOB_STATUSES.get(ad.number("JobStatus"), "unknown")
     if status == "idle":
-        request = Resources(*map(ad.number, ("RequestCpus", "RequestMemory", "RequestDisk")))
-        waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
-        return Job(status, request, waited, unread=ad.unread)
-    if status != "running":
-        return Job(status, unread=ad.unread)
-    # A request that depends on the machine has no value here; what the job was given stands in.
-    names = ("Cpus", "Memory", "Disk")
-    return Job(
-        status,
-        request=Resources(*(ad.first_number(f"Request{n}", f"{n}Provisioned") for n in names)),
-        usage=usage_of(ad, current_run_seconds(ad), "Remote"),
-        hs06_per_core=ad.number("MachineAttrScalingFactorHEPSPEC060", required=False),
-        input_mb=ad.first_number("NetworkInputMb", "NetworkIn", required=False),
-        output_mb=ad.first_number("NetworkOutputMb", "NetworkOut", required=False),
-        unread=ad.unread,
-    )
+        job = read_idle_job(ad)
+    elif status == "running":
+        job = read_running_job(ad)
+    else:
+        job = Job(JobKind(status))
+    if ad.invalid_attributes:
+        return job._replace(kind=job.kind._replace(invalid_attributes=ad.invalid_attributes))
+    return job
 
 
 def read_ended_job(ad: Ad) -> Job:
     if JOB_STATUSES.get(ad.number("JobStatus")) == "removed":
         ending = "removed"
     else:
-        code = ad.value("ExitCode", (int,), required=False)
-        ending = "failed" if code or ad.flag("ExitBySignal") else "completed"
+        failed = ad.value("ExitCode", (int,)) or ad.flag("ExitBySignal")
+        ending = "failed" if failed else "completed"
     # RemoteWallClockTime covers every run, so the CPU time must too. A job that never ran has none.
-    wall_seconds = ad.number("RemoteWallClockTime", required=ending != "removed") or None
-    usage = usage_of(ad, wall_seconds, "CumulativeRemote", "Remote")
-    return Job(ending, usage=usage, unread=ad.unread)
+    wall = ad.number("RemoteWallClockTime", required=ending != "removed") or None
+    if usage := read_usage(ad, wall, "CumulativeRemote", "Remote"):
+        core_seconds = usage.cores * usage.wall_seconds
+        amounts = Amounts(core_seconds=core_seconds, cpu_seconds=usage.cpu_seconds)
+    elif ad.invalid_attributes:
+        amounts = Amounts(core_seconds=None, cpu_seconds=None)
+    else:
+        amounts = Amounts()
+    return Job(JobKind(ending, invalid_attributes=ad.invalid_attributes), amounts)
 
 
-def kind_of(ad: Ad) -> str:
-    """Of an ad in a dump. StartD, for one, is the daemon's own ad and no slot."""
-    my_type = ad.text("MyType").lower() or ("job" if ad.number("JobStatus") else "")
-    return "slot" if my_type == "machine" else my_type
+# ---- Figures: each key of the record, with its type, its meaning and its metric ------------------
+# The metrics and the tables in docs/record.md are made from these declarations.
+
+MIB, KIB, MB = 2**20, 2**10, 10**6
 
 
-# ---- Summaries: pure functions from slots, schedds and submitters to the record's parts ----------
+class Figure(NamedTuple):
+    meaning: str
+    metric: str = ""  # the gauge's name, without its prefix
+    label: str = ""  # a label whose value is this key's name
+    by: str = ""  # a label whose values are the keys of this dict, or the names of these rows
+    scale: int = 1  # from the record's unit to the metric's
 
-CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
-USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # never crowded out by invented ones
+
+class Slots(TypedDict):
+    total: Annotated[int, Figure("Slots of every kind")]
+    claimed: Annotated[int, Figure("Slots whose State is Claimed")]
+    unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
+    by_state: Annotated[dict[str, int], Figure("Slots of every kind", "slots", by="state")]
 
 
-def total(values: Iterable[float | None]) -> float:
-    """Add up what is known, with a result that does not depend on the order."""
-    exact = round(math.fsum(filter(None, values)), 3)
+CoresByUse = Annotated[Number, Figure("Cores by what holds them", "cores", label="use")]
+
+
+class Cores(TypedDict):
+    total: Annotated[float, Figure("Cores of all slots but backfill slots")]
+    claimed: CoresByUse
+    available: CoresByUse
+    stranded: CoresByUse
+    draining: CoresByUse
+    unavailable: CoresByUse
+    backfill: Annotated[Number, Figure("Borrowed cores that backfill jobs hold", "backfill_cores")]
+    claimed_fraction: Annotated[
+        Number, Figure("Claimed cores over all cores", "cores_claimed_ratio")
+    ]
+
+
+class Memory(TypedDict):
+    total: Annotated[Number, Figure("Memory of all slots", "memory_bytes", scale=MIB)]
+    claimed: Annotated[Number, Figure("Memory of claimed slots", "memory_claimed_bytes", scale=MIB)]
+
+
+class Disk(TypedDict):
+    total: Annotated[Number, Figure("Disk of all slots", "disk_bytes", scale=KIB)]
+    claimed: Annotated[Number, Figure("Disk of claimed slots", "disk_claimed_bytes", scale=KIB)]
+
+
+class Gpus(TypedDict):
+    total: Annotated[Number, Figure("GPUs of all slots", "gpus")]
+    claimed: Annotated[Number, Figure("GPUs of claimed slots", "gpus_claimed")]
+
+
+class Site(TypedDict):
+    name: Annotated[str, Figure("CloudSite, else GLIDEIN_Site, else the domain; in lower case")]
+    machines: Annotated[int, Figure("Machines at the largest sites", "site_machines")]
+    cores: Annotated[Number, Figure("Cores at the largest sites", "site_cores")]
+    claimed_cores: Annotated[
+        Number, Figure("Claimed cores at the largest sites", "site_claimed_cores")
+    ]
+    by_activity: Annotated[
+        dict[str, int], Figure("Slots that have a core", "site_slots", by="activity")
+    ]
+
+
+class Load(TypedDict):
+    underused_slots: Annotated[
+        Number, Figure("Busy slots under 0.5 load per core", "underused_slots")
+    ]
+    unmeasured_slots: Annotated[
+        int, Figure("Busy slots whose load is not known", "unmeasured_slots")
+    ]
+    mean_per_claimed_core: Annotated[
+        Number, Figure("Job load over claimed cores", "load_per_claimed_core")
+    ]
+
+
+ScheddJobs = Annotated[Number, Figure("Jobs of the busiest schedds", "schedd_jobs", label="status")]
+QueueJobs = Annotated[Number, Figure("Jobs, from the schedds' ads", "queue_jobs", label="status")]
+GroupJobs = Annotated[Number, Figure("Jobs of the largest groups", "group_jobs", label="status")]
+
+
+class ScheddRow(TypedDict):
+    name: Annotated[str, Figure("The schedd's Name")]
+    running: ScheddJobs
+    idle: ScheddJobs
+    held: ScheddJobs
+
+
+class Queue(TypedDict, total=False):
+    schedds: Annotated[int, Figure("Schedds that advertise", "schedds")]
+    running: QueueJobs
+    idle: QueueJobs
+    held: QueueJobs
+    unmaterialized: QueueJobs
+    idle_cores: Annotated[Number, Figure("Cores that idle jobs wait for", "queue_idle_cores")]
+    busiest: Annotated[list[ScheddRow], Figure("Most idle plus running jobs first", by="schedd")]
+
+
+class GroupRow(TypedDict):
+    name: Annotated[str, Figure("A top-level accounting group, or other")]
+    running: GroupJobs
+    idle: GroupJobs
+    held: GroupJobs
+    running_cores: Annotated[
+        Number, Figure("Cores that a group's jobs hold", "group_running_cores")
+    ]
+    idle_cores: Annotated[Number, Figure("Cores that a group's jobs wait for", "group_idle_cores")]
+
+
+class Request(TypedDict):
+    cores: Annotated[Number, Figure("Cores that jobs request", "requested_cores")]
+    memory_mib: Annotated[
+        Number, Figure("Memory that jobs request", "requested_memory_bytes", scale=MIB)
+    ]
+    disk_kib: Annotated[Number, Figure("Disk that jobs request", "requested_disk_bytes", scale=KIB)]
+
+
+class Requested(TypedDict):
+    running: Annotated[Request, Figure("Of running jobs", label="status")]
+    idle: Annotated[Request, Figure("Of idle jobs", label="status")]
+
+
+class WaitBucket(TypedDict):
+    name: Annotated[str, Figure("The bucket")]
+    jobs: Annotated[Number, Figure("Idle jobs by time waited", "waiting_jobs")]
+
+
+class Waiting(TypedDict):
+    buckets: Annotated[list[WaitBucket], Figure("By time since a job became idle", by="waited")]
+    longest_seconds: Annotated[
+        Number, Figure("Longest wait of an idle job", "longest_wait_seconds")
+    ]
+
+
+class WallBucket(TypedDict):
+    name: Annotated[str, Figure("The bucket")]
+    jobs: Annotated[Number, Figure("Running jobs by wall time", "running_jobs")]
+    core_seconds: Annotated[
+        Number, Figure("Core time of running jobs' current runs", "running_core_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("CPU time of running jobs' current runs", "running_cpu_seconds")
+    ]
+    efficiency: Annotated[
+        Number, Figure("CPU time over core time, by wall time", "running_efficiency_ratio")
+    ]
+
+
+class Overall(TypedDict):
+    jobs: Annotated[Number, Figure("Jobs in all the buckets")]
+    core_seconds: Annotated[Number, Figure("Their core time")]
+    cpu_seconds: Annotated[Number, Figure("Their CPU time")]
+    efficiency: Annotated[Number, Figure("CPU time over core time", "cpu_efficiency_ratio")]
+
+
+ByWallTime = Annotated[list[WallBucket], Figure("By wall time", label="size", by="wall")]
+
+
+class Efficiency(TypedDict):
+    single_core: ByWallTime
+    multi_core: ByWallTime
+    overall: Overall
+    stalled_jobs: Annotated[
+        Number, Figure("Jobs under 10% efficiency after an hour", "stalled_jobs")
+    ]
+
+
+class Network(TypedDict):
+    jobs: Annotated[Number, Figure("Running jobs that report network use", "network_jobs")]
+    input_mb: Annotated[
+        Number, Figure("Received by running jobs that report it", "network_input_bytes", scale=MB)
+    ]
+    output_mb: Annotated[
+        Number, Figure("Sent by running jobs that report it", "network_output_bytes", scale=MB)
+    ]
+
+
+class Hs06(TypedDict):
+    jobs: Annotated[Number, Figure("Running jobs that have a benchmark factor", "hs06_jobs")]
+    cores: Annotated[Number, Figure("Running cores times HS06 per core", "hs06_cores")]
+    wall_seconds: Annotated[
+        Number, Figure("Running core time times HS06 per core", "hs06_wall_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("Running CPU time times HS06 per core", "hs06_cpu_seconds")
+    ]
+
+
+class EndedJobs(TypedDict):
+    jobs: Annotated[Number, Figure("Jobs that ended in the last five minutes", "ended_jobs")]
+    core_seconds: Annotated[
+        Number, Figure("Core time of the jobs that just ended", "ended_core_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("CPU time of the jobs that just ended", "ended_cpu_seconds")
+    ]
+
+
+class Ended(TypedDict):
+    window_seconds: Annotated[int, Figure("How far back the history is counted")]
+    schedds_answered: Annotated[int, Figure("Schedds whose history was read")]
+    capped: Annotated[bool, Figure("True if a schedd's history reached the limit of 10,000 jobs")]
+    completed: Annotated[EndedJobs, Figure("Ended with exit code 0", label="ending")]
+    failed: Annotated[EndedJobs, Figure("Ended with another code or by a signal", label="ending")]
+    removed: Annotated[EndedJobs, Figure("Removed before they completed", label="ending")]
+
+
+class Jobs(TypedDict, total=False):
+    schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
+    schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
+    by_status: Annotated[
+        dict[str, Number], Figure("Jobs that the schedds listed", "jobs", by="status")
+    ]
+    requested: Requested
+    waiting: Waiting
+    efficiency: Efficiency
+    network: Network
+    hs06: Hs06
+    ended: Ended
+
+
+class Reading(TypedDict, total=False):
+    collector: Annotated[str, Figure("The collector that was read, all that failed, or file:PATH")]
+    collect_seconds: Annotated[
+        float, Figure("How long the reading took", "reading_duration_seconds")
+    ]
+    error: Annotated[str, Figure("Why there are no figures")]
+    schedd_error: Annotated[str, Figure("Why there is no queue, groups or jobs")]
+    warnings: Annotated[list[str], Figure("What else could not be read")]
+    slots: Slots
+    cores: Cores
+    claimed_fraction: Annotated[Number, Figure("The share that --fullness chose, to four places")]
+    claimed_fraction_of: Annotated[str, Figure("slots or cores")]
+    machines: Annotated[int, Figure("Machines that advertise a slot", "machines")]
+    memory_mib: Memory
+    disk_kib: Disk
+    gpus: Gpus
+    machine_domains: Annotated[
+        dict[str, int], Figure("Slots in the largest domains", "domain_slots", by="domain")
+    ]
+    machine_domains_other: Annotated[int, Figure("Domains left out; absent if there are none")]
+    sites: Annotated[list[Site], Figure("Most cores first", by="site")]
+    sites_other: Annotated[int, Figure("Sites left out")]
+    queue: Queue
+    groups: Annotated[list[GroupRow], Figure("Most idle plus running cores first", by="group")]
+    groups_other: Annotated[int, Figure("Groups left out")]
+    load: Load
+    jobs: Jobs
+
+
+class Record(TypedDict):
+    pool: Annotated[str, Figure("The value of --pool")]
+    collected_at: Annotated[str, Figure("When the reading began, in UTC")]
+    reporter_version: Annotated[str, Figure("The version of pool-reporter")]
+    reading: Reading
+
+
+class DerivedMetrics(TypedDict):
+    """Metrics that are worked out from the record, and are not keys in it."""
+
+    up: Annotated[bool, Figure("1 if the slots could be read", "up")]
+    part_up: Annotated[
+        dict[str, bool], Figure("1 if this part could be read in full", "part_up", by="part")
+    ]
+    timestamp: Annotated[int, Figure("When the reading was taken", "reading_timestamp_seconds")]
+    warnings: Annotated[int, Figure("Warnings in the reading", "warnings")]
+    slots_claimed: Annotated[Number, Figure("Claimed slots over all slots", "slots_claimed_ratio")]
+    left_out: Annotated[
+        dict[str, Number], Figure("Rows too small to have series", "rows_left_out", by="list")
+    ]
+
+
+# ---- Sums: the one way to add up, and the caps on rows -------------------------------------------
+
+
+def total(values: Iterable[Number]) -> Number:
+    """Add up the known values. Return 0 for no values, and None if all are unknown."""
+    given = list(values)
+    if given and given.count(None) == len(given):
+        return None
+    exact = round(math.fsum(filter(None, given)), 3)
     return int(exact) if exact.is_integer() else exact
 
 
-def total_or_null(values: Sequence[float | None]) -> float | None:
-    """Nothing adds up to 0, but values that are all unknown do not."""
-    return None if values and values.count(None) == len(values) else total(values)
+def known_total(values: Iterable[Number]) -> float:
+    """Return the total, or 0 if it is unknown: for ranking, and for the 1.0 script's keys."""
+    return total(values) or 0
 
 
-def fraction(part: float, whole: float) -> float | None:
-    return round(part / whole, 4) if whole >= 0.001 else None
+def fraction(part: Number, whole: Number) -> Number:
+    return None if part is None or whole is None or whole < 0.001 else round(part / whole, 4)
 
 
-def grouped(items: Iterable[T], key: Callable[[T], str]) -> defaultdict[str, list[T]]:
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return groups
 
 
-def largest(rows: Iterable[Json], keys: Sequence[str], limit: int) -> tuple[list[Json], int]:
-    """The rows with the largest sum of `keys`, ties by name, and how many are left out."""
-    ranked = sorted(rows, key=lambda r: (-sum(r[k] or 0 for k in keys), r["name"], repr(r)))
+def largest(rows: Iterable[T], size: Callable[[T], float], limit: int) -> tuple[list[T], int]:
+    """Return the largest rows, and how many are left out. Ties sort by name."""
+
+    def rank(row: Any) -> tuple[float, str, str]:
+        return -size(row), row["name"] if isinstance(row, dict) else row, repr(row)
+
+    ranked = sorted(rows, key=rank)
     return ranked[:limit], len(ranked[limit:])
 
 
-def count_unread(ads: Iterable[Slot | Schedd | Submitter]) -> Counter[str]:
-    return Counter(name for ad in ads for name in ad.unread)
-
-
-def unread_warnings(kind: str, counts: Mapping[str, int]) -> list[str]:
+def invalid_warnings(kind: str, ads: Iterable[tuple[tuple[str, ...], Number]]) -> list[str]:
+    """Return a warning, if needed. Each pair is invalid attributes, and how many ads have them."""
+    counts: Counter[str] = Counter()
+    for names, count in ads:
+        for name in set(names):
+            counts[name] += int(count or 0)
     if not counts:
         return []
     listed = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
-    return [f"{counted(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
+    return [f"{plural(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
 
 
-def left_with_unlisted(parents: list[Slot], listed: list[Slot]) -> Resources:
-    """What the parents have lent, less what their listed children hold."""
-    if len(parents) == 1 and not listed:  # the usual case, met thousands of times
-        return parents[0].lent
-    lent = zip(*(parent.lent for parent in parents))
-    held = zip(Resources(), *(child.size for child in listed))
+# ---- Capacity: pure functions from slots to their parts of the record ----------------------------
+
+CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
+USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # always kept, whatever else is advertised
+
+
+def resources_of_unfetched_children(parents: list[Slot], fetched: list[Slot]) -> Resources:
+    """What the parents have allocated, less what their fetched children hold."""
+    if len(parents) == 1 and not fetched:  # the usual case, met thousands of times
+        return parents[0].allocated
+    allocated = zip(*(parent.allocated for parent in parents))
+    held = zip(Resources(), *(child.size for child in fetched))
     return Resources(
-        *(None if None in a else max(total(a) - total(b), 0) for a, b in zip(lent, held))
+        *(
+            None if None in a else max(known_total(a) - known_total(b), 0)
+            for a, b in zip(allocated, held)
+        )
     )
 
 
-def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
+def unfetched_children(slots: list[Slot]) -> Iterator[Slot]:
     """One slot for each parent, standing for its children that sent no ad: claimed and busy."""
-    listed = grouped(slots, lambda slot: parent_of(slot.name) or "")
+    fetched = grouped(slots, lambda slot: parent_of(slot.name) or "")
     parents = grouped((slot for slot in slots if slot.children and slot.name), lambda s: s.name)
     # Cloned machines can share a name. Their children cannot be told apart, so they count as one.
     for name, namesakes in parents.items():
-        if (count := sum(parent.children for parent in namesakes) - len(listed[name])) <= 0:
+        if (count := sum(parent.children for parent in namesakes) - len(fetched[name])) <= 0:
             continue
         parent = min(namesakes, key=lambda slot: (slot.machine, slot.site, slot.use))
         backfill = parent.use == "backfill"
@@ -1087,8 +1521,8 @@ def unlisted_children(slots: list[Slot]) -> Iterator[Slot]:
             state="claimed",
             activity="busy",
             use="backfill" if backfill else "claimed",
-            size=left_with_unlisted(namesakes, listed[name]),
-            unread=("Cpus",) if backfill else (),
+            size=resources_of_unfetched_children(namesakes, fetched[name]),
+            invalid_attributes=("Cpus",) if backfill else (),
             slots=count,
         )
 
@@ -1097,8 +1531,8 @@ def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[st
     return Counter({word: sum(s.slots for s in some) for word, some in grouped(slots, key).items()})
 
 
-def capped(counts: Mapping[str, int], limit: int) -> dict[str, int]:
-    """The commonest words, with the rest added up as `other`."""
+def commonest_words(counts: Mapping[str, int], limit: int) -> dict[str, int]:
+    """Keep the commonest states or activities, and add up the rest as `other`."""
     ranked = sorted(counts, key=lambda word: (word not in USUAL_WORDS, -counts[word], word))
     kept = Counter({word: counts[word] for word in ranked[:limit]})
     return dict(kept + Counter(other=sum(counts[word] for word in ranked[limit:])))
@@ -1108,73 +1542,82 @@ def count_machines(slots: Iterable[Slot]) -> int:
     return len({slot.machine for slot in slots} - {""})
 
 
-def summarise_cores(slots: list[Slot]) -> Json:
+def cores_of(slots: Iterable[Slot]) -> Number:
+    return total(slot.size.cores for slot in slots)
+
+
+def resources_of(slots: Iterable[Slot]) -> Resources:
+    sizes = [slot.size for slot in slots] or [Resources(0, 0, 0, 0)]
+    return Resources(*map(total, zip(*sizes)))
+
+
+def summarise_cores(slots: list[Slot]) -> Cores:
     by_use = grouped(slots, lambda slot: slot.use)
-    cores = {use: total(slot.size.cores for slot in by_use[use]) for use in CORE_USES}
-    whole = total(cores.values())
-    return {
-        "total": whole,
-        **cores,
-        "backfill": total(s.size.cores for s in by_use["backfill"] if s.state == "claimed"),
-        "claimed_fraction": fraction(cores["claimed"], whole),
-    }
+    cores = {use: cores_of(by_use[use]) for use in CORE_USES}
+    whole = known_total(cores.values())
+    return Cores(
+        total=whole,
+        claimed=cores["claimed"] or 0,
+        available=cores["available"],
+        stranded=cores["stranded"],
+        draining=cores["draining"],
+        unavailable=cores["unavailable"],
+        backfill=cores_of(slot for slot in by_use["backfill"] if slot.state == "claimed"),
+        claimed_fraction=fraction(cores["claimed"], whole),
+    )
 
 
-def summarise_resource(slots: list[Slot], resource: str) -> Json:
-    sizes = [getattr(slot.size, resource) for slot in slots if slot.use != "backfill"]
-    # A slot that names no GPUs has none; one that names no memory has an unknown amount.
-    add_up = total if resource == "gpus" else total_or_null
-    claimed = [getattr(slot.size, resource) for slot in slots if slot.use == "claimed"]
-    return {"total": add_up(sizes), "claimed": add_up(claimed)}
-
-
-def summarise_site(name: str, slots: list[Slot]) -> Json:
+def summarise_site(name: str, slots: list[Slot]) -> Site:
     activities = count_slots((s for s in slots if s.size.cores), lambda slot: slot.activity)
-    return {
-        "name": name,
-        "machines": count_machines(slots),
-        "cores": total(slot.size.cores for slot in slots if slot.use != "backfill"),
-        "claimed_cores": total(slot.size.cores for slot in slots if slot.use == "claimed"),
-        "by_activity": capped(activities, MAX_ACTIVITIES),
-    }
+    return Site(
+        name=name,
+        machines=count_machines(slots),
+        cores=cores_of(slot for slot in slots if slot.use != "backfill"),
+        claimed_cores=cores_of(slot for slot in slots if slot.use == "claimed"),
+        by_activity=commonest_words(activities, MAX_ACTIVITIES),
+    )
 
 
-def summarise_slots(slots: list[Slot], fullness: str) -> Json:
+def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     states = count_slots(slots, lambda slot: slot.state)
     slot_count = sum(states.values())
     cores = summarise_cores(slots)
     shares = {"slots": fraction(states["claimed"], slot_count), "cores": cores["claimed_fraction"]}
-    by_domain = count_slots(slots, lambda slot: slot.domain).items()
-    domains, more_domains = largest(({"name": d, "n": n} for d, n in by_domain), ["n"], MAX_ROWS)
-    by_site = grouped(slots, lambda slot: slot.site).items()
-    sites, more_sites = largest((summarise_site(*site) for site in by_site), ["cores"], MAX_ROWS)
-    warnings = unread_warnings("slot", count_unread(slots))
-    return {
-        "slots": {
-            "total": slot_count,
-            "claimed": states["claimed"],
-            "unclaimed": states["unclaimed"],
-            "by_state": capped(states, MAX_STATES),
-        },
-        "cores": cores,
-        "claimed_fraction": shares[fullness],
-        "claimed_fraction_of": fullness,
-        "machines": count_machines(slots),
-        **{resource: summarise_resource(slots, resource) for resource in Resources._fields[1:]},
-        "machine_domains": {row["name"]: row["n"] for row in domains},
-        **({"machine_domains_other": more_domains} if more_domains else {}),
-        "sites": sites,
-        "sites_other": more_sites,
-        "warnings": warnings if slots else ["no slots are advertised"],
-    }
+    owned = resources_of(slot for slot in slots if slot.use != "backfill")
+    claimed = resources_of(slot for slot in slots if slot.use == "claimed")
+    by_domain = count_slots(slots, lambda slot: slot.domain)
+    domains, more_domains = largest(by_domain, lambda domain: by_domain[domain], MAX_ROWS)
+    all_sites = [summarise_site(*site) for site in grouped(slots, lambda slot: slot.site).items()]
+    sites, more_sites = largest(all_sites, lambda site: site["cores"] or 0, MAX_ROWS)
+    reading = Reading(
+        slots=Slots(
+            total=slot_count,
+            claimed=states["claimed"],
+            unclaimed=states["unclaimed"],
+            by_state=commonest_words(states, MAX_STATES),
+        ),
+        cores=cores,
+        claimed_fraction=shares[fullness],
+        claimed_fraction_of=fullness,
+        machines=count_machines(slots),
+        memory_mib=Memory(total=owned.memory_mib, claimed=claimed.memory_mib),
+        disk_kib=Disk(total=owned.disk_kib, claimed=claimed.disk_kib),
+        gpus=Gpus(total=owned.gpus, claimed=claimed.gpus),
+        machine_domains={domain: by_domain[domain] for domain in domains},
+        sites=sites,
+        sites_other=more_sites,
+    )
+    if more_domains:
+        reading["machine_domains_other"] = more_domains
+    return reading
 
 
-def summarise_load(listed: list[Slot], unlisted: list[Slot], screened: bool) -> Json:
+def summarise_load(fetched: list[Slot], unfetched: list[Slot], screened: bool) -> Load:
     """`screened`: the collector has left out only children that are not underused."""
-    verdicts = Counter(slot.underused for slot in listed if slot.activity == "busy")
-    verdicts[False if screened else None] += sum(slot.slots for slot in unlisted)
+    verdicts = Counter(slot.underused for slot in fetched if slot.activity == "busy")
+    verdicts[False if screened else None] += sum(slot.slots for slot in unfetched)
     loads, cores = [], []
-    startds = grouped([*listed, *unlisted], lambda slot: slot.name.split("@", 1)[-1])
+    startds = grouped([*fetched, *unfetched], lambda slot: slot.name.split("@", 1)[-1])
     for slots in startds.values():
         # Children repeat the figure, as it was at other times, and most are not downloaded.
         tops = (slot for slot in slots if not parent_of(slot.name))
@@ -1182,402 +1625,446 @@ def summarise_load(listed: list[Slot], unlisted: list[Slot], screened: bool) -> 
             loads.append(max(given))
             cores += [slot.size.cores for slot in slots if slot.state == "claimed"]
     measured = verdicts[True] or verdicts[False] or not verdicts[None]
-    return {
-        "underused_slots": verdicts[True] if measured else None,
-        "unmeasured_slots": verdicts[None],
-        "mean_per_claimed_core": fraction(total(loads), total(cores)),
-    }
+    return Load(
+        underused_slots=verdicts[True] if measured else None,
+        unmeasured_slots=verdicts[None],
+        mean_per_claimed_core=fraction(total(loads), total(cores)),
+    )
 
 
-def summarise_schedds(schedds: list[Schedd]) -> Json:
-    rows = [{"name": s.name, "running": s.running, "idle": s.idle, "held": s.held} for s in schedds]
-    warnings = unread_warnings("schedd", count_unread(schedds))
-    return {
-        "queue": {
-            "schedds": len(schedds),
-            "running": total(schedd.running for schedd in schedds),
-            "idle": total(schedd.idle for schedd in schedds),
-            "held": total(schedd.held for schedd in schedds),
-            "unmaterialized": total(schedd.unmaterialized for schedd in schedds),
-            "busiest": largest(rows, ["idle", "running"], MAX_SCHEDD_ROWS)[0],
-        },
-        "warnings": warnings if schedds else ["no schedds are advertised"],
-    }
+# ---- Demand: pure functions from schedds and submitters to `queue` and `groups` ------------------
 
 
-def summarise_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> Json:
-    rows = []
-    for name, members in grouped(submitters, lambda submitter: submitter.group).items():
-        figures = {k: total_or_null([m.figures[k] for m in members]) for k in SUBMITTER_FIGURES}
-        if any(figures.values()):  # a submitter's ad lingers with zeros after its last job
-            rows.append({"name": name, **figures})
-    groups, more_groups = largest(rows, ["idle_cores", "running_cores"], MAX_ROWS)
-    idle_cores = [submitter.figures["idle_cores"] for submitter in submitters]
-    unknown = idle_cores.count(None) == len(idle_cores) and any(s.idle for s in schedds)
-    return {
-        "groups": groups,
-        "groups_other": more_groups,
-        "queue": {"idle_cores": None if unknown else total(idle_cores)},
-        "warnings": unread_warnings("submitter", count_unread(submitters)),
-    }
+def summarise_queue(schedds: list[Schedd]) -> Queue:
+    rows = [ScheddRow(name=s.name, running=s.running, idle=s.idle, held=s.held) for s in schedds]
+    busiest, _ = largest(rows, lambda r: known_total([r["idle"], r["running"]]), MAX_SCHEDD_ROWS)
+    return Queue(
+        schedds=len(schedds),
+        running=known_total(schedd.running for schedd in schedds),
+        idle=known_total(schedd.idle for schedd in schedds),
+        held=known_total(schedd.held for schedd in schedds),
+        unmaterialized=total(schedd.unmaterialized for schedd in schedds),
+        busiest=busiest,
+    )
 
 
-# ---- Tallies: pure functions from jobs to the record's `jobs` ------------------------------------
-# Jobs are too many to keep or to send, so each is added to a tally as it is read. A key says
-# where its figure goes in the record; a key that nothing has added to is a figure unknown.
-
-Tally = defaultdict[tuple[str, ...], float]
-LONGEST_WAIT = ("waiting", "longest_seconds")
-JOB_SIZES = ("single_core", "multi_core")
-ENDINGS = ("completed", "failed", "removed")
-TIMES = ("jobs", "core_seconds", "cpu_seconds")
-
-
-def add(tally: Tally, key: tuple[str, ...], value: float | None) -> None:
-    if value is not None:
-        tally[key] = max(tally[key], value) if key == LONGEST_WAIT else tally[key] + value
-
-
-def add_row(tally: Tally, row: tuple[str, ...], **figures: float | None) -> None:
-    for name, value in figures.items():
-        add(tally, (*row, name), value)
-
-
-def bucket_of(seconds: float) -> str:
-    return next(name for name, limit in BUCKETS.items() if seconds < limit)
-
-
-def add_usage(tally: Tally, usage: Usage, hs06_per_core: float | None) -> None:
-    cores, wall, cpu = usage
-    row = ("efficiency", JOB_SIZES[cores > 1], bucket_of(wall))
-    add_row(tally, row, jobs=1, core_seconds=cores * wall, cpu_seconds=cpu)
-    if wall > STALLED_AFTER_SECONDS and cpu < STALLED_BELOW_EFFICIENCY * cores * wall:
-        add(tally, ("efficiency", "stalled_jobs"), 1)
-    if hs06_per_core:
-        power, work = hs06_per_core * cores, hs06_per_core * cpu
-        add_row(tally, ("hs06",), jobs=1, cores=power, wall_seconds=power * wall, cpu_seconds=work)
-
-
-def add_job(tally: Tally, job: Job) -> None:
-    tally["by_status", job.status] += 1
-    if job.request:
-        for resource, size in zip(Resources._fields, job.request):
-            add(tally, ("requested", job.status, resource), size)
-    if job.waited_seconds is not None:
-        tally["waiting", bucket_of(job.waited_seconds), "jobs"] += 1
-        add(tally, LONGEST_WAIT, job.waited_seconds)
-    if job.usage:
-        add_usage(tally, job.usage, job.hs06_per_core)
-    if job.input_mb is not None or job.output_mb is not None:
-        add_row(tally, ("network",), jobs=1, input_mb=job.input_mb, output_mb=job.output_mb)
-    add_row(tally, ("unread",), **dict.fromkeys(job.unread, 1))
-
-
-def add_ended_job(tally: Tally, job: Job) -> None:
-    cores, wall, cpu = job.usage or (0, 0, 0)
-    add_row(tally, ("ended", job.status), jobs=1, core_seconds=cores * wall, cpu_seconds=cpu)
-    add_row(tally, ("unread",), **dict.fromkeys(job.unread, 1))
-
-
-def combined(tallies: Iterable[Tally]) -> Tally:
-    whole = Tally(float)
-    for tally in tallies:
-        for key, value in tally.items():
-            add(whole, key, value)
-    return whole
-
-
-def get_row(tally: Tally, row: tuple[str, ...], names: Iterable[str], default: int | None) -> Json:
-    return {n: total([tally[(*row, n)]]) if (*row, n) in tally else default for n in names}
-
-
-def summarise_efficiency(tally: Tally) -> Json:
-    def with_efficiency(row: Json) -> Json:
-        return {**row, "efficiency": fraction(row["cpu_seconds"], row["core_seconds"])}
-
-    by_size = {
-        size: [
-            with_efficiency({"name": name, **get_row(tally, ("efficiency", size, name), TIMES, 0)})
-            for name in BUCKETS
-        ]
-        for size in JOB_SIZES
-    }
-    overall = {key: total(row[key] for row in chain(*by_size.values())) for key in TIMES}
-    stalled = get_row(tally, ("efficiency",), ["stalled_jobs"], 0)
-    return {**by_size, "overall": with_efficiency(overall), **stalled}
-
-
-def summarise_jobs(tally: Tally) -> Json:
-    by_status = get_row(tally, ("by_status",), [*JOB_STATUSES.values(), "unknown"], 0)
-    requested = {
-        status: get_row(tally, ("requested", status), Resources._fields[:3], None if count else 0)
-        for status, count in by_status.items()
-        if status in ("running", "idle")
-    }
-    longest = get_row(tally, ("waiting",), ["longest_seconds"], None)
-    waits = [{"name": name, **get_row(tally, ("waiting", name), ["jobs"], 0)} for name in BUCKETS]
-    optional = {
-        "network": get_row(tally, ("network",), ["jobs", "input_mb", "output_mb"], None),
-        "hs06": get_row(tally, ("hs06",), ["jobs", "cores", "wall_seconds", "cpu_seconds"], None),
-    }
-    unread = {key[1]: int(count) for key, count in tally.items() if key[0] == "unread"}
-    return {
-        "jobs": {
-            "by_status": by_status,
-            "requested": requested,
-            "waiting": {"buckets": waits, **longest},
-            "efficiency": summarise_efficiency(tally),
-            **{name: part for name, part in optional.items() if part["jobs"]},
-        },
-        "warnings": unread_warnings("job", unread),
-    }
-
-
-def schedd_warnings(what: str, reasons: Iterable[tuple[str, str]]) -> list[str]:
-    """One sentence for each reason, however many schedds share it."""
-    warnings = []
-    for reason, pairs in sorted(grouped(reasons, lambda pair: pair[1]).items()):
-        names = tidy(", ".join(sorted(name for name, _ in pairs)), MAX_SENTENCE_BYTES * 2 // 3)
-        warnings.append(f"{what} of {counted(len(pairs), 'schedd')} ({names}): {reason}")
-    return warnings
-
-
-def summarise_schedd_answers(answers: list[tuple[str, Outcome]]) -> list[Json]:
-    """Each schedd has yielded a tally of its queue and then one of its history, or less."""
-    queues = [outcome.values[0] for _, outcome in answers if outcome.values]
-    histories = [(name, outcome.values[1]) for name, outcome in answers if outcome.values[1:]]
-    tally = combined([*queues, *(history for _, history in histories)])
-    cut_short = [
-        (name, f"capped at {MAX_HISTORY_JOBS:,} jobs, so more may have ended")
-        for name, history in histories
-        if sum(history["ended", ending, "jobs"] for ending in ENDINGS) >= MAX_HISTORY_JOBS
+def summarise_groups(submitters: list[Submitter]) -> Reading:
+    # A submitter's ad stays in the collector, with zeros, after its last job has gone.
+    active = [s for s in submitters if s.running or s.idle or s.held]
+    rows = [
+        GroupRow(
+            name=name,
+            running=total(member.running for member in members),
+            idle=total(member.idle for member in members),
+            held=total(member.held for member in members),
+            running_cores=total(member.running_cores for member in members),
+            idle_cores=total(member.idle_cores for member in members),
+        )
+        for name, members in grouped(active, lambda submitter: submitter.group).items()
     ]
-    ended = {
-        "window_seconds": ENDED_WITHIN_SECONDS,
-        "schedds_answered": len(histories),
-        "capped": bool(cut_short),
-        **{ending: get_row(tally, ("ended", ending), TIMES, 0) for ending in ENDINGS},
-    }
-    warnings = schedd_warnings("history", cut_short)
-    for stage, what in enumerate(("cannot read the jobs", "cannot read the history")):
-        failed = [(name, o.failure) for name, o in answers if len(o.values) == stage]
-        warnings += schedd_warnings(what, failed)
-    counts = {"schedds_asked": len(answers), "schedds_answered": len(queues)}
-    return [
-        {"jobs": counts, "warnings": warnings},
-        summarise_jobs(tally) if queues else {},
-        {"jobs": {"ended": ended}} if histories else {},
-    ]
+    kept, more = largest(
+        rows, lambda r: known_total([r["idle_cores"], r["running_cores"]]), MAX_ROWS
+    )
+    return Reading(groups=kept, groups_other=more)
 
 
-# ---- Sources: a collector, a schedd or a saved file, each read in a child ------------------------
+def idle_cores(submitters: list[Submitter], schedds: list[Schedd]) -> Number:
+    if not submitters and any(schedd.idle for schedd in schedds):
+        return None
+    return total(submitter.idle_cores for submitter in submitters)
+
+
+# ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
+
+
+def add_amounts(jobs: Iterable[Job]) -> Amounts:
+    amounts = [job.amounts for job in jobs] or [Amounts(jobs=0)]
+    return Amounts(*map(total, zip(*amounts)))
+
+
+def longest_wait(jobs: Iterable[Job]) -> Number:
+    return max((job.longest_wait for job in jobs if job.longest_wait is not None), default=None)
+
+
+def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
+    """Add up the jobs of each kind as they are read, since there are too many to keep or send."""
+    sums: dict[JobKind, Job] = {}
+    stream = iter(jobs)
+    while batch := list(islice(stream, JOBS_PER_BATCH)):
+        for kind, alike in grouped(batch, lambda job: job.kind).items():
+            if kind in sums:
+                alike.append(sums[kind])
+            sums[kind] = Job(kind, add_amounts(alike), longest_wait(alike))
+    return list(sums.values())
+
+
+def summarise_requests(jobs: list[Job]) -> Request:
+    amounts = add_amounts(jobs)
+    return Request(cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib)
+
+
+def summarise_waiting(idle: list[Job]) -> Waiting:
+    by_bucket = grouped(idle, lambda job: job.kind.bucket)
+    buckets = [WaitBucket(name=name, jobs=add_amounts(by_bucket[name]).jobs) for name in BUCKETS]
+    return Waiting(buckets=buckets, longest_seconds=longest_wait(idle))
+
+
+def summarise_efficiency(running: list[Job]) -> Efficiency:
+    def overall(jobs: Iterable[Job]) -> Overall:
+        amounts = add_amounts(jobs)
+        return Overall(
+            jobs=amounts.jobs,
+            core_seconds=amounts.core_seconds,
+            cpu_seconds=amounts.cpu_seconds,
+            efficiency=fraction(amounts.cpu_seconds, amounts.core_seconds),
+        )
+
+    rows = grouped(running, lambda job: (job.kind.multi_core, job.kind.bucket))
+    return Efficiency(
+        single_core=[WallBucket(name=name, **overall(rows[False, name])) for name in BUCKETS],
+        multi_core=[WallBucket(name=name, **overall(rows[True, name])) for name in BUCKETS],
+        overall=overall(job for job in running if job.kind.bucket),
+        stalled_jobs=add_amounts(running).stalled_jobs,
+    )
+
+
+def summarise_jobs(jobs: list[Job]) -> Jobs:
+    by_status = grouped(jobs, lambda job: job.kind.status)
+    running, idle = by_status["running"], by_status["idle"]
+    summary = Jobs(
+        by_status={s: add_amounts(by_status[s]).jobs for s in (*JOB_STATUSES.values(), "unknown")},
+        requested=Requested(running=summarise_requests(running), idle=summarise_requests(idle)),
+        waiting=summarise_waiting(idle),
+        efficiency=summarise_efficiency(running),
+    )
+    used = add_amounts(running)
+    if used.network_jobs:
+        summary["network"] = Network(
+            jobs=used.network_jobs, input_mb=used.input_mb, output_mb=used.output_mb
+        )
+    if used.hs06_jobs:
+        summary["hs06"] = Hs06(
+            jobs=used.hs06_jobs,
+            cores=used.hs06_cores,
+            wall_seconds=used.hs06_wall_seconds,
+            cpu_seconds=used.hs06_cpu_seconds,
+        )
+    return summary
+
+
+def is_capped(history: list[Job]) -> bool:
+    return (add_amounts(history).jobs or 0) >= MAX_HISTORY_JOBS
+
+
+def summarise_ended(histories: list[list[Job]]) -> Ended:
+    def ended(ending: str) -> EndedJobs:
+        sums = add_amounts(job for job in chain(*histories) if job.kind.status == ending)
+        return EndedJobs(
+            jobs=sums.jobs, core_seconds=sums.core_seconds, cpu_seconds=sums.cpu_seconds
+        )
+
+    return Ended(
+        window_seconds=ENDED_WITHIN_SECONDS,
+        schedds_answered=len(histories),
+        capped=any(map(is_capped, histories)),
+        completed=ended("completed"),
+        failed=ended("failed"),
+        removed=ended("removed"),
+    )
+
+
+# ---- Sources: a collector, a schedd or a saved file, each read in a worker -----------------------
+# A worker yields each part with its name. A part that could not be read stays None.
+
+
+class Query(NamedTuple):
+    """How to get one kind of ad, other than slots."""
+
+    ad_type: str  # in the bindings' AdType
+    my_type: str  # in a dump, lower-cased
+    read: Callable[[Ad], Any]
+
+
+QUERIES = {
+    "schedds": Query("Schedd", "scheduler", Schedd),
+    "submitters": Query("Submitter", "submitter", Submitter),
+}
 
 
 class Survey(NamedTuple):
-    """What a source yields, in this order; None from where it failed."""
+    """What a collector or a dump gave."""
 
-    capacity: Json | None = None  # slots are summarised in the child: there are too many to send
+    source: str
+    failure: str  # why a part is missing
+    warnings: Sequence[str] = ()
+    slots: list[Slot] | None = None
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
-    jobs: Tally | None = None  # from a dump that has some
+    jobs: list[Job] | None = None  # only from a dump
 
 
-def summarise_capacity(listed: list[Slot], settings: Settings) -> Json:
-    unlisted = list(unlisted_children(listed))
-    capacity = summarise_slots(listed + unlisted, settings.fullness)
-    if settings.detail:
-        capacity["load"] = summarise_load(listed, unlisted, screened=settings.ads is None)
-    return capacity
+class ScheddAnswer(NamedTuple):
+    name: str
+    failure: str  # why a part is missing
+    queue: list[Job] | None = None
+    history: list[Job] | None = None
 
 
-def survey_collector(address: str, settings: Settings) -> Iterator[Any]:
+Parts = Iterator[tuple[str, Any]]
+
+
+def download(address: str, ad_type: str, constraint: str, attributes: list[str]) -> Any:
+    """In a worker: return the collector's matching ClassAds."""
     htcondor = load_bindings()
-    query, kind = htcondor.Collector(address).query, htcondor.AdType
+    collector = call_bindings(htcondor.Collector, address)
+    return call_bindings(collector.query, htcondor.AdType[ad_type], constraint, attributes)
+
+
+def survey_collector(address: str, detail: bool) -> Parts:
     wanted, attributes = SLOTS_TO_DOWNLOAD, SLOT_ATTRIBUTES
-    if settings.detail:
+    if detail:
         wanted, attributes = f"{wanted} || {MAY_BE_UNDERUSED}", attributes + LOAD_ATTRIBUTES
 
-    def download(constraint: str) -> list[Slot]:
-        ads = query(kind.Startd, constraint, attributes)
-        return [read_slot(Ad(ad), settings.detail) for ad in ads]
+    def download_slots(constraint: str) -> list[Slot]:
+        classads = download(address, "Startd", constraint, attributes)
+        return [read_slot(downloaded_ad(classad), detail) for classad in classads]
 
-    slots = download(wanted)
-    if doubtful := {slot.machine for slot in slots if slot.unreliable}:
-        slots = download(f"{wanted} || {all_slots_of(doubtful)}")
-    yield summarise_capacity(slots, settings)
-    yield [read_schedd(Ad(ad)) for ad in query(kind.Schedd, None, SCHEDD_ATTRIBUTES)]
-    yield [read_submitter(Ad(ad)) for ad in query(kind.Submitter, None, SUBMITTER_ATTRIBUTES)]
+    slots = download_slots(wanted)
+    if machines := {slot.machine for slot in slots if slot.must_fetch_children}:
+        slots = download_slots(f"{wanted} || {all_slots_of(machines)}")
+    yield "slots", slots
+    for part, query in QUERIES.items():
+        classads = download(address, query.ad_type, "", attributes_read_by(query.read))
+        yield part, [query.read(downloaded_ad(classad)) for classad in classads]
 
 
-def survey_dump(path: str, settings: Settings) -> Iterator[Any]:
+def type_in_dump(ad: Ad, number: int) -> str:
+    """Return the lower-cased MyType, with Machine as "slot". Job ads may lack one."""
+    my_type = ad.text("MyType", required=False).lower()
+    if not (my_type or ad.number("JobStatus")):
+        raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
+    return "slot" if my_type == "machine" else my_type or "job"
+
+
+def survey_dump(path: str, detail: bool) -> Parts:
     import classad2  # noqa: F401 - if it is missing, say so now and not as unreadable values
 
-    readers: dict[str, Callable[[Ad], Any]] = {
-        "slot": partial(read_slot, detail=settings.detail),
-        "scheduler": read_schedd,
-        "submitter": read_submitter,
-    }
-    found: dict[str, list[Any]] = {kind: [] for kind in readers}
-    jobs = Tally(float)
+    readers = {query.my_type: (part, query.read) for part, query in QUERIES.items()}
+    readers["slot"] = "slots", partial(read_slot, detail=detail)
+    found: dict[str, list[Any]] = {part: [] for part, _ in readers.values()}
+
+    def jobs_among(ads: Iterable[Ad]) -> Iterator[Job]:
+        """Yield the jobs, and put the other ads in `found`."""
+        for number, ad in enumerate(ads, 1):
+            my_type = type_in_dump(ad, number)
+            if my_type in readers:
+                part, read = readers[my_type]
+                found[part].append(read(ad))
+            elif my_type == "job" and detail:
+                yield read_job(ad)
+
     with open_text(0 if path == "-" else path) as file:
-        for number, ad in enumerate(saved_ads(file), 1):
-            if not (kind := kind_of(Ad(ad))):
-                raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
-            if kind in readers:
-                found[kind].append(readers[kind](Ad(ad)))
-            elif kind == "job" and settings.detail:
-                add_job(jobs, read_job(Ad(ad)))
+        jobs = add_up_by_kind(jobs_among(saved_ads(file)))
     if not (jobs or any(found.values())):
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
-    capacity = summarise_capacity(found["slot"], settings)
-    names = Counter((kind, ad.name) for kind in ("slot", "scheduler") for ad in found[kind])
+    yield from found.items()
+    yield "jobs", jobs or None
+    names = Counter((part, ad.name) for part in ("slots", "schedds") for ad in found[part])
     if repeats := sum(count - 1 for (_, name), count in names.items() if name):
-        capacity["warnings"].append(f"repeated names in the file, each counted again: {repeats}")
-    yield from (capacity, found["scheduler"], found["submitter"], jobs or None)
+        yield "warnings", [f"repeated names in the file, each counted again: {repeats}"]
 
 
-def survey_schedd(location: dict[str, str]) -> Iterator[Tally]:
+def survey_schedd(location: dict[str, str]) -> Parts:
     htcondor = load_bindings()
     import classad2
 
     if not location["MyAddress"]:  # the bindings would ask this host's own schedd
-        raise LookupError("its ad has no MyAddress")
-    schedd = htcondor.Schedd(classad2.ClassAd(location))
-    queue, history = Tally(float), Tally(float)
-    for ad in schedd.query("true", JOB_ATTRIBUTES):
-        add_job(queue, read_job(Ad(ad)))
-    yield queue
+        raise QueryError("its ad has no MyAddress")
+    schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
+    classads = call_bindings(schedd.query, "true", JOB_ATTRIBUTES)
+    yield "queue", add_up_by_kind(read_job(downloaded_ad(classad)) for classad in classads)
     stop = classad2.ExprTree(ENDED_LONG_AGO)
-    for ad in schedd.history(ENDED_LATELY, ENDED_JOB_ATTRIBUTES, MAX_HISTORY_JOBS, stop):
-        add_ended_job(history, read_ended_job(Ad(ad)))
-    yield history
+    classads = call_bindings(
+        schedd.history, ENDED_LATELY, ENDED_JOB_ATTRIBUTES, MAX_HISTORY_JOBS, stop
+    )
+    yield "history", add_up_by_kind(read_ended_job(downloaded_ad(ad)) for ad in classads)
 
 
-def ask_schedds(schedds: list[Schedd], deadline: float) -> list[tuple[str, Outcome]]:
-    """The smallest go first: the time that they do not use passes to the large ones."""
-    in_turn = sorted(schedds, key=lambda s: (total((s.running, s.idle, s.held)), s.name))
-    tasks = [partial(survey_schedd, schedd.location) for schedd in in_turn]
-    outcomes = run_children(tasks, deadline, SCHEDDS_AT_ONCE, MIN_SCHEDD_SECONDS)
-    return [(schedd.name, outcome) for schedd, outcome in zip(in_turn, outcomes)]
+def ask_schedds(schedds: list[Schedd], deadline: float) -> list[ScheddAnswer]:
+    """Ask the smallest first, so that the time they do not use is left for the large ones."""
+    ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
+    tasks = [partial(survey_schedd, schedd.location) for schedd in ordered]
+    outcomes = run_workers(tasks, deadline, SCHEDDS_AT_ONCE, MIN_SCHEDD_SECONDS)
+    return [
+        ScheddAnswer(schedd.name, failure, **dict(parts))
+        for schedd, (parts, failure) in zip(ordered, outcomes)
+    ]
 
 
-class Answer(NamedTuple):
-    source: str
-    survey: Survey
-    failure: str  # why the survey is not whole
-    passed_over: Sequence[str] = ()
-
-
-def read_dump(path: str, settings: Settings, deadline: float) -> Answer:
+def read_dump(path: str, detail: bool, deadline: float) -> Survey:
     try:
-        values, failure = run_child(partial(survey_dump, path, settings), deadline)
+        parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
     except UsageError as error:
         cure = "make one with: condor_status -any -long > FILE (or -json)"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
-    return Answer(f"file:{path}", Survey(*values), failure)
+    return Survey(f"file:{path}", failure, **dict(parts))
 
 
-def ask_collectors(settings: Settings, deadline: float) -> Answer:
-    """The first collector that has slots; else the first that is empty; else every reason."""
-    answers = []
+def ask_collectors(settings: Settings, deadline: float) -> Survey:
+    """Return the first collector that has slots, else the first empty one, else every failure."""
+    surveys = []
     for turn, address in enumerate(settings.collectors):
-        until = share_of(deadline, len(settings.collectors) - turn)
-        values, failure = run_child(partial(survey_collector, address, settings), until)
-        answers.append(Answer(address, Survey(*values), failure))
-        if values and values[0]["slots"]["total"]:
-            chosen = answers[-1]
+        until = next_deadline(deadline, len(settings.collectors) - turn)
+        parts, failure = run_worker(partial(survey_collector, address, settings.detail), until)
+        surveys.append(Survey(address, failure, **dict(parts)))
+        if surveys[-1].slots:
             break
-    else:
-        if not (empty := [answer for answer in answers if answer.survey.capacity]):
-            reasons = "; ".join(f"{answer.source}: {answer.failure}" for answer in answers)
-            return Answer(",".join(settings.collectors), Survey(), reasons)
-        chosen = empty[0]
-    passed_over = [
+    if not (answered := [survey for survey in surveys if survey.slots is not None]):
+        reasons = "; ".join(f"{survey.source}: {survey.failure}" for survey in surveys)
+        return Survey(",".join(settings.collectors), reasons)
+    chosen = max(answered, key=lambda survey: bool(survey.slots))
+    warnings = [
         f"collector {other.source} was passed over: "
-        + ("it is empty, with no slots advertised" if other.survey.capacity else other.failure)
-        for other in answers
+        + (other.failure if other.slots is None else "it is empty, with no slots advertised")
+        for other in surveys
         if other is not chosen
     ]
-    return chosen._replace(passed_over=passed_over)
+    return chosen._replace(warnings=warnings)
 
 
 # ---- Record: put the parts together, small and valid ---------------------------------------------
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+INTERNAL_ERROR = "internal error"
 
 
-def sentence(text: str) -> str:
-    return tidy(text, MAX_SENTENCE_BYTES)
+def survey_warnings(survey: Survey) -> Iterator[str]:
+    if not survey.slots:
+        yield "no slots are advertised"
+    if survey.schedds == []:
+        yield "no schedds are advertised"
+    for kind, ads in (
+        ("slot", survey.slots),
+        ("schedd", survey.schedds),
+        ("submitter", survey.submitters),
+    ):
+        yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
+    if survey.schedds is not None and survey.submitters is None:
+        yield f"submitter query failed, so no groups: {survey.failure}"
+    yield from survey.warnings
 
 
-def merge(parts: Iterable[Json]) -> Json:
-    """One reading from its parts, several of which may add to one key."""
-    reading: Json = {}
-    warnings = []
-    for part in parts:
-        for key, value in part.items():
-            if key == "warnings":
-                warnings += value
-            else:
-                reading[key] = {**reading[key], **value} if key in reading else value
+def job_warnings(answers: list[ScheddAnswer], dumped: list[Job]) -> Iterator[str]:
+    """Yield one warning for each problem, however many schedds have it."""
+    schedds_with = defaultdict(list)
+    for name, failure, queue, history in answers:
+        if history is None:
+            what = "jobs" if queue is None else "history"
+            schedds_with[f"cannot read the {what}", failure].append(name)
+        elif is_capped(history):
+            reason = f"capped at {MAX_HISTORY_JOBS:,} jobs, so more may have ended"
+            schedds_with["history", reason].append(name)
+    for (what, reason), names in sorted(schedds_with.items()):
+        listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
+        yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
+    jobs = chain(dumped, *(part or () for a in answers for part in (a.queue, a.history)))
+    yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
+
+
+def summarise_answers(answers: list[ScheddAnswer], dumped: list[Job]) -> Jobs:
+    """Summarise the jobs that the schedds listed, or that a dump holds."""
+    queues = [answer.queue for answer in answers if answer.queue is not None]
+    histories = [answer.history for answer in answers if answer.history is not None]
+    jobs = Jobs(schedds_asked=len(answers), schedds_answered=len(queues))
+    if queues or dumped:
+        jobs |= summarise_jobs(list(chain(dumped, *queues)))
+    if histories:
+        jobs["ended"] = summarise_ended(histories)
+    return jobs
+
+
+def summarise_survey(survey: Survey, settings: Settings) -> Reading:
+    fetched = survey.slots or []
+    unfetched = list(unfetched_children(fetched))
+    reading = summarise_capacity(fetched + unfetched, settings.fullness)
+    if settings.detail:
+        reading["load"] = summarise_load(fetched, unfetched, screened=settings.ads is None)
+    if survey.schedds is None:
+        reading["schedd_error"] = truncate_sentence(f"schedd query failed: {survey.failure}")
+        return reading
+    reading["queue"] = summarise_queue(survey.schedds)
+    if survey.submitters is not None:
+        reading |= summarise_groups(survey.submitters)
+        reading["queue"]["idle_cores"] = idle_cores(survey.submitters, survey.schedds)
+    return reading
+
+
+def take_reading(settings: Settings, deadline: float) -> Reading:
+    started = time.monotonic()
+    if settings.ads is None:
+        survey = ask_collectors(settings, deadline)
+    else:
+        survey = read_dump(settings.ads, settings.detail, deadline)
+    reading = Reading(collector=truncate_sentence(survey.source))
+    if survey.slots is None:
+        # Any text in `error` makes the monitor hide every figure, so no lesser fault may set it.
+        return reading | {"error": truncate_sentence(f"startd query failed: {survey.failure}")}
+    reading |= summarise_survey(survey, settings)
+    warnings = list(survey_warnings(survey))
+    asks_schedds = settings.detail and settings.ads is None and survey.schedds is not None
+    if asks_schedds or survey.jobs:
+        answers = ask_schedds(survey.schedds or [], deadline) if asks_schedds else []
+        reading["jobs"] = summarise_answers(answers, survey.jobs or [])
+        warnings += job_warnings(answers, survey.jobs or [])
     if len(warnings) > MAX_WARNINGS:
         left_out = len(warnings) - (MAX_WARNINGS - 1)
         warnings[-left_out:] = [f"{left_out} more warnings are left out"]
     if warnings:
-        reading["warnings"] = [sentence(warning) for warning in warnings]
+        reading["warnings"] = [truncate_sentence(warning) for warning in warnings]
+    reading["collect_seconds"] = round(time.monotonic() - started, 2)
     return reading
 
 
-def take_reading(settings: Settings, deadline: float) -> Json:
-    started = time.monotonic()
-    source, survey, failure, passed_over = (
-        ask_collectors(settings, deadline)
-        if settings.ads is None
-        else read_dump(settings.ads, settings, deadline)
+def report_bug(error: Exception, token: str) -> str:
+    """Print the traceback, and return a sentence without the message, which may name a user."""
+    type_name, traceback = as_internal_error(error).args
+    summary = f"{INTERNAL_ERROR} ({type_name}): a bug in pool-reporter, not a fault of the pool"
+    advice = f"pool-reporter: {summary}; please report it with this traceback"
+    write(sys.stderr, without_secrets(traceback, token.strip()) + advice)
+    return summary
+
+
+def make_record(settings: Settings, deadline: float) -> Record:
+    """Read the pool by `deadline`, on the monotonic clock. Only a bad dump raises an error."""
+    collected_at = time.strftime(TIME_FORMAT, time.gmtime())
+    try:
+        reading = take_reading(settings, deadline)
+    except UsageError:
+        raise
+    except Exception as error:
+        source = ",".join(settings.collectors) or f"file:{settings.ads}"
+        token = settings.monitor.token if settings.monitor else os.getenv("SWF_REPORT_TOKEN", "")
+        reading = Reading(collector=truncate_sentence(source), error=report_bug(error, token))
+    return Record(
+        pool=settings.pool, collected_at=collected_at, reporter_version=__version__, reading=reading
     )
-    origin = {"collector": sentence(source)}
-    if survey.capacity is None:
-        # Any text in `error` makes the monitor hide every figure, so nothing else may set it.
-        return {**origin, "error": sentence(f"startd query failed: {failure}")}
-    parts = [origin, survey.capacity]
-    if survey.schedds is None:
-        parts.append({"schedd_error": sentence(f"schedd query failed: {failure}")})
-    else:
-        parts.append(summarise_schedds(survey.schedds))
-        if survey.submitters is None:
-            parts.append({"warnings": [f"submitter query failed, so no groups: {failure}"]})
-        else:
-            parts.append(summarise_submitters(survey.submitters, survey.schedds))
-    if survey.jobs:
-        parts += [*summarise_schedd_answers([]), summarise_jobs(survey.jobs)]
-    elif settings.detail and settings.ads is None and survey.schedds is not None:
-        parts += summarise_schedd_answers(ask_schedds(survey.schedds, deadline))
-    seconds = round(time.monotonic() - started, 2)
-    return merge([*parts, {"warnings": passed_over, "collect_seconds": seconds}])
-
-
-def make_record(settings: Settings, deadline: float) -> Json:
-    return {
-        "pool": settings.pool,
-        "collected_at": time.strftime(TIME_FORMAT, time.gmtime()),
-        "reporter_version": __version__,
-        "reading": take_reading(settings, deadline),
-    }
 
 
 # ---- Views: the record, and nothing else, as JSON or in a sentence -------------------------------
 
 
-def problems_in(reading: Json) -> list[str]:
-    errors = [f"{key}: {reading[key]}" for key in ("error", "schedd_error") if key in reading]
-    return errors + [f"warning: {warning}" for warning in reading.get("warnings", [])]
+def problems_in(reading: Reading) -> list[str]:
+    """Return what makes the reading incomplete."""
+    errors = {"error": reading.get("error"), "schedd_error": reading.get("schedd_error")}
+    warnings = [f"warning: {warning}" for warning in reading.get("warnings", [])]
+    return [f"{key}: {error}" for key, error in errors.items() if error] + warnings
 
 
-def as_json(record: Json) -> str:
+def as_json(record: Record) -> str:
     return json.dumps(record, indent=2, sort_keys=True, allow_nan=False)
 
 
-def as_one_line(reading: Json, verb: str) -> str:
+def as_one_line(reading: Reading, verb: str) -> str:
     if "error" in reading:
         return f"{verb}, with an error in the reading: {reading['error']}"
     claimed = f"{verb}: {reading['slots']['claimed']} of {reading['slots']['total']} slots claimed"
@@ -1591,7 +2078,7 @@ def as_one_line(reading: Json, verb: str) -> str:
 
 class Bar(NamedTuple):
     label: str
-    parts: Sequence[float | None]  # drawn as #, then +, then .
+    parts: Sequence[Number]  # drawn as #, then +, then .
     note: str
 
 
@@ -1600,20 +2087,20 @@ def in_ascii(text: str) -> str:
     return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text)
 
 
-def amount(number: float | None) -> str:
+def amount(number: Number) -> str:
     if number is None:
         return "?"
     return f"{number:.2e}" if number >= 1e9 else f"{number:,.1f}".removesuffix(".0")
 
 
-def percent(share: float | None) -> str:
+def percent(share: Number) -> str:
     return "?" if share is None else f"{share:.1%}"
 
 
 def chart(title: str, bars: Sequence[Bar], more: int = 0) -> list[str]:
     """Bars on one scale, which the longest sets. With no bars there is no chart."""
     lines = []
-    longest = max((total(bar.parts) for bar in bars), default=0) or 1
+    longest = max((known_total(bar.parts) for bar in bars), default=0) or 1
     for label, parts, note in bars:
         drawn = ""
         for mark, reach in zip("#+.", accumulate(part or 0 for part in parts)):
@@ -1625,29 +2112,29 @@ def chart(title: str, bars: Sequence[Bar], more: int = 0) -> list[str]:
     return [title, *lines, *([f"  and {more:,} more"] if more else [])] if lines else []
 
 
-def top_chart(title: str, rows: list[Json], count: int, draw: Callable[[Json], Bar]) -> list[str]:
+def top_chart(title: str, rows: list[Any], count: int, draw: Callable[[Any], Bar]) -> list[str]:
     shown = rows[:MAX_TEXT_ROWS]
     return chart(title, [draw(row) for row in shown], more=count - len(shown))
 
 
-def gauge(label: str, part: float | None, whole: float, note: str) -> Bar:
+def gauge(label: str, part: Number, whole: float, note: str) -> Bar:
     share = min((part or 0) / whole, 1)
     return Bar(label, (share, 0, 1 - share), f"{percent(part and part / whole):>6}  {note}")
 
 
-def headlines(reading: Json) -> list[str]:
+def headlines(reading: Any) -> list[str]:
     cores, slots, lines = reading["cores"], reading["slots"], []
     if slots["total"]:
         lines += [
-            f"Full       {percent(cores['claimed_fraction'])} of {counted(cores['total'], 'core')}"
-            f" ({slots['claimed']:,} of {counted(slots['total'], 'slot')},"
-            f" {counted(reading['machines'], 'machine')})",
-            f"Can start  jobs for up to {counted(cores['available'], 'core')} now",
+            f"Full       {percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
+            f" ({slots['claimed']:,} of {plural(slots['total'], 'slot')},"
+            f" {plural(reading['machines'], 'machine')})",
+            f"Can start  jobs for up to {plural(cores['available'], 'core')} now",
         ]
     if (queue := reading.get("queue")) and queue["schedds"]:
-        wanted = f" for {counted(queue['idle_cores'], 'core')}" if queue.get("idle_cores") else ""
+        wanted = f" for {plural(queue['idle_cores'], 'core')}" if queue.get("idle_cores") else ""
         lines.append(
-            f"Queue      {counted(queue['idle'], 'job')} waiting{wanted};"
+            f"Queue      {plural(queue['idle'], 'job')} waiting{wanted};"
             f" {amount(queue['running'])} running, {amount(queue['held'])} held"
         )
         if queue["unmaterialized"]:
@@ -1655,7 +2142,7 @@ def headlines(reading: Json) -> list[str]:
     return lines
 
 
-def capacity_chart(reading: Json) -> list[str]:
+def capacity_chart(reading: Any) -> list[str]:
     cores, memory, gpus = reading["cores"], reading["memory_mib"], reading["gpus"]
     bars = [
         gauge(f"cores {use}", cores[use], cores["total"], amount(cores[use]))
@@ -1671,20 +2158,20 @@ def capacity_chart(reading: Json) -> list[str]:
     return chart("Capacity", bars)
 
 
-def site_bar(site: Json) -> Bar:
+def site_bar(site: Any) -> Bar:
     slots = dict(site["by_activity"])
     busy, idle, other = slots.pop("busy", 0), slots.pop("idle", 0), sum(slots.values())
     note = f"{busy:,} busy, {idle:,} idle" + (f", {other:,} other" if other else "")
     return Bar(site["name"], (busy, other, idle), note)
 
 
-def demand_bar(running_key: str, idle_key: str, row: Json) -> Bar:
+def demand_bar(running_key: str, idle_key: str, row: Any) -> Bar:
     running, idle = row[running_key], row[idle_key]
     note = f"{amount(running)} running, {amount(idle)} waiting"
     return Bar(row["name"], (running, 0, idle), note)
 
 
-def demand_charts(reading: Json) -> Iterator[list[str]]:
+def demand_charts(reading: Any) -> Iterator[list[str]]:
     sites, groups, queue = reading["sites"], reading.get("groups"), reading.get("queue")
     count = len(sites) + reading["sites_other"]
     yield top_chart("Slots by site (# busy, + other, . idle)", sites, count, site_bar)
@@ -1698,8 +2185,8 @@ def demand_charts(reading: Json) -> Iterator[list[str]]:
         yield top_chart("Jobs by schedd (# running, . waiting)", busy, queue["schedds"], draw)
 
 
-def job_charts(jobs: Json) -> Iterator[list[str]]:
-    def span(bucket: Json) -> str:
+def job_charts(jobs: Any) -> Iterator[list[str]]:
+    def span(bucket: Any) -> str:
         return "3d or more" if bucket["name"] == "longer" else f"under {bucket['name']}"
 
     waits = [Bar(span(b), [b["jobs"]], amount(b["jobs"])) for b in jobs["waiting"]["buckets"]]
@@ -1707,30 +2194,33 @@ def job_charts(jobs: Json) -> Iterator[list[str]]:
         hours, minutes = divmod(int(longest) // 60, 60)
         title = f"Idle jobs by time waited (longest {hours:,}h {minutes:02}m)"
         yield chart(title, [bar for bar in waits if any(bar.parts)])
-    for size in JOB_SIZES:
+    for size in ("single_core", "multi_core"):
         bars = [
-            gauge(span(row), row["cpu_seconds"], row["core_seconds"], counted(row["jobs"], "job"))
+            gauge(span(row), row["cpu_seconds"], row["core_seconds"], plural(row["jobs"], "job"))
             for row in jobs["efficiency"][size]
             if row["core_seconds"]
         ]
         yield chart(f"CPU efficiency of {size.replace('_', '-')} jobs by wall time", bars)
 
 
-def detail_lines(load: Json, jobs: Json) -> Iterator[str]:
+def detail_lines(load: Any, jobs: Any) -> Iterator[str]:
     mean, underused = load.get("mean_per_claimed_core"), load.get("underused_slots")
     if mean is not None or underused:
         per_core = "?" if mean is None else f"{mean:.2f}"
         yield f"Load       {per_core} per claimed core; busy slots underused: {amount(underused)}"
         if load["unmeasured_slots"]:
-            yield f"           and {counted(load['unmeasured_slots'], 'busy slot')} not measured"
+            yield f"           and {plural(load['unmeasured_slots'], 'busy slot')} not measured"
     if stalled := jobs.get("efficiency", {}).get("stalled_jobs"):
-        yield f"Stalled    {counted(stalled, 'job')} below 10% efficiency after an hour"
+        yield f"Stalled    {plural(stalled, 'job')} below 10% efficiency after an hour"
     if ended := jobs.get("ended"):
-        counts = ", ".join(f"{amount(ended[ending]['jobs'])} {ending}" for ending in ENDINGS)
+        counts = ", ".join(
+            f"{amount(ended[ending]['jobs'])} {ending}"
+            for ending in ("completed", "failed", "removed")
+        )
         yield f"Ended      {counts} in the last {ended['window_seconds'] // 60} minutes"
 
 
-def as_text(record: Json) -> str:
+def as_text(record: Any) -> str:
     import textwrap
 
     reading, jobs = record["reading"], record["reading"].get("jobs", {})
@@ -1749,136 +2239,85 @@ def as_text(record: Json) -> str:
 # ---- Metrics: the record, and nothing else, for Prometheus ---------------------------------------
 
 METRIC_PREFIX = "htcondor_pool_"
-BASE_UNITS = {"mib": 2**20, "kib": 2**10, "mb": 10**6}  # by the ending of the record's key
-
-# A line is a gauge's name, its path in the reading, and its help. In a path, {label} stands for
-# every key of an object or every row of a list, and {label=a|b} for the keys named.
-METRICS = """
-up                           up                         1 if the slots could be read
-part_up                      part_up.{part}             1 if this part could be read in full
-reading_timestamp_seconds    timestamp                  When the reading was taken
-reading_duration_seconds     collect_seconds            How long the reading took
-warnings                     warning_count              Warnings in the reading
-slots                        slots.by_state.{state}     Slots of every kind
-slots_claimed_ratio          slots_claimed_fraction     Claimed slots over all slots
-cores                        cores.{use=USES}           Cores by what holds them
-cores_claimed_ratio          cores.claimed_fraction     Claimed cores over all cores
-backfill_cores               cores.backfill             Borrowed cores that backfill jobs hold
-machines                     machines                   Machines that advertise a slot
-memory_bytes                 memory_mib.total           Memory of all slots
-memory_claimed_bytes         memory_mib.claimed         Memory of claimed slots
-disk_bytes                   disk_kib.total             Disk of all slots
-disk_claimed_bytes           disk_kib.claimed           Disk of claimed slots
-gpus                         gpus.total                 GPUs of all slots
-gpus_claimed                 gpus.claimed               GPUs of claimed slots
-domain_slots                 machine_domains.{domain}   Slots in the largest domains
-site_machines                sites.{site}.machines      Machines at the largest sites
-site_cores                   sites.{site}.cores         Cores at the largest sites
-site_claimed_cores           sites.{site}.claimed_cores Claimed cores at the largest sites
-site_slots                   sites.{site}.by_activity.{activity}  Slots that have a core
-schedds                      queue.schedds              Schedds that advertise
-queue_jobs                   queue.{status=QUEUED|unmaterialized}  Jobs, from the schedds' ads
-queue_idle_cores             queue.idle_cores           Cores that idle jobs wait for
-schedd_jobs                  queue.busiest.{schedd}.{status=QUEUED}  Jobs of the busiest schedds
-group_jobs                   groups.{group}.{status=QUEUED}  Jobs of the largest groups
-group_running_cores          groups.{group}.running_cores  Cores that a group's jobs hold
-group_idle_cores             groups.{group}.idle_cores  Cores that a group's jobs wait for
-rows_left_out                left_out.{list}            Rows too small to have series
-underused_slots              load.underused_slots       Busy slots under 0.5 load per core
-unmeasured_slots             load.unmeasured_slots      Busy slots whose load is not known
-load_per_claimed_core        load.mean_per_claimed_core Job load over claimed cores
-schedds_asked                jobs.schedds_asked         Schedds asked for their jobs
-schedds_answered             jobs.schedds_answered      Schedds that listed their jobs
-jobs                         jobs.by_status.{status}    Jobs that the schedds listed
-requested_cores              jobs.requested.{status}.cores       Cores that jobs request
-requested_memory_bytes       jobs.requested.{status}.memory_mib  Memory that jobs request
-requested_disk_bytes         jobs.requested.{status}.disk_kib    Disk that jobs request
-waiting_jobs                 jobs.waiting.buckets.{waited}.jobs  Idle jobs by time waited
-longest_wait_seconds         jobs.waiting.longest_seconds        Longest wait of an idle job
-running_jobs                 BY_WALL.jobs               Running jobs by wall time
-running_core_seconds         BY_WALL.core_seconds       Core time of running jobs' current runs
-running_cpu_seconds          BY_WALL.cpu_seconds        CPU time of running jobs' current runs
-running_efficiency_ratio     BY_WALL.efficiency         CPU time over core time, by wall time
-cpu_efficiency_ratio         jobs.efficiency.overall.efficiency  CPU time over core time
-stalled_jobs                 jobs.efficiency.stalled_jobs  Jobs under 10% efficiency after an hour
-network_jobs                 jobs.network.jobs          Running jobs that report network use
-network_input_bytes          jobs.network.input_mb      Received by running jobs that report it
-network_output_bytes         jobs.network.output_mb     Sent by running jobs that report it
-hs06_jobs                    jobs.hs06.jobs             Running jobs that have a benchmark factor
-hs06_cores                   jobs.hs06.cores            Running cores times HS06 per core
-hs06_wall_seconds            jobs.hs06.wall_seconds     Running core time times HS06 per core
-hs06_cpu_seconds             jobs.hs06.cpu_seconds      Running CPU time times HS06 per core
-ended_jobs                   BY_ENDING.jobs             Jobs that ended in the last five minutes
-ended_core_seconds           BY_ENDING.core_seconds     Core time of the jobs that just ended
-ended_cpu_seconds            BY_ENDING.cpu_seconds      CPU time of the jobs that just ended
-"""
-PATH_SHORTHANDS = {
-    "USES": "|".join(CORE_USES),
-    "QUEUED": "running|idle|held",
-    "BY_WALL": "jobs.efficiency.{size=" + "|".join(JOB_SIZES) + "}.{wall}",
-    "BY_ENDING": "jobs.ended.{ending=" + "|".join(ENDINGS) + "}",
-}
 
 
-def derived_figures(record: Json) -> Json:
-    """What the metrics need, and the reading says only by what it has or lacks."""
-    from datetime import datetime, timezone
+@lru_cache
+def figures_in(part: type) -> list[tuple[str, Any, Figure]]:
+    """Return each key of a part, with its type (of a list, its rows' type) and its Figure."""
+    figures = []
+    for key, hint in get_type_hints(part, globals(), include_extras=True).items():
+        kind, figure = get_args(hint) if get_origin(hint) is Annotated else (hint, Figure(""))
+        figures.append((key, get_args(kind)[0] if get_origin(kind) is list else kind, figure))
+    return figures
+
+
+def with_label(labels: str, label: str, value: str) -> str:
+    # Names are printable, so JSON's escapes are just the two that Prometheus has.
+    return f"{labels},{label}={json.dumps(value, ensure_ascii=False)}" if label else labels
+
+
+def samples(
+    part: type, values: Mapping[str, Any], labels: str
+) -> Iterator[tuple[Figure, str, float]]:
+    """Yield each known value that has a metric, with its labels."""
+    for key, kind, figure in figures_in(part):
+        value = values.get(key)
+        if figure.by and isinstance(value, list):
+            entries = [(row["name"], row) for row in value]
+        else:
+            entries = sorted(value.items()) if figure.by and value else [("", value)]
+        for name, entry in entries:
+            all_labels = with_label(with_label(labels, figure.label, key), figure.by, name)
+            if isinstance(entry, dict) and not figure.metric:
+                yield from samples(kind, entry, all_labels)
+            elif isinstance(entry, (int, float)) and figure.metric:
+                yield figure, all_labels, entry * figure.scale
+
+
+def derive_metrics(record: Record) -> DerivedMetrics:
+    from datetime import datetime
 
     reading = record["reading"]
-    taken = datetime.strptime(record["collected_at"], TIME_FORMAT).replace(tzinfo=timezone.utc)
     parts = {part: part in reading for part in ("slots", "queue", "groups")}
     if jobs := reading.get("jobs"):
-        ended, asked = jobs.get("ended", {}), jobs["schedds_asked"]
+        asked, ended = jobs["schedds_asked"], jobs.get("ended")
         parts["jobs"] = jobs["schedds_answered"] == asked
         if asked:
-            parts["history"] = ended.get("schedds_answered") == asked and not ended["capped"]
-    left_out = {name: reading.get(f"{name}_other") for name in ("sites", "groups")}
+            parts["history"] = bool(
+                ended and ended["schedds_answered"] == asked and not ended["capped"]
+            )
+    left_out: dict[str, Number] = {
+        "sites": reading.get("sites_other"),
+        "groups": reading.get("groups_other"),
+    }
     if slots := reading.get("slots"):
         left_out["domains"] = reading.get("machine_domains_other", 0)
     if queue := reading.get("queue"):
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
-    return {
-        "up": "error" not in reading,
-        "part_up": parts,
-        "timestamp": int(taken.timestamp()),
-        "warning_count": len(reading.get("warnings", [])),
-        "slots_claimed_fraction": slots and fraction(slots["claimed"], slots["total"]),
-        "left_out": left_out,
-    }
+    return DerivedMetrics(
+        up="error" not in reading,
+        part_up=parts,
+        timestamp=int(
+            datetime.fromisoformat(record["collected_at"].replace("Z", "+00:00")).timestamp()
+        ),
+        warnings=len(reading.get("warnings", [])),
+        slots_claimed=fraction(slots["claimed"], slots["total"]) if slots else None,
+        left_out=left_out,
+    )
 
 
-def samples(node: Any, path: Sequence[str], labels: str) -> Iterator[tuple[str, float]]:
-    """Each value at the end of a path, with its labels. What is unknown gives none."""
-    if node is None:
-        return
-    if not path:
-        yield labels, node
-    elif path[0].startswith("{"):
-        label, _, chosen = path[0].strip("{}").partition("=")
-        rows = [(row["name"], row) for row in node] if isinstance(node, list) else node.items()
-        for key, row in sorted(rows, key=lambda pair: pair[0]):
-            if not chosen or key in chosen.split("|"):
-                # Names are printable, so JSON's escapes are just the two that Prometheus has.
-                value = json.dumps(key, ensure_ascii=False)
-                yield from samples(row, path[1:], f"{labels},{label}={value}")
-    else:
-        yield from samples(node.get(path[0]), path[1:], labels)
-
-
-def as_prometheus(record: Json) -> str:
-    reading, lines = {**record["reading"], **derived_figures(record)}, []
-    table = re.sub("|".join(PATH_SHORTHANDS), lambda match: PATH_SHORTHANDS[match[0]], METRICS)
-    for row in table.strip().splitlines():
-        name, path, meaning = row.split(maxsplit=2)
-        unit = re.search(rf"_({'|'.join(BASE_UNITS)})\b", path)
-        # Two schedds can share a name, but two series cannot.
-        series: defaultdict[str, float] = defaultdict(int)
-        for labels, value in samples(reading, path.split("."), f'pool="{record["pool"]}"'):
-            series[labels] += value * (BASE_UNITS[unit[1]] if unit else 1)
-        if series:
-            name = METRIC_PREFIX + name
-            lines += [f"# HELP {name} {meaning}.", f"# TYPE {name} gauge"]
-            lines += [f"{name}{{{labels}}} {value}" for labels, value in series.items()]
+def as_prometheus(record: Record) -> str:
+    pool = f'pool="{record["pool"]}"'
+    gauges: defaultdict[Figure, dict[str, float]] = defaultdict(dict)
+    for part, values in (DerivedMetrics, derive_metrics(record)), (Reading, record["reading"]):
+        for figure, labels, value in samples(part, values, pool):
+            # Two schedds can share a name, but two series cannot.
+            gauges[figure][labels] = gauges[figure].get(labels, 0) + value
+    lines = []
+    for figure, series in gauges.items():
+        name = METRIC_PREFIX + figure.metric
+        lines += [f"# HELP {name} {figure.meaning}.", f"# TYPE {name} gauge"]
+        lines += [f"{name}{{{labels}}} {value}" for labels, value in series.items()]
     return "\n".join(lines)
 
 
@@ -1898,19 +2337,12 @@ CHECK_URL = "check SWF_MONITOR_URL, and that the monitor is up"
 
 class Refusal(NamedTuple):
     reason: str
-    may_pass: bool = False
+    retryable: bool = False
     retry_after: float = 0
 
 
-def without_secrets(text: str, token: str) -> str:
-    """A server may echo the token, plain or escaped, and a proxy's URL may hold a password."""
-    spellings = (c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in token)
-    text = re.sub("".join(spellings), "[token]", text, flags=re.IGNORECASE)
-    return tidy(re.sub(r"//[^/\s]*@", "//", text))
-
-
 def retry_after(header: str) -> float:
-    """The header holds seconds or a date."""
+    """Return the seconds to wait. The header holds seconds or a date."""
     from email.utils import parsedate_to_datetime
 
     with suppress(TypeError, ValueError, OverflowError):
@@ -1920,29 +2352,31 @@ def retry_after(header: str) -> float:
     return 0
 
 
-def judge_reply(status: int, headers: Mapping[str, str], body: bytes, token: str) -> Refusal | None:
-    """None means delivered."""
+def refusal_in_reply(
+    status: int, headers: Mapping[str, str], body: bytes, token: str
+) -> Refusal | None:
+    """Return why the reply is not a delivery, or None if it is."""
     if 300 <= status < 400:
         # Followed, it would become a GET, which the ingest answers with 200.
-        target = without_secrets(headers.get("Location", "nowhere"), token)
+        target = escape_and_truncate(without_secrets(headers.get("Location", "nowhere"), token))
         return Refusal(f"HTTP {status}: a redirect to {target}; correct SWF_MONITOR_URL")
     if not 200 <= status < 300:
-        may_pass = status in (408, 429) or status >= 500
-        usual = "the monitor is busy or down; see its log" if may_pass else CHECK_URL
+        retryable = status in (408, 429) or status >= 500
+        usual = "the monitor is busy or down; see its log" if retryable else CHECK_URL
         reason = f"HTTP {status}: {STATUS_CURES.get(status, usual)}"
-        return Refusal(reason, may_pass, retry_after(headers.get("Retry-After", "")))
+        return Refusal(reason, retryable, retry_after(headers.get("Retry-After", "")))
     if "html" in headers.get("Content-Type", "").lower() or body.lstrip().startswith(b"<"):
         return Refusal(f"HTTP {status} with an HTML page, perhaps a sign-in portal; {CHECK_URL}")
     if len(body) > MAX_REPLY_BYTES:
         return Refusal(f"HTTP {status} with a reply too long to be the ingest's; {CHECK_URL}")
-    with suppress(ValueError, AttributeError):
+    with suppress(ValueError, AttributeError, RecursionError):
         if json.loads(body).get("stored") is False:
             return Refusal(f"HTTP {status}, but the record was not stored; see the monitor's log")
     return None
 
 
-def judge_fault(error: BaseException, monitor: Monitor) -> Refusal:
-    """Why there was no reply."""
+def refusal_for_error(error: BaseException, monitor: Monitor) -> Refusal:
+    """Explain an error that requests raised before there was a reply."""
     from requests import exceptions, utils
 
     root = error
@@ -1950,24 +2384,24 @@ def judge_fault(error: BaseException, monitor: Monitor) -> Refusal:
     while (inner := root.__cause__ or root.__context__) and not isinstance(inner, TypeError):
         root = inner
     detail = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
-    detail = without_secrets(detail, monitor.token)
+    detail = escape_and_truncate(without_secrets(detail, monitor.token))
     if isinstance(error, exceptions.SSLError) and not re.search("EOF|reset|pipe", detail):
         return Refusal(
             f"the monitor's certificate could not be verified ({detail}); set SSL_CERT_FILE or"
             " REQUESTS_CA_BUNDLE to a bundle with the site's CA, and check that the certificate"
             " is current and names the host in SWF_MONITOR_URL"
         )
-    may_pass = isinstance(
+    retryable = isinstance(
         error, (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)
     )
     if utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url)):
         cure = "check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or put the monitor in NO_PROXY"
-        return Refusal(f"no answer through the proxy ({detail}); {cure}", may_pass)
-    return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", may_pass)
+        return Refusal(f"no answer through the proxy ({detail}); {cure}", retryable)
+    return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", retryable)
 
 
 def trust_stores(monitor: Monitor) -> Sequence[str | bool]:
-    """Values for requests' `verify`. Left alone it ignores SSL_CERT_FILE and the system's store."""
+    """Return values to try for `verify`, whose default ignores SSL_CERT_FILE and the system."""
     import ssl
 
     if monitor.insecure:
@@ -1977,8 +2411,9 @@ def trust_stores(monitor: Monitor) -> Sequence[str | bool]:
 
 
 def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusal | None]:
-    """In a child: one attempt. A failed handshake sends nothing, so each store gets a try."""
+    """In a worker: one attempt. A failed handshake sends nothing, so each store gets a try."""
     import requests
+    from urllib3.exceptions import HTTPError  # requests lets some of these through
 
     def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Token {monitor.token}"
@@ -2004,29 +2439,29 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
                 content += chunk
                 if len(content) > MAX_REPLY_BYTES:
                     break
-        except (OSError, ValueError) as error:
-            yield judge_fault(error, monitor)
+        except (OSError, ValueError, HTTPError) as error:
+            yield refusal_for_error(error, monitor)
             if not re.search("issuer|self.signed|X509", str(error)):
                 return
         else:
-            yield judge_reply(reply.status_code, reply.headers, content, monitor.token)
+            yield refusal_in_reply(reply.status_code, reply.headers, content, monitor.token)
             return
 
 
-def post(record: Json, monitor: Monitor, deadline: float) -> str | None:
+def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
     """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
     body = json.dumps(record, allow_nan=False).encode()
     for attempt in range(1, POST_ATTEMPTS + 1):
-        until = share_of(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
+        until = next_deadline(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
         until = min(until, time.monotonic() + MAX_POST_SECONDS)
-        verdicts, failure = run_child(partial(post_once, monitor, body, until), until)
+        verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
         if verdicts and verdicts[-1] is None:
             return None
         if failure:
             reason = f"the monitor {failure}" if failure == TIMED_OUT else failure
             verdicts.append(Refusal(without_secrets(reason, monitor.token), failure == TIMED_OUT))
-        reason, may_pass, asked_pause = verdicts[-1]
-        if not may_pass or attempt == POST_ATTEMPTS:
+        reason, retryable, asked_pause = verdicts[-1]
+        if not retryable or attempt == POST_ATTEMPTS:
             break
         pause = max(asked_pause, attempt / 2)
         if time.monotonic() + pause + MIN_RETRY_SECONDS > deadline:
@@ -2036,7 +2471,7 @@ def post(record: Json, monitor: Monitor, deadline: float) -> str | None:
 
 
 def replace_file(path: str, text: str) -> Iterator[str]:
-    """In a child: replace the file in one step, or yield why not."""
+    """In a worker: replace the file in one step, or yield why not."""
     import tempfile
 
     target = os.path.realpath(path)
@@ -2058,53 +2493,43 @@ def replace_file(path: str, text: str) -> Iterator[str]:
         yield f"{error.strerror}; check that its folder exists, has room and can be written to"
 
 
-def write_textfile(record: Json, path: str, deadline: float) -> str | None:
+def write_textfile(record: Record, path: str, deadline: float) -> str | None:
     """Return why the file was not written, if it was not. A network file system can hang."""
-    reasons, failure = run_child(partial(replace_file, path, as_prometheus(record)), deadline)
+    reasons, failure = run_worker(partial(replace_file, path, as_prometheus(record)), deadline)
     return reasons[0] if reasons else failure or None
 
 
 # ---- Main: wire the sections together, and choose the exit status --------------------------------
 
-EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE = range(4)
+EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE, EXIT_INTERNAL_ERROR = range(5)
 
 
 class Interrupted(BaseException):
-    """Raised by a signal, so that the children are stopped on the way out."""
+    """Raised by a signal, so that the workers are stopped on the way out."""
 
 
 def interrupt(number: int, _frame: object) -> NoReturn:
     raise Interrupted(signal.Signals(number).name)
 
 
-def write(stream: Any, text: str) -> str | None:
-    """Print a text, or return why not. A reader that has seen enough is no fault."""
-    if stream is None:
-        return "the output is closed"
-    try:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(text, file=stream, flush=True)
-    except OSError as error:
-        # Else the interpreter tries the same bytes again as it exits, and complains.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return None if isinstance(error, BrokenPipeError) else error.strerror
-    return None
+def print_error(message: str) -> None:
+    write(sys.stderr, escape_and_truncate(message, 4 * MAX_SENTENCE_BYTES))
 
 
-def complain(message: str) -> None:
-    write(sys.stderr, tidy(message, 4 * MAX_SENTENCE_BYTES))
-
-
-def publish(record: Json, settings: Settings, deadline: float) -> list[str]:
+def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
     """Send the record everywhere that it should go, and return what failed."""
     failures = []
-    if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
-        failures.append(f"cannot print the record: {reason}")
-    if (path := settings.textfile) is not None:
-        until = share_of(deadline, 3 if settings.monitor else 1)
-        if reason := write_textfile(record, path, until):
-            failures.append(f"cannot write the textfile {path}: {reason}")
+    try:
+        if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
+            failures.append(f"cannot print the record: {reason}")
+        if (path := settings.textfile) is not None:
+            until = next_deadline(deadline, 3 if settings.monitor else 1)
+            if reason := write_textfile(record, path, until):
+                failures.append(f"cannot write the textfile {path}: {reason}")
+    except Exception:  # a bug in the metrics must not cost the monitor its record
+        if settings.monitor:
+            post(record, settings.monitor, deadline)
+        raise
     if settings.monitor and (reason := post(record, settings.monitor, deadline)):
         failures.append(f"post failed: {reason}")
     return failures
@@ -2115,7 +2540,7 @@ def run(flags: argparse.Namespace) -> int:
     reading_deadline = deadline - min(DELIVERY_SECONDS, flags.timeout / 3)
     settings = check_settings(flags, reading_deadline)
     for caution in settings.cautions:
-        complain(f"warning: {caution}")
+        print_error(f"warning: {caution}")
     record = make_record(settings, reading_deadline)
     failures = publish(record, settings, deadline)
 
@@ -2125,35 +2550,51 @@ def run(flags: argparse.Namespace) -> int:
         write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
     problems = problems_in(reading) if settings.strict else []
     for message in failures + [f"incomplete reading: {problem}" for problem in problems]:
-        complain(message)
+        print_error(message)
+    if reading.get("error", "").startswith(INTERNAL_ERROR):
+        return EXIT_INTERNAL_ERROR
     if failures:
         return EXIT_UNDELIVERED
     return EXIT_INCOMPLETE if problems else EXIT_OK
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command and return its exit status. It forks: call it from the main thread."""
-    flags = parse_flags(argv)
-    # If the caller closed a standard stream, a child's pipe must not take its number.
+@contextmanager
+def process_state() -> Iterator[None]:
+    """Install the signal handlers, and afterwards restore them and the environment."""
+    # If the caller closed a standard stream, a worker's pipe must not take its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(spare)
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {
-        n: signal.signal(n, interrupt) for n in stops if signal.getsignal(n) != signal.SIG_IGN
-    }
-    handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    keys = set(os.environ)
+    # None is a handler that Python did not install, and could not put back.
+    stops = [n for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    handlers = {number: signal.signal(number, interrupt) for number in stops}
+    if signal.getsignal(signal.SIGCHLD) is not None:
+        handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        return run(flags)
-    except UsageError as error:
-        complain(f"pool-reporter: {error}")
-        return EXIT_USAGE
-    except Interrupted as error:
-        complain(f"interrupted by {error} before the report was delivered")
-        return EXIT_UNDELIVERED
+        yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        for key in os.environ.keys() - keys:  # the settings file only adds keys
+            del os.environ[key]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. It forks: call it from the main thread."""
+    flags = parse_flags(argv)
+    with process_state():
+        try:
+            return run(flags)
+        except UsageError as error:
+            print_error(f"pool-reporter: {error}")
+            return EXIT_USAGE
+        except Interrupted as error:
+            print_error(f"interrupted by {error} before the report was delivered")
+            return EXIT_UNDELIVERED
+        except Exception as error:
+            report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
+            return EXIT_INTERNAL_ERROR
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 
-import pool_reporter
 from support.command import PROJECT
 from support.daemons import call
 
@@ -25,7 +24,9 @@ def test_the_readme_shows_the_real_output(reporter):
 
 def test_every_flag_and_metric_is_listed(reporter, dump):
     flags = re.findall(r"--[a-z-]+", reporter(*dump, "--help").stdout)
-    metrics = [row.split()[0] for row in pool_reporter.METRICS.strip().splitlines()]
+    metrics = re.findall(
+        r"HELP htcondor_pool_(\w+)", (PROJECT / "tests/golden/metrics.txt").read_text()
+    )
     assert [name for name in flags + metrics if not re.search(f"`{name}[` ]", OPERATIONS)] == []
 
 

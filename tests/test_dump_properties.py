@@ -38,7 +38,7 @@ def test_what_was_written_is_read(pool, write, heading, line_end, encoding):
     found = read_back((heading + write(pool)).replace("\n", line_end).encode(encoding))
     assert len(found) == len(pool)
     for written, read in zip(pool, found):
-        assert repr(written) == repr({name: read[name.upper()] for name in written})
+        assert repr(written) == repr({name: read.as_written(name.upper()) for name in written})
 
 
 @settings(max_examples=150)
@@ -69,4 +69,7 @@ def test_any_other_text_is_read_or_refused(text):
 def test_an_expression_has_the_value_that_the_bindings_give_it(terms, operator):
     text = f"A = B + 1\nB = 3\nCpus = {f' {operator} '.join(terms[:8])}\n"
     (saved,) = read_back(text.encode())
-    assert repr(saved.eval("Cpus")) == repr(bindings()[1].parseOne(text).eval("Cpus"))
+    expected = bindings()[1].parseOne(text).eval("Cpus")
+    assert saved.evaluate("Cpus") == (
+        None if expected is bindings()[1].Value.Undefined else expected
+    )

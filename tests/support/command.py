@@ -74,7 +74,7 @@ class Reporter:
         finally:
             process.kill()
         result = Result(process.returncode, *((output or b"").decode() for output in outputs))
-        assert "Traceback" not in result.stderr
+        assert ("Traceback" in result.stderr) == (result.status == 4), result.stderr
         assert TOKEN not in result.stdout + result.stderr
         wait_for(lambda: not self.processes(), "every child to end", seconds=1)
         return result
