@@ -13,6 +13,7 @@ hang or end the process that loads them, and a run should not pay for what it do
 from __future__ import annotations
 
 import argparse
+import errno
 import io
 import json
 import math
@@ -25,8 +26,8 @@ import sys
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate, chain, islice
 from typing import (
@@ -58,10 +59,10 @@ CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 
 DEFAULT_TIMEOUT_SECONDS = 120  # well inside cron's five minutes, so runs never overlap
 MAX_TIMEOUT_SECONDS = 86_400  # more is taken to be a typing error
+MAX_TIMEOUT_MULTIPLIER = MAX_TIMEOUT_SECONDS // 20  # HTCondor's shortest default time-out is 20 s
 EXIT_SECONDS = 0.25  # reserved for the interpreter to start and to stop
 DELIVERY_SECONDS = 30  # reserved from the reading, so that a failed one is still delivered
 MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
-MAX_POST_SECONDS = 30
 MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
 POST_ATTEMPTS = 3
 
@@ -98,8 +99,8 @@ BUCKETS = {
     "longer": math.inf,
 }
 
-SCHEDDS_AT_ONCE = 4  # bounds the memory, and lets the others by when one is frozen
-MIN_SCHEDD_SECONDS = 1  # a shorter turn would fail healthy schedds
+SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
+MAX_WORKERS = 64  # slow ones included
 ENDED_WITHIN_SECONDS = 300  # cron's period
 HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
 MAX_HISTORY_JOBS = 10_000  # from one schedd
@@ -115,6 +116,10 @@ MAX_TEXT_ROWS = 5  # of sites, groups and schedds, so that the view fits one scr
 
 class UsageError(Exception):
     """A flag, setting or file is wrong. The message names it, and the cure."""
+
+
+class ShortageError(UsageError):
+    """The host lacks the memory, processes or file descriptors to check the settings."""
 
 
 class InternalError(Exception):
@@ -212,8 +217,15 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
 NOT_STARTED = "timed out before its turn came; raise --timeout"
 
+OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
+OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
+OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"
+SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
+
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
 CAUSES = {
+    "bad_alloc|Cannot allocate memory|failed to map segment|[Oo]ut of memory": OUT_OF_MEMORY,
+    "Too many open files|(?i:out of file descriptors)": OUT_OF_FILES,
     "in CONDOR_CONFIG|Configuration Error": (
         "the HTCondor configuration is missing or broken; mend the file, or correct CONDOR_CONFIG"
     ),
@@ -249,33 +261,74 @@ class FinalMessage(NamedTuple):
     error: UsageError | InternalError | None = None  # to be raised in the main process
 
 
+def shortage(error: Exception) -> str:
+    """Name what the host has run out of, if anything. Such faults raise all kinds of error."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return OUT_OF_MEMORY
+    try:
+        with ExitStack() as opened:
+            for _ in range(4):
+                opened.enter_context(open(os.devnull))
+        bytes(32 * 2**20)
+    except MemoryError:
+        return OUT_OF_MEMORY
+    except OSError:
+        return OUT_OF_FILES
+    return ""
+
+
+def final_message(error: Exception) -> FinalMessage:
+    if lacking := shortage(error):
+        return FinalMessage(lacking)
+    if isinstance(error, UsageError):
+        return FinalMessage(error=error)
+    if isinstance(error, ImportError):
+        cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
+        return FinalMessage(f"a package is not installed ({error}); run: {cure}")
+    if isinstance(error, (QueryError, OSError)):
+        return FinalMessage(str(error))
+    return FinalMessage(error=as_internal_error(error))
+
+
+def end_worker_at(deadline: float) -> None:
+    """In a worker: have the kernel end this process at that time, whatever it is doing."""
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
+
+
 class Worker:
     """One task, running in a forked process until `deadline` on the monotonic clock."""
 
-    def __init__(self, task: Task, deadline: float) -> None:
+    def __init__(self, task: Task, deadline: float, others: Iterable[Worker]) -> None:
         self.deadline = deadline
         self.received = bytearray()
-        self.results, results_end = os.pipe()
-        self.log, log_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # a full log blocks nobody
-        self.pid = os.fork()
-        if self.pid == 0:
-            try:
-                self.detach(log_end)
-                self.send(task, results_end)
-            finally:
-                os._exit(0)
-        os.close(results_end)
-        os.close(log_end)
+        with ExitStack() as always, ExitStack() as if_not_started:
+            self.results, results_end = os.pipe()
+            if_not_started.callback(os.close, self.results)
+            always.callback(os.close, results_end)
+            self.log, log_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # a full log blocks nobody
+            if_not_started.callback(os.close, self.log)
+            always.callback(os.close, log_end)
+            self.pid = os.fork()
+            if self.pid == 0:
+                try:
+                    for worker in (self, *others):
+                        worker.close()
+                    self.detach(log_end)
+                    self.send(task, results_end)
+                finally:
+                    os._exit(0)
+            if_not_started.pop_all()
 
     def detach(self, log_end: int) -> None:
-        """In the worker: log to the pipe, and outlive neither the deadline nor the parent."""
+        """In the worker: log to the pipe, and end at the deadline or with the main process."""
         os.setsid()
         os.dup2(log_end, 1)
         os.dup2(log_end, 2)
+        os.close(log_end)
         for number in (signal.SIGALRM, *STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, max(self.deadline - time.monotonic(), 0.001))
-        with suppress(ImportError):
+        end_worker_at(self.deadline)
+        with suppress(ImportError, OSError, MemoryError):
             import ctypes
 
             pr_set_pdeathsig = 1
@@ -288,24 +341,21 @@ class Worker:
             final = FinalMessage()
             try:
                 for value in task():
-                    pickle.dump(value, pipe)
+                    pipe.write(pickle.dumps(value))
                     pipe.flush()
-            except UsageError as error:
-                final = FinalMessage(error=error)
-            except ImportError as error:
-                cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
-                final = FinalMessage(f"a package is not installed ({error}); run: {cure}")
-            except (QueryError, OSError, MemoryError) as error:
-                final = FinalMessage(str(error) or type(error).__name__)
             except Exception as error:
-                final = FinalMessage(error=as_internal_error(error))
+                final = final_message(error)
             pickle.dump(final, pipe)
 
     def receive(self) -> bool:
-        """Take what the worker has sent; false once it has finished."""
+        """Take what the worker has sent. Return False once it has finished."""
         chunk = os.read(self.results, 2**16)
         self.received += chunk
         return bool(chunk)
+
+    def close(self) -> None:
+        os.close(self.results)
+        os.close(self.log)
 
     def stop(self) -> tuple[int, str]:
         """End the worker and all that it started; return its exit status and its log."""
@@ -316,27 +366,27 @@ class Worker:
         log = b""
         with suppress(BlockingIOError):
             log = os.read(self.log, 2**16)
-        os.close(self.results)
-        os.close(self.log)
+        self.close()
         return status, log.decode(errors="replace")
 
     def finish(self) -> Outcome:
+        """Stop the worker, and return what it sent with the cause of any failure."""
         status, log = self.stop()
         values, stream = [], io.BytesIO(self.received)
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
                 values.append(pickle.load(stream))
         if values and isinstance(values[-1], FinalMessage):
-            error, to_raise = values.pop()
-            if to_raise:
-                raise to_raise
-        elif time.monotonic() >= self.deadline:
-            return Outcome(values, TIMED_OUT)
+            failure, error = values.pop()
+            if error:
+                raise error
+        elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:
+            failure = TIMED_OUT
         else:
             how = f"signal {-status}" if status < 0 else f"status {status}"
-            error = f"the child process died with {how}; check the host's memory and system log"
-        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, log + error))
-        return Outcome(values, error and next(causes, error))
+            failure = f"a worker process died with {how}; check the host's memory and system log"
+        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, log + failure))
+        return Outcome(values, failure and next(causes, failure))
 
 
 def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
@@ -345,30 +395,47 @@ def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
     return min(deadline, now + max((deadline - now) / turns, at_least))
 
 
-def run_workers(
-    tasks: Sequence[Task], deadline: float, at_once: int = 1, at_least: float = 0
-) -> list[Outcome]:
-    """Run the tasks in order, `at_once` at a time, each within its share of the time left."""
+def finished_by(workers: Collection[Worker], until: float) -> list[Worker]:
+    """Wait until a worker sends something, or until that time. Return those that have finished."""
+    poll = select.poll()
+    for worker in workers:
+        poll.register(worker.results, select.POLLIN)
+    ready = dict(poll.poll(max(until - time.monotonic(), 0) * 1000))
+    return [worker for worker in workers if worker.results in ready and not worker.receive()]
+
+
+def run_workers(tasks: Sequence[Task], deadline: float, at_once: int = 1) -> list[Outcome]:
+    """Start the tasks in order, `at_once` at a time, and let each run until the deadline.
+
+    A worker that is slower than its share of the time runs on, but no longer delays the next.
+    """
     outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
-    waiting = list(enumerate(tasks))
+    waiting = list(range(len(tasks)))
     running: dict[Worker, int] = {}
+    slow_after: dict[Worker, float] = {}
+    max_workers = MAX_WORKERS
     try:
-        while running or (waiting and time.monotonic() < deadline):
-            if waiting and len(running) < at_once and time.monotonic() < deadline:
-                until = next_deadline(deadline, math.ceil(len(waiting) / at_once), at_least)
-                index, task = waiting.pop(0)
-                try:
-                    running[Worker(task, until)] = index
-                except OSError as error:
-                    outcomes[index] = Outcome([], f"cannot start a process: {error.strerror}")
-                continue
-            patience = max(min(worker.deadline for worker in running) - time.monotonic(), 0)
-            ready = select.select([worker.results for worker in running], [], [], patience)[0]
-            for worker in list(running):
-                ended = worker.results in ready and not worker.receive()
-                if ended or time.monotonic() >= worker.deadline:
+        while (running or waiting) and (now := time.monotonic()) < deadline:
+            turns = [slow_after[worker] for worker in running if slow_after[worker] > now]
+            if not waiting or len(turns) >= at_once or len(running) >= max_workers:
+                for worker in finished_by(running, min(turns, default=deadline)):
                     index = running.pop(worker)
                     outcomes[index] = worker.finish()
+                continue
+            try:
+                worker = Worker(tasks[waiting[0]], deadline, running)
+            except OSError as error:
+                if running:  # wait for one to end
+                    max_workers = len(running)
+                else:
+                    outcomes[waiting.pop(0)] = Outcome([], shortage(error) or OUT_OF_PROCESSES)
+            else:
+                # Half a share, so that the last task starts with time to spare.
+                slow_after[worker] = next_deadline(deadline, 2 * math.ceil(len(waiting) / at_once))
+                running[worker] = waiting.pop(0)
+        while running:
+            worker, index = running.popitem()
+            outcomes[index] = worker.finish()
     finally:
         for worker in running:
             worker.stop()
@@ -379,10 +446,14 @@ def run_worker(task: Task, deadline: float) -> Outcome:
     return run_workers([task], deadline)[0]
 
 
+@lru_cache
 def load_bindings() -> Any:
-    """In a worker: import the bindings, with the log on that CAUSES are read from."""
+    """In a worker: import the bindings, turn on their log, and lift their own time-outs."""
     import htcondor2
 
+    seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])
+    htcondor2.param["TOOL_TIMEOUT_MULTIPLIER"] = str(min(seconds_left, MAX_TIMEOUT_MULTIPLIER))
+    htcondor2.param["SEC_CLIENT_AUTHENTICATION_TIMEOUT"] = str(seconds_left)
     htcondor2.param["TOOL_DEBUG"] = "D_ALWAYS"
     htcondor2.enable_debug()
     return htcondor2
@@ -392,6 +463,8 @@ def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call into the bindings. Whatever they raise is a failed query, not a bug of ours."""
     try:
         return function(*arguments)
+    except MemoryError:
+        raise
     except Exception as error:
         raise QueryError(f"{type(error).__name__}: {error}") from None
 
@@ -533,6 +606,8 @@ def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
         values, failure = run_worker(partial(read_settings_file, path), deadline)
     except UsageError as error:
         values, failure = [], str(error)
+    if failure in SHORTAGES:
+        raise ShortageError(failure)
     if failure:
         raise UsageError(f"settings file {path} (--env): {failure}")
     keys, cautions = values[0]
@@ -565,7 +640,8 @@ def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, 
         origin = f"--pool {flags.pool} has no --collector, and HTCondor's COLLECTOR_HOST"
         values, failure = run_worker(configured_collectors, deadline)
         if failure:
-            raise UsageError(f"{origin} cannot be read: {failure}")
+            error = ShortageError if failure in SHORTAGES else UsageError
+            raise error(f"{origin} cannot be read: {failure}")
         listed = values[0]
     addresses = tuple(listed.replace(",", " ").split())
     if not addresses:
@@ -657,6 +733,8 @@ class Ad:
                             value = classad2.ExprTree(str(value))
                         classad[key] = value
             value = classad.eval(name)
+        except MemoryError:
+            raise
         except Exception:  # bad syntax, or an expression that refers to itself
             return classad2.Value.Error
         return None if value is classad2.Value.Undefined else value
@@ -1894,7 +1972,7 @@ def ask_schedds(schedds: list[Schedd], deadline: float) -> list[ScheddAnswer]:
     """Ask the smallest first, so that the time they do not use is left for the large ones."""
     ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
     tasks = [partial(survey_schedd, schedd.location) for schedd in ordered]
-    outcomes = run_workers(tasks, deadline, SCHEDDS_AT_ONCE, MIN_SCHEDD_SECONDS)
+    outcomes = run_workers(tasks, deadline, SCHEDDS_AT_ONCE)
     return [
         ScheddAnswer(schedd.name, failure, **dict(parts))
         for schedd, (parts, failure) in zip(ordered, outcomes)
@@ -2044,7 +2122,8 @@ def make_record(settings: Settings, deadline: float) -> Record:
     except Exception as error:
         source = ",".join(settings.collectors) or f"file:{settings.ads}"
         token = settings.monitor.token if settings.monitor else os.getenv("SWF_REPORT_TOKEN", "")
-        reading = Reading(collector=truncate_sentence(source), error=report_bug(error, token))
+        cause = shortage(error) or report_bug(error, token)
+        reading = Reading(collector=truncate_sentence(source), error=cause)
     return Record(
         pool=settings.pool, collected_at=collected_at, reporter_version=__version__, reading=reading
     )
@@ -2440,6 +2519,8 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
                 if len(content) > MAX_REPLY_BYTES:
                     break
         except (OSError, ValueError, HTTPError) as error:
+            if shortage(error):
+                raise
             yield refusal_for_error(error, monitor)
             if not re.search("issuer|self.signed|X509", str(error)):
                 return
@@ -2453,7 +2534,6 @@ def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
     body = json.dumps(record, allow_nan=False).encode()
     for attempt in range(1, POST_ATTEMPTS + 1):
         until = next_deadline(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
-        until = min(until, time.monotonic() + MAX_POST_SECONDS)
         verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
         if verdicts and verdicts[-1] is None:
             return None
@@ -2562,9 +2642,10 @@ def run(flags: argparse.Namespace) -> int:
 def process_state() -> Iterator[None]:
     """Install the signal handlers, and afterwards restore them and the environment."""
     # If the caller closed a standard stream, a worker's pipe must not take its number.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
+    with suppress(OSError):  # no descriptor is free, which the first worker will report
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(spare)
     keys = set(os.environ)
     # None is a handler that Python did not install, and could not put back.
     stops = [n for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
@@ -2588,11 +2669,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             return run(flags)
         except UsageError as error:
             print_error(f"pool-reporter: {error}")
-            return EXIT_USAGE
+            return EXIT_UNDELIVERED if isinstance(error, ShortageError) else EXIT_USAGE
         except Interrupted as error:
             print_error(f"interrupted by {error} before the report was delivered")
             return EXIT_UNDELIVERED
         except Exception as error:
+            if lacking := shortage(error):
+                print_error(f"pool-reporter: {lacking}")
+                return EXIT_UNDELIVERED
             report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
             return EXIT_INTERNAL_ERROR
 

@@ -121,7 +121,7 @@ def test_cloned_machines_that_share_a_name_are_not_counted_twice(reporter):
 
 def test_busy_children_are_not_downloaded(reporter, start_collector):
     def bytes_for(children):
-        with Relay(start_collector(ads.machine("h.test", 999, [{}] * children))) as relay:
+        with Relay(start_collector(ads.machine("h.test", 999, [{}] * children)).address) as relay:
             reading = reporter("--collector", relay.address, "--print").reading
         assert reading["slots"]["claimed"] == children
         return relay.bytes_relayed

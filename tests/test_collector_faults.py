@@ -3,7 +3,8 @@
 import pytest
 
 from support import ads
-from support.relay import Relay, cut_halfway, drip, silent_after
+from support.command import impatient_config
+from support.relay import Relay, cut_halfway, drip, silent_after, slow_to_answer
 
 MANY_SLOTS = [ads.slot(f"slot{n}@node1.example.org") for n in range(500)]
 
@@ -32,12 +33,20 @@ def test_a_frozen_collector(delivered_error, collector):
 
 
 def test_a_dripping_reply(delivered_error, start_collector):
-    with Relay(start_collector(MANY_SLOTS), drip) as relay:
+    with Relay(start_collector(MANY_SLOTS).address, drip) as relay:
         assert "timed out" in delivered_error(relay.address, timeout=3)
 
 
+def test_only_our_own_time_out_ends_a_slow_query(reporter, collector):
+    with Relay(collector.address, slow_to_answer(1.3)) as relay:
+        result = reporter(
+            "--collector", relay.address, "--print", "--strict", env=impatient_config()
+        )
+    assert (result.status, result.reading["slots"]["total"]) == (0, 5)
+
+
 def test_a_reply_cut_halfway(delivered_error, start_collector):
-    with Relay(start_collector(MANY_SLOTS), cut_halfway) as relay:
+    with Relay(start_collector(MANY_SLOTS).address, cut_halfway) as relay:
         assert "closed before the reply was complete" in delivered_error(relay.address)
 
 
@@ -60,7 +69,7 @@ def test_an_empty_collector_is_no_error_but_is_not_passed_off_as_well(reporter, 
 
 
 def test_slots_stand_when_silence_follows(reporter, ingest, collector):
-    with Relay(collector, silent_after(queries=1)) as relay:
+    with Relay(collector.address, silent_after(queries=1)) as relay:
         result = reporter("--collector", relay.address, "--strict", "--detail", timeout=3)
     assert result.status == 3 and "schedd_error" in result.stderr
     assert ingest.reading["slots"]["total"] == 5
@@ -69,7 +78,7 @@ def test_slots_stand_when_silence_follows(reporter, ingest, collector):
 
 
 def test_the_queue_stands_when_only_the_submitters_fail(reporter, collector):
-    with Relay(collector, silent_after(queries=2)) as relay:
+    with Relay(collector.address, silent_after(queries=2)) as relay:
         reading = reporter("--collector", relay.address, "--print", timeout=3).reading
     assert reading["queue"]["idle"] == 7
     assert "groups" not in reading and "idle_cores" not in reading["queue"]

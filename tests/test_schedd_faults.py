@@ -5,6 +5,8 @@ import time
 import pytest
 
 from support import ads
+from support.command import impatient_config
+from support.relay import Relay, slow_to_answer
 
 NAME = "submit2.test"
 
@@ -74,3 +76,16 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     dead, frozen = reading["warnings"]
     assert "3 schedds (dead0.test, dead1.test, dead2.test): connection refused" in dead
     assert "4 schedds (frozen0.test, " in frozen and "timed out" in frozen
+
+
+def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_collector):
+    """Its equal share of the 12 s would be 2 s, and HTCondor's own time-out is set to 1 s."""
+    working = start_collector()
+    working.start("schedd", NAME, HISTORY=working.save_history([]))
+    location = working.wait_for_schedd(NAME)
+    with Relay(location["MyAddress"], slow_to_answer(2.2)) as relay:
+        schedds = [ads.schedd(f"quick{n}.test", idle=1, **location) for n in range(23)]
+        schedds.append(ads.schedd("slow.test", MyAddress=f"<{relay.address}>"))
+        arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"
+        result = reporter(*arguments, "--print", "--strict", timeout=18, env=impatient_config())
+    assert (result.status, result.reading["jobs"]["ended"]["schedds_answered"]) == (0, 24)

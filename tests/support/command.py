@@ -40,6 +40,11 @@ def figures_of(reading):
     return {k: v for k, v in reading.items() if k not in ("collector", "collect_seconds")}
 
 
+def impatient_config():
+    """Shorten HTCondor's own time-outs, so that a test need not wait for 20 or 60 s."""
+    return {"_CONDOR_QUERY_TIMEOUT": 1, "_CONDOR_Q_QUERY_TIMEOUT": 1}
+
+
 class Reporter:
     """The command, in an environment that holds only what a test puts there."""
 

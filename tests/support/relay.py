@@ -1,5 +1,6 @@
-"""A relay in front of a real collector, which spoils the replies as a bad network would."""
+"""A relay in front of a real daemon, which spoils the replies as a bad network would."""
 
+import re
 import select
 import socket
 import threading
@@ -27,6 +28,15 @@ def silent_after(queries):
     return lambda connection, _sent, piece: piece if connection <= queries else b""
 
 
+def slow_to_answer(seconds):
+    def spoil(_connection, sent, piece):
+        if not sent:
+            time.sleep(seconds)
+        return piece
+
+    return spoil
+
+
 class Handler(BaseRequestHandler):
     def handle(self):
         self.server.connections += 1
@@ -48,9 +58,9 @@ class Handler(BaseRequestHandler):
 class Relay(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, pool, spoil=lambda _connection, _sent, piece: piece):
+    def __init__(self, address, spoil=lambda _connection, _sent, piece: piece):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.target, self.spoil = ("127.0.0.1", pool.port), spoil
+        self.target, self.spoil = ("127.0.0.1", int(re.search(r":(\d+)", address)[1])), spoil
         self.connections = self.bytes_relayed = 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
 
