@@ -99,6 +99,7 @@ BUCKETS = {
     "longer": math.inf,
 }
 
+HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the collector first
 SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
 MAX_WORKERS = 64  # slow ones included
 ENDED_WITHIN_SECONDS = 300  # cron's period
@@ -768,6 +769,19 @@ class Ad:
         """Read a count that ads leave out when it is 0."""
         return 0 if self.as_written(name) is None else self.number(name, required=False)
 
+    def sum_of_list(self, name: str, length: float) -> Number:
+        """Return the sum of a list of that many valid numbers, else None."""
+        values = self.as_written(name)
+        if type(values) is Expression:
+            values = self.evaluate(name)
+        if (
+            type(values) is list
+            and len(values) == length
+            and set(map(type, values)) <= {int, float}
+        ):
+            return sum(values) if min(values) >= 0 and sum(values) <= MAX_NUMBER else None
+        return None
+
     def seconds_between(self, start: str, end: str, required: bool = True) -> Number:
         """Return `end` less `start`, but at least 0, since two hosts' clocks may disagree."""
         first, last = self.number(start, required), self.number(end, required)
@@ -900,7 +914,7 @@ def saved_ads(file: io.TextIOWrapper) -> Iterator[Ad]:
     )
 
 
-# ---- Daemons: what the ads of slots, schedds and submitters say ----------------------------------
+# ---- Slots: what a startd's ads say, and which of them to ask the collector for ------------------
 
 
 class Resources(NamedTuple):
@@ -910,44 +924,75 @@ class Resources(NamedTuple):
     gpus: Number = None
 
 
+class Allocation(NamedTuple):
+    """What a partitionable slot says about its dynamic slots."""
+
+    slots: Number
+    by_lists: Resources  # the sums of its Child... lists, where they are the better source
+    by_subtraction: Resources  # its totals, less what it has left
+    needs_ads: bool  # its busy dynamic slots cannot be counted from it
+
+
 class Slot(NamedTuple):
-    name: str
+    """One slot, or several that are alike."""
+
+    names: tuple[str, ...]  # each Name, up to the @
+    startd: str  # the rest of the Name
+    started: Number  # when that startd started
+    last_heard: Number
     machine: str
     domain: str
     site: str
     state: str
     activity: str
     use: str  # the key in the record's `cores`
-    size: Resources
-    children: int  # of a partitionable slot
-    allocated: Resources  # to those children
-    must_fetch_children: bool  # it may have children, but cannot speak for them
+    size: Resources  # of one slot as read; of all its `slots` once they are counted
+    is_dynamic: bool
+    is_rolled_up: bool  # a busy dynamic slot, which is counted from its parent
+    taken_from_parent: Resources  # more than its size if it is broken
+    allocation: Allocation | None  # only of a partitionable slot
     underused: bool | None  # None if its load was not asked for, or not given
     startd_load: Number  # of all the jobs under its startd
     invalid_attributes: tuple[str, ...]
-    slots: int = 1  # more when it stands for a parent's busy children
+    slots: int = 1
 
 
+RESOURCE_ATTRIBUTES = ("Cpus", "Memory", "Disk", "GPUs")
 SLOT_ATTRIBUTES = """
     Name Machine State Activity Cpus Memory Disk GPUs CloudSite GLIDEIN_Site BackfillSlot Draining
-    Offline Start PartitionableSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
-    TotalSlotMemory TotalSlotDisk TotalSlotGPUs
+    Offline PartitionableSlot DynamicSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
+    TotalSlotMemory TotalSlotDisk TotalSlotGPUs ChildDisk DaemonStartTime LastHeardFrom
 """.split()
-LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg LastHeardFrom EnteredCurrentActivity".split()
+LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg EnteredCurrentActivity".split()
+# These are large: the collector sends an expression with every attribute that it refers to.
+COSTLY_ATTRIBUTES = "Start Requirements Healthy ChildCpus ChildMemory ChildGPUs".split()
 
-# Every slot but the busy children whose parent speaks for them. The collector evaluates this
-# on each ad, and that is most of a run's time, so it has as few operators as it can.
-SLOTS_TO_DOWNLOAD = (
-    '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
-)
+# The collector evaluates a constraint on every ad, so each rejects a busy slot in few steps.
+NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
 MAY_BE_UNDERUSED = (
     f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
     f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
 )
+# The slots for which COSTLY_ATTRIBUTES may matter: see takes_no_job and read_allocation.
+NEEDS_COSTLY_ATTRIBUTES = r"""
+    Activity =!= "Busy" && (
+        (State == "Unclaimed" && Cpus =!= 0 && (
+            regexp("(^|@@)[(]*(false|0|error|undefined|\")",
+                   strcat(unparse(Requirements), "@@", unparse(Start)))
+            || Healthy == false
+        )) =?= true
+        || NumDynamicSlots > 0 && (
+            TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory && (
+                TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
+                || TotalSlotGPUs - GPUs == sum(ChildGPUs)
+            )
+        ) =!= true
+    )
+"""
 
 
-def all_slots_of(machines: set[str]) -> str:
-    """A constraint for these machines' slots, or for every slot if they cannot be named."""
+def on_machines(machines: set[str]) -> str:
+    """Return a constraint for these machines' slots, or for every slot if they cannot be named."""
     quotable = all(re.fullmatch(r"[a-z0-9_.-]+", machine) for machine in machines)
     if not quotable or len(machines) > MAX_REFETCHED_MACHINES:
         return "true"
@@ -955,54 +1000,70 @@ def all_slots_of(machines: set[str]) -> str:
 
 
 def domain_of(machine: str) -> str:
-    """The monitor applies the same rule to its jobs' hosts, and matches the results."""
+    """Return a host's domain. The monitor applies the same rule to its jobs' hosts."""
     host = machine.rpartition("@")[2].strip().lower()
     _, dot, domain = host.partition(".")
     return domain if dot else host.rstrip("0123456789") or host
 
 
-def parent_of(slot_name: str) -> str | None:
-    """slot1_7@host is a child of slot1@host."""
-    slot, at, startd = slot_name.partition("@")
-    parent, _, index = slot.rpartition("_")
-    return parent + at + startd if parent and index.isdigit() else None
+def takes_no_job(ad: Ad) -> bool:
+    """Start is never evaluated: without a job, a working slot's can come out false."""
+    for policy in ad.as_written("Requirements"), ad.as_written("Start"):
+        if type(policy) is Expression:
+            if re.fullmatch(r"\(*(false( && \w+)?|0|error|undefined)\)*", policy.lower()):
+                return True
+        elif policy == 0 or type(policy) is str:  # a string gives the reason
+            return True
+    return ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0
 
 
 def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
+    """Return the key in the record's `cores` that this slot's cores count under."""
     if ad.flag("BackfillSlot"):
         return "backfill"
     if state == "claimed":
         return "claimed"
     if state == "drained" or ad.flag("Draining"):
         return "draining"
-    # Start is never evaluated: without a job, a working slot's can come out false.
-    if state != "unclaimed" or ad.flag("Offline") or ad.as_written("Start") is False:
+    if state != "unclaimed" or ad.flag("Offline") or (size.cores != 0 and takes_no_job(ad)):
         return "unavailable"
     starved = size.memory_mib is not None and size.memory_mib < STRANDED_BELOW_MIB
     return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
 
 
-def allocated_by(ad: Ad, left: Resources) -> Resources:
-    """What a parent's children hold: all that it has, less what it has left."""
+def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[Number, Number]:
+    """Return what the dynamic slots hold of one resource: by the list, else by subtraction."""
+    # Subtraction is wrong when something else fills the disk, or a GPU is taken offline.
+    prefers_list = name in ("Disk", "GPUs")
+    if prefers_list and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
+        return listed, None
+    whole = ad.number(f"TotalSlot{name}", required=False)
+    if whole is None and name == "GPUs" and left == 0:
+        whole = 0
+    if whole is not None and left is not None and (whole >= left or name == "Disk"):
+        return None, max(whole - left, 0)  # free disk is measured anew, and can grow
+    if (listed := ad.sum_of_list(f"Child{name}", slots)) is None and left is not None:
+        ad.invalid_attributes += (f"TotalSlot{name}",)
+    return listed, None
 
-    def allocated(name: str, part: Number, required: bool = True) -> Number:
-        whole = ad.number(name, required)
-        if whole is None or part is None:
-            return None
-        if whole < part and name != "TotalSlotDisk":  # free disk is measured anew, and can grow
-            ad.invalid_attributes += (name,)
-            return None
-        return max(whole - part, 0)
 
-    return Resources(
-        allocated("TotalSlotCpus", left.cores),
-        allocated("TotalSlotMemory", left.memory_mib),
-        allocated("TotalSlotDisk", left.disk_kib),
-        allocated("TotalSlotGPUs", left.gpus or 0, required=bool(left.gpus)),
-    )
+def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
+    rolls_up = ad.flag("PslotRollupInformation")
+    slots = ad.number("NumDynamicSlots", required=rolls_up) if has_name else None
+    # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
+    if use == "backfill" or slots is None:
+        return Allocation(slots, Resources(), Resources(), needs_ads=rolls_up and use != "backfill")
+    if not slots:
+        return Allocation(0, Resources(), Resources(0, 0, 0, 0), needs_ads=False)
+    pairs = [
+        allocated_resource(ad, *resource, slots) for resource in zip(RESOURCE_ATTRIBUTES, left)
+    ]
+    by_lists, by_subtraction = map(Resources._make, zip(*pairs))
+    return Allocation(slots, by_lists, by_subtraction, rolls_up and (None, None) in pairs)
 
 
 def is_underused(ad: Ad, cores: Number) -> bool | None:
+    """Return whether a busy slot's load is low, or None if the ad does not say."""
     busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom", required=False)
     if busy_for is not None and busy_for < SETTLING_SECONDS:
         return False
@@ -1015,37 +1076,69 @@ def is_underused(ad: Ad, cores: Number) -> bool | None:
 
 
 def read_slot(ad: Ad, detail: bool) -> Slot:
-    name, machine = ad.text("Name").lower(), ad.text("Machine").lower()
+    name, _, startd = ad.text("Name").lower().partition("@")
+    machine = ad.text("Machine").lower()
     domain = escape_and_truncate(domain_of(machine))
     site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
     state = escape_and_truncate(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
-    activity = escape_and_truncate(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
+    activity = ad.text("Activity")
     size = Resources(
         ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number_or_zero("GPUs")
     )
     partitionable = ad.flag("PartitionableSlot")
     use = core_use(ad, state, size, partitionable)
-    rolls_up = partitionable and ad.flag("PslotRollupInformation")
-    children = ad.number("NumDynamicSlots", required=rolls_up)
-    # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
-    allocated = allocated_by(ad, size) if children and use != "backfill" else Resources()
-    may_have_children = rolls_up if children is None else children > 0
+    dynamic = ad.flag("DynamicSlot")
+    has_parent = not partitionable and ad.flag("PslotRollupInformation")
+    taken = size
+    if dynamic and size.cores == 0:  # a broken slot shows its size only in its totals
+        totals = (ad.number(f"TotalSlot{name}", required=False) for name in RESOURCE_ATTRIBUTES)
+        taken = Resources(*(whole or part for whole, part in zip(totals, size)))
     return Slot(
-        name=name,
+        names=(name,),
+        startd=startd or machine,
+        started=ad.number("DaemonStartTime", required=False),
+        last_heard=ad.number("LastHeardFrom", required=False),
         machine=machine,
         domain=domain,
         site=escape_and_truncate(site.lower()) or domain,
         state=state,
-        activity=activity,
+        activity=escape_and_truncate(activity.lower() or "unknown", MAX_WORD_BYTES),
         use=use,
         size=size,
-        children=int(children or 0),
-        allocated=allocated,
-        must_fetch_children=may_have_children and bool(ad.invalid_attributes),
-        underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
+        is_dynamic=dynamic or has_parent,
+        is_rolled_up=dynamic and has_parent and activity == "Busy" and use != "backfill",
+        taken_from_parent=taken,
+        allocation=read_allocation(ad, size, use, bool(name)) if partitionable else None,
+        underused=is_underused(ad, size.cores) if detail and activity == "Busy" else None,
         startd_load=ad.number("TotalCondorLoadAvg", required=False) if detail else None,
         invalid_attributes=ad.invalid_attributes,
     )
+
+
+SLOT_NAME = re.compile(r' Name = "([\w.-]+)@')
+
+
+def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slot]:
+    """Read ads that differ only in the slot's name once, since most static slots are alike."""
+    alike: dict[object, tuple[Any, list[str]]] = {}
+    for classad in classads:
+        text = repr(classad)
+        if name := SLOT_NAME.search(text):
+            key = text.replace(name[0], "", 1)
+            alike.setdefault(key, (classad, []))[1].append(sys.intern(name[1].lower()))
+        else:
+            alike[len(alike)] = classad, []
+    for classad, names in alike.values():
+        slot = read_slot(downloaded_ad(classad), detail)
+        if len(names) <= 1:
+            yield slot
+        elif slot.is_dynamic or slot.allocation:
+            yield from (slot._replace(names=(name,)) for name in names)
+        else:
+            yield slot._replace(names=tuple(names))
+
+
+# ---- Daemons: what the ads of schedds, submitters and negotiators say ----------------------------
 
 
 class Schedd:
@@ -1565,44 +1658,132 @@ def invalid_warnings(kind: str, ads: Iterable[tuple[tuple[str, ...], Number]]) -
     return [f"{plural(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
 
 
+# ---- Startds: from the ads that were read to the slots that exist --------------------------------
+# A collector, --detail and a dump give different ads of one pool. Here they become the same slots.
+
+
+def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
+    """Return the slots, with each that is also in `better` taken from there."""
+    replaced: defaultdict[tuple[str, Number], set[str]] = defaultdict(set)
+    for slot in better:
+        replaced[slot.startd, slot.started].update(slot.names)
+    kept = []
+    for slot in slots:
+        if not (names := replaced.get((slot.startd, slot.started))):
+            kept.append(slot)
+        elif rest := tuple(name for name in slot.names if name not in names):
+            kept.append(slot._replace(names=rest))
+    return kept + better
+
+
+def without_leftovers(slots: list[Slot]) -> list[Slot]:
+    """Drop those of one startd's ads that were sent before it was restarted."""
+    newest = max([slot.started or 0 for slot in slots if not slot.is_dynamic], default=0)
+    if not (older := [slot for slot in slots if slot.started and slot.started < newest]):
+        return slots
+    # A restart overwrites the ad of the same name. If both are live, the machine is a clone.
+    names = {name for s in slots if s.started == newest and not s.is_dynamic for name in s.names}
+    clones = {
+        s.started for s in older if names & set(s.names) and (s.last_heard or math.inf) > newest
+    }
+    return [s for s in slots if not s.started or s.started >= newest or s.started in clones]
+
+
+def parent_name(dynamic_slot: Slot, parents: Collection[str]) -> str | None:
+    """slot1_7 belongs to slot1. So does data1_7, by its number."""
+    stem = dynamic_slot.names[0].rpartition("_")[0]
+    if stem in parents:
+        return stem
+    number = re.findall(r"[0-9]+$", stem)
+    return min((p for p in parents if re.findall(r"[0-9]+$", p) == number), default=None)
+
+
+def unlisted_resources(allocations: list[Allocation], listed: list[Slot]) -> Resources:
+    """Return what the parents have allocated, less what these dynamic slots hold."""
+    rest: list[Number] = []
+    for index in range(len(RESOURCE_ATTRIBUTES)):
+        pairs = [(a.by_lists[index], a.by_subtraction[index]) for a in allocations]
+        if (None, None) in pairs:
+            rest.append(None)
+            continue
+        amount = sum(by_list or by_subtraction or 0 for by_list, by_subtraction in pairs)
+        for slot in listed:
+            amount -= (slot.taken_from_parent if pairs[0][0] is None else slot.size)[index] or 0
+        rest.append(amount)
+    return Resources(*rest)
+
+
+def dynamic_slots_of(parents: list[Slot], ads: list[Slot]) -> list[Slot]:
+    """Return the dynamic slots of one parent, or of cloned parents that share a name.
+
+    An ad counts if it fits in what the parent has allocated. The remainder is claimed and busy.
+    """
+    allocations = [parent.allocation for parent in parents if parent.allocation]
+    if any(allocation.slots is None for allocation in allocations):
+        return ads
+    if not any(allocation.needs_ads for allocation in allocations):
+        ads = [slot for slot in ads if not slot.is_rolled_up]
+    count = int(sum(allocation.slots or 0 for allocation in allocations))
+    listed: list[Slot] = []
+    rest = unlisted_resources(allocations, listed)
+    cores = rest.cores
+    for slot in sorted(ads, key=lambda slot: (-(slot.last_heard or 0), slot.names, slot.state)):
+        taken = (
+            slot.taken_from_parent.cores
+            if allocations[0].by_lists.cores is None
+            else slot.size.cores
+        )
+        cores_after = None if cores is None or taken is None else round(cores - taken, 3)
+        is_last = len(listed) == count - 1
+        if len(listed) < count and (not cores_after or (cores_after > 0 and not is_last)):
+            listed.append(slot)
+            cores = cores_after
+    if len(listed) == count:
+        return listed
+    rest = unlisted_resources(allocations, listed) if listed else rest
+    parent = min(parents, key=lambda slot: (slot.machine, slot.site, slot.use))
+    backfill = parent.use == "backfill"
+    busy = parent._replace(
+        state="claimed",
+        activity="busy",
+        use="backfill" if backfill else "claimed",
+        size=Resources(*[amount and max(amount, 0) for amount in rest]),
+        is_dynamic=True,
+        allocation=None,
+        invalid_attributes=("Cpus",) if backfill else (),
+        slots=count - len(listed),
+    )
+    return [*listed, busy]
+
+
+def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
+    parents = grouped([slot for slot in ads if slot.allocation], lambda slot: slot.names[0])
+    dynamic = grouped([slot for slot in ads if slot.is_dynamic], lambda s: parent_name(s, parents))
+    for slot in ads:
+        if (count := len(slot.names)) > 1:
+            yield slot._replace(size=Resources(*[n and n * count for n in slot.size]), slots=count)
+        elif not slot.is_dynamic:
+            yield slot
+    for name, namesakes in parents.items():
+        yield from dynamic_slots_of(namesakes, dynamic[name])
+    # Without their parent's ad. --detail downloads some busy ones, but must not differ by them.
+    yield from (slot for slot in dynamic[None] if from_dump or not slot.is_rolled_up)
+
+
+class Startd(NamedTuple):
+    ads: list[Slot]  # as they were read, less the leftovers
+    slots: list[Slot]
+
+
+def startds_of(ads: list[Slot], from_dump: bool) -> list[Startd]:
+    current = map(without_leftovers, grouped(ads, lambda slot: slot.startd).values())
+    return [Startd(some, list(slots_of_startd(some, from_dump))) for some in current]
+
+
 # ---- Capacity: pure functions from slots to their parts of the record ----------------------------
 
 CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
 USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # always kept, whatever else is advertised
-
-
-def resources_of_unfetched_children(parents: list[Slot], fetched: list[Slot]) -> Resources:
-    """What the parents have allocated, less what their fetched children hold."""
-    if len(parents) == 1 and not fetched:  # the usual case, met thousands of times
-        return parents[0].allocated
-    allocated = zip(*(parent.allocated for parent in parents))
-    held = zip(Resources(), *(child.size for child in fetched))
-    return Resources(
-        *(
-            None if None in a else max(known_total(a) - known_total(b), 0)
-            for a, b in zip(allocated, held)
-        )
-    )
-
-
-def unfetched_children(slots: list[Slot]) -> Iterator[Slot]:
-    """One slot for each parent, standing for its children that sent no ad: claimed and busy."""
-    fetched = grouped(slots, lambda slot: parent_of(slot.name) or "")
-    parents = grouped((slot for slot in slots if slot.children and slot.name), lambda s: s.name)
-    # Cloned machines can share a name. Their children cannot be told apart, so they count as one.
-    for name, namesakes in parents.items():
-        if (count := sum(parent.children for parent in namesakes) - len(fetched[name])) <= 0:
-            continue
-        parent = min(namesakes, key=lambda slot: (slot.machine, slot.site, slot.use))
-        backfill = parent.use == "backfill"
-        yield parent._replace(
-            state="claimed",
-            activity="busy",
-            use="backfill" if backfill else "claimed",
-            size=resources_of_unfetched_children(namesakes, fetched[name]),
-            invalid_attributes=("Cpus",) if backfill else (),
-            slots=count,
-        )
 
 
 def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[str]:
@@ -1690,16 +1871,20 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     return reading
 
 
-def summarise_load(fetched: list[Slot], unfetched: list[Slot], screened: bool) -> Load:
-    """`screened`: the collector has left out only children that are not underused."""
-    verdicts = Counter(slot.underused for slot in fetched if slot.activity == "busy")
-    verdicts[False if screened else None] += sum(slot.slots for slot in unfetched)
+def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
+    verdicts: Counter[bool | None] = Counter()
     loads, cores = [], []
-    startds = grouped([*fetched, *unfetched], lambda slot: slot.name.split("@", 1)[-1])
-    for slots in startds.values():
-        # Children repeat the figure, as it was at other times, and most are not downloaded.
-        tops = (slot for slot in slots if not parent_of(slot.name))
-        if given := [slot.startd_load for slot in tops if slot.startd_load is not None]:
+    for ads, slots in startds:
+        busy_ads = [slot for slot in ads if slot.activity == "busy"]
+        for slot in busy_ads:
+            verdicts[slot.underused] += len(slot.names)
+        # A collector leaves out only slots that are not underused. A dump may leave out any.
+        unseen = sum(s.slots for s in slots if s.activity == "busy") - sum(
+            len(s.names) for s in busy_ads
+        )
+        verdicts[None if from_dump else False] += max(unseen, 0)
+        # Dynamic slots repeat the startd's load as it was at other times.
+        if given := [s.startd_load for s in ads if not s.is_dynamic and s.startd_load is not None]:
             loads.append(max(given))
             cores += [slot.size.cores for slot in slots if slot.state == "claimed"]
     measured = verdicts[True] or verdicts[False] or not verdicts[None]
@@ -1873,9 +2058,11 @@ class Survey(NamedTuple):
     """What a collector or a dump gave."""
 
     source: str
-    failure: str  # why a part is missing
+    failures: Mapping[str, str]  # why each missing part is missing
     warnings: Sequence[str] = ()
     slots: list[Slot] | None = None
+    slots_in_full: list[Slot] | None = None  # again, with COSTLY_ATTRIBUTES
+    busy_slots: list[Slot] | None = None  # that their parents cannot count
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
     jobs: list[Job] | None = None  # only from a dump
@@ -1898,22 +2085,52 @@ def download(address: str, ad_type: str, constraint: str, attributes: list[str])
     return call_bindings(collector.query, htcondor.AdType[ad_type], constraint, attributes)
 
 
-def survey_collector(address: str, detail: bool) -> Parts:
-    wanted, attributes = SLOTS_TO_DOWNLOAD, SLOT_ATTRIBUTES
-    if detail:
-        wanted, attributes = f"{wanted} || {MAY_BE_UNDERUSED}", attributes + LOAD_ATTRIBUTES
+def download_ads(address: str, query: Query) -> list[Any]:
+    classads = download(address, query.ad_type, "", attributes_read_by(query.read))
+    return [query.read(downloaded_ad(classad)) for classad in classads]
 
-    def download_slots(constraint: str) -> list[Slot]:
-        classads = download(address, "Startd", constraint, attributes)
-        return [read_slot(downloaded_ad(classad), detail) for classad in classads]
 
-    slots = download_slots(wanted)
-    if machines := {slot.machine for slot in slots if slot.must_fetch_children}:
-        slots = download_slots(f"{wanted} || {all_slots_of(machines)}")
-    yield "slots", slots
-    for part, query in QUERIES.items():
-        classads = download(address, query.ad_type, "", attributes_read_by(query.read))
-        yield part, [query.read(downloaded_ad(classad)) for classad in classads]
+def download_slots(
+    address: str, detail: bool, constraint: str, more: Sequence[str] = ()
+) -> list[Slot]:
+    attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
+    return list(read_downloaded_slots(download(address, "Startd", constraint, attributes), detail))
+
+
+def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> Parts:
+    end_worker_at(deadline)
+    for name, download_part in parts.items():
+        yield name, download_part()
+
+
+def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
+    """Download the slots in one worker, and beside it the other parts in a second."""
+    wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
+    slots_with = partial(download_slots, address, detail)
+    others = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
+    others["slots_in_full"] = partial(slots_with, NEEDS_COSTLY_ATTRIBUTES, COSTLY_ATTRIBUTES)
+
+    def download_others() -> Parts:
+        time.sleep(HEAD_START_SECONDS)
+        return download_parts(others, next_deadline(deadline, 3))
+
+    download_main = partial(download_parts, {"slots": partial(slots_with, wanted)}, deadline)
+    first, second = run_workers([download_main, download_others], deadline, at_once=2)
+    if not first.values:
+        return Survey(address, {"slots": first.failure})
+    parts = dict(first.values + second.values)
+    parts["slots"] = replace_slots(parts["slots"], parts.get("slots_in_full", []))
+    if machines := {s.machine for s in parts["slots"] if s.allocation and s.allocation.needs_ads}:
+        others["busy_slots"] = partial(
+            slots_with, f"({wanted}) =!= true && {on_machines(machines)}"
+        )
+    # Each missing part gets a worker of its own, so that one that hangs costs no other.
+    missing = [name for name in others if name not in parts]
+    until = next_deadline(deadline, 2 if detail else 1)  # the schedds need time too
+    tasks = [partial(download_parts, {name: others[name]}, until) for name in missing]
+    outcomes = dict(zip(missing, run_workers(tasks, until, at_once=len(tasks))))
+    parts |= chain.from_iterable(outcome.values for outcome in outcomes.values())
+    return Survey(address, {n: o.failure for n, o in outcomes.items() if not o.values}, **parts)
 
 
 def type_in_dump(ad: Ad, number: int) -> str:
@@ -1947,8 +2164,9 @@ def survey_dump(path: str, detail: bool) -> Parts:
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
     yield from found.items()
     yield "jobs", jobs or None
-    names = Counter((part, ad.name) for part in ("slots", "schedds") for ad in found[part])
-    if repeats := sum(count - 1 for (_, name), count in names.items() if name):
+    names = Counter((slot.names[0], slot.startd) for slot in found["slots"])
+    names.update((schedd.name, "") for schedd in found["schedds"])
+    if repeats := sum(count - 1 for (name, _), count in names.items() if name):
         yield "warnings", [f"repeated names in the file, each counted again: {repeats}"]
 
 
@@ -1985,7 +2203,11 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
     except UsageError as error:
         cure = "make one with: condor_status -any -long > FILE (or -json)"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
-    return Survey(f"file:{path}", failure, **dict(parts))
+    return (
+        Survey(f"file:{path}", {"slots": failure})
+        if failure
+        else Survey(f"file:{path}", {}, **dict(parts))
+    )
 
 
 def ask_collectors(settings: Settings, deadline: float) -> Survey:
@@ -1993,17 +2215,16 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
     surveys = []
     for turn, address in enumerate(settings.collectors):
         until = next_deadline(deadline, len(settings.collectors) - turn)
-        parts, failure = run_worker(partial(survey_collector, address, settings.detail), until)
-        surveys.append(Survey(address, failure, **dict(parts)))
+        surveys.append(ask_collector(address, settings.detail, until))
         if surveys[-1].slots:
             break
     if not (answered := [survey for survey in surveys if survey.slots is not None]):
-        reasons = "; ".join(f"{survey.source}: {survey.failure}" for survey in surveys)
-        return Survey(",".join(settings.collectors), reasons)
+        reasons = "; ".join(f"{survey.source}: {survey.failures['slots']}" for survey in surveys)
+        return Survey(",".join(settings.collectors), {"slots": reasons})
     chosen = max(answered, key=lambda survey: bool(survey.slots))
     warnings = [
         f"collector {other.source} was passed over: "
-        + (other.failure if other.slots is None else "it is empty, with no slots advertised")
+        + other.failures.get("slots", "it is empty, with no slots advertised")
         for other in surveys
         if other is not chosen
     ]
@@ -2014,21 +2235,27 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 INTERNAL_ERROR = "internal error"
+FAILED_QUERIES = {
+    "submitters": "submitter query failed, so no groups",
+    "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
+    "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
+}
 
 
-def survey_warnings(survey: Survey) -> Iterator[str]:
-    if not survey.slots:
+def survey_warnings(survey: Survey, slots: list[Slot]) -> Iterator[str]:
+    if not slots:
         yield "no slots are advertised"
     if survey.schedds == []:
         yield "no schedds are advertised"
-    for kind, ads in (
-        ("slot", survey.slots),
-        ("schedd", survey.schedds),
-        ("submitter", survey.submitters),
-    ):
-        yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
-    if survey.schedds is not None and survey.submitters is None:
-        yield f"submitter query failed, so no groups: {survey.failure}"
+    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.slots) for slot in slots))
+    for part, query in QUERIES.items():
+        ads = getattr(survey, part) or ()
+        yield from invalid_warnings(
+            query.ad_type.lower(), ((ad.invalid_attributes, 1) for ad in ads)
+        )
+    for part, what in FAILED_QUERIES.items():
+        if part in survey.failures:
+            yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
 
@@ -2061,14 +2288,15 @@ def summarise_answers(answers: list[ScheddAnswer], dumped: list[Job]) -> Jobs:
     return jobs
 
 
-def summarise_survey(survey: Survey, settings: Settings) -> Reading:
-    fetched = survey.slots or []
-    unfetched = list(unfetched_children(fetched))
-    reading = summarise_capacity(fetched + unfetched, settings.fullness)
-    if settings.detail:
-        reading["load"] = summarise_load(fetched, unfetched, screened=settings.ads is None)
+def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
+    reading = summarise_capacity(slots, fullness)
+    if "slots_in_full" in survey.failures:
+        reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
+        reading["gpus"] = Gpus(total=None, claimed=None)
     if survey.schedds is None:
-        reading["schedd_error"] = truncate_sentence(f"schedd query failed: {survey.failure}")
+        reading["schedd_error"] = truncate_sentence(
+            f"schedd query failed: {survey.failures['schedds']}"
+        )
         return reading
     reading["queue"] = summarise_queue(survey.schedds)
     if survey.submitters is not None:
@@ -2086,10 +2314,17 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     reading = Reading(collector=truncate_sentence(survey.source))
     if survey.slots is None:
         # Any text in `error` makes the monitor hide every figure, so no lesser fault may set it.
-        return reading | {"error": truncate_sentence(f"startd query failed: {survey.failure}")}
-    reading |= summarise_survey(survey, settings)
-    warnings = list(survey_warnings(survey))
-    asks_schedds = settings.detail and settings.ads is None and survey.schedds is not None
+        return reading | {
+            "error": truncate_sentence(f"startd query failed: {survey.failures['slots']}")
+        }
+    from_dump = settings.ads is not None
+    startds = startds_of(survey.slots + (survey.busy_slots or []), from_dump)
+    slots = [slot for startd in startds for slot in startd.slots]
+    reading |= summarise_survey(survey, slots, settings.fullness)
+    warnings = list(survey_warnings(survey, slots))
+    if settings.detail:
+        reading["load"] = summarise_load(startds, from_dump)
+    asks_schedds = settings.detail and not from_dump and survey.schedds is not None
     if asks_schedds or survey.jobs:
         answers = ask_schedds(survey.schedds or [], deadline) if asks_schedds else []
         reading["jobs"] = summarise_answers(answers, survey.jobs or [])

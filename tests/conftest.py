@@ -9,7 +9,7 @@ import trustme
 pytest.register_assert_rewrite("support")
 
 from support import ads, daemons, debian, install  # noqa: E402
-from support.command import Reporter  # noqa: E402
+from support.command import Reporter, figures_of  # noqa: E402
 from support.ingest import Ingest  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -86,6 +86,18 @@ def start_collector(condor):
 @pytest.fixture
 def collector(start_collector):
     return start_collector(ads.small_pool())
+
+
+@pytest.fixture
+def read_both_ways(reporter, start_collector):
+    """The reading of some ads, which must be the same from a collector and from a dump."""
+
+    def read(pool, *arguments):
+        live = reporter("--collector", start_collector(pool).address, "--print", *arguments).reading
+        assert figures_of(live) == figures_of(reporter.read(pool, *arguments))
+        return live
+
+    return read
 
 
 @pytest.fixture

@@ -1,49 +1,17 @@
 """How full the pool is, from a collector and from a dump alike."""
 
-import functools
-import json
 from pathlib import Path
 
 import pytest
 
 from support import ads
 from support.ads import Expr
-from support.command import figures_of
-from support.daemons import bindings
+from support.command import assert_figures, figures_of
 from support.relay import Relay
-
-POOLS = Path(__file__).with_name("pools")
-EXPECTED = json.loads((POOLS / "expected.json").read_text())
-
-
-@pytest.fixture
-def read_both_ways(reporter, start_collector):
-    def read(pool, *arguments):
-        live = reporter("--collector", start_collector(pool).address, "--print", *arguments).reading
-        assert figures_of(live) == figures_of(reporter.read(pool, *arguments))
-        return live
-
-    return read
-
-
-def assert_figures(reading, expected):
-    found = {path: functools.reduce(dict.get, path.split("."), reading) for path in expected}
-    assert found == expected
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_known_pool_from_a_dump(reporter, name):
-    assert_figures(reporter("--ads", POOLS / name, "--print").reading, EXPECTED[name])
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_known_pool_from_a_collector(reporter, start_collector, name):
-    collector = start_collector(list(bindings()[1].parseAds((POOLS / name).read_text())))
-    assert_figures(reporter("--collector", collector.address, "--print").reading, EXPECTED[name])
 
 
 def test_fullness_chooses_what_the_top_level_share_is_of(reporter):
-    pool = (POOLS / "half-empty.ads").read_text()
+    pool = (Path(__file__).parent / "pools/capacity/half-empty.ads").read_text()
     by_slots, by_cores = reporter.read(pool), reporter.read(pool, "--fullness", "cores")
     assert (by_slots["claimed_fraction"], by_slots["claimed_fraction_of"]) == (0.9412, "slots")
     assert (by_cores["claimed_fraction"], by_cores["claimed_fraction_of"]) == (0.5, "cores")
@@ -100,6 +68,74 @@ def test_a_start_expression_is_not_evaluated(read_both_ways):
     assert_figures(read_both_ways(pool), {"cores.available": 1, "cores.unavailable": 2})
 
 
+CLOSED = [
+    {"Requirements": False},
+    {"Requirements": "Could not clean up"},
+    {"Requirements": Expr("false && RunningCOD")},
+    {"Start": 'Directly attached to schedd "submit1"'},
+    {"Start": Expr("(false)")},
+    {"Start": Expr("error")},
+    {"Start": 0},
+    {"Healthy": False},
+    {"Healthy": Expr("min({ DiskIsWell, 1 })"), "DiskIsWell": Expr("Disk < 5")},
+]
+OPEN = [
+    {"Start": Expr("false || TARGET.Big"), "Requirements": Expr("START && Limits")},
+    {"Start": Expr('"a" == TARGET.Project || TARGET.Site == "b"')},
+    {"Start": Expr("0 < TARGET.RequestGPUs")},
+    {"Start": Expr("time() < 5")},
+    {"Healthy": Expr("min({ true, 1 })")},
+    {"Healthy": Expr("NotYetProbed")},
+]
+
+
+def test_a_slot_that_takes_no_job_is_unavailable(read_both_ways):
+    """Each slot has its own power of two, so that the sum says which slots are in it."""
+    pool = [ads.slot(f"slot{n}@h.test", Cpus=2**n, **ad) for n, ad in enumerate(CLOSED + OPEN)]
+    reading = read_both_ways([*pool, ads.schedd()])
+    assert reading["cores"]["unavailable"] == 2 ** len(CLOSED) - 1
+    assert reading["cores"]["total"] == 2 ** len(pool) - 1 and "warnings" not in reading
+
+
+def test_static_slots_that_are_alike_are_each_counted(read_both_ways):
+    pool = [ads.slot(f"slot{n}@h.test", Cpus=2, Start=n > 2) for n in range(10)]
+    expected = {"slots.total": 10, "cores.available": 14, "cores.unavailable": 6}
+    assert_figures(read_both_ways(pool), expected | {"memory_mib.total": 20_000})
+
+
+@pytest.mark.parametrize(
+    "lost", ["TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"]
+)
+def test_a_list_stands_in_for_a_total_that_a_parent_lacks(reporter, start_collector, lost):
+    parent, *_ = ads.machine("h.test", 8, [{"Cpus": 2, "GPUs": 1}, {}], lists=True)
+    collector = start_collector([ads.without(parent, lost), ads.schedd()])
+    reading = reporter("--collector", collector.address, "--print").reading
+    claimed = [reading[key]["claimed"] for key in ("cores", "memory_mib", "disk_kib", "gpus")]
+    assert claimed == [3, 4000, 2_000_000, 1] and "warnings" not in reading
+
+
+def test_an_old_ad_of_a_dynamic_slot_does_not_move_the_total(read_both_ways):
+    pool = ads.machine("h.test", 8, [{"Cpus": 8}])
+    ended = pool[1] | {"Name": "slot1_2@h.test", "Cpus": 1, "Activity": "Idle"}
+    assert_figures(read_both_ways([*pool, ended]), {"cores.total": 8, "slots.total": 2})
+
+
+def test_static_slots_from_before_a_restart_are_dropped_but_other_startds_stay(read_both_ways):
+    old = [ads.slot(f"slot{n}@h.test", DaemonStartTime=100) for n in range(2, 9)]
+    pilot = ads.slot("slot1@pilot@h.test", DaemonStartTime=50, Cpus=3)
+    reading = read_both_ways([*ads.machine("h.test", 8, DaemonStartTime=200), *old, pilot])
+    assert_figures(reading, {"cores.total": 11, "slots.total": 2})
+
+
+def test_a_name_does_not_make_a_slot_dynamic(read_both_ways):
+    pool = [*ads.machine("h.test", 4, [{}]), ads.slot("slot1_9@h.test", Cpus=2)]
+    assert_figures(read_both_ways(pool), {"cores.total": 6, "cores.claimed": 1})
+
+
+def test_a_dump_of_dynamic_slots_alone_counts_them(reporter):
+    assert reporter.read(ads.machine("h.test", 8, [{}, {"Cpus": 2}])[1:])["cores"]["claimed"] == 3
+
+
 def test_an_offline_slot_is_unavailable(reporter):
     assert reporter.read([ads.slot(Offline=True)])["cores"]["unavailable"] == 1
 
@@ -113,8 +149,8 @@ def test_children_are_fetched_when_their_parent_cannot_speak_for_them(read_both_
 
 
 def test_cloned_machines_that_share_a_name_are_not_counted_twice(reporter):
-    first = ads.machine("clone.test", 4, [{}, {}])
-    second = ads.machine("clone.test", 4, [{}, {"Activity": "Idle"}])
+    first = ads.machine("clone.test", 4, [{}, {}], DaemonStartTime=100)
+    second = ads.machine("clone.test", 4, [{}, {"Activity": "Idle"}], DaemonStartTime=200)
     reading = reporter.read(first + second, "--fullness", "cores")
     assert_figures(reading, {"slots.total": 6, "cores.total": 8, "claimed_fraction": 0.5})
 
@@ -127,3 +163,15 @@ def test_busy_children_are_not_downloaded(reporter, start_collector):
         return relay.bytes_relayed
 
     assert bytes_for(500) < bytes_for(1) + 500
+
+
+def test_a_long_start_expression_is_not_downloaded(reporter, start_collector):
+    def bytes_for(start):
+        pool = ads.machine("h.test", 4, [{}], Start=Expr(start), Requirements=Expr("START"))
+        with Relay(start_collector(pool).address) as relay:
+            assert (
+                reporter("--collector", relay.address, "--print").reading["cores"]["available"] == 3
+            )
+        return relay.bytes_relayed
+
+    assert bytes_for(" && ".join(["TARGET.Wanted"] * 200)) < bytes_for("true") + 500

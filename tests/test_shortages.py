@@ -35,7 +35,10 @@ def run_limited(reporter):
 
 @pytest.mark.parametrize(
     ("name", "limits", "cause"),
-    [("RLIMIT_NOFILE", range(4, 13), "file descriptors"), ("RLIMIT_AS", range(1, 100, 6), "memory")],
+    [
+        ("RLIMIT_NOFILE", range(4, 13), "file descriptors"),
+        ("RLIMIT_AS", range(1, 100, 6), "memory"),
+    ],
 )
 def test_every_limit_is_enough_or_is_named(
     reporter, ingest, collector, run_limited, name, limits, cause

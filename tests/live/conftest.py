@@ -92,16 +92,13 @@ def settle(pool):
     def advertised(*arguments):
         return sum(int(value) for (value,) in pool.rows("status", *arguments))
 
-    def slots_with(condition):
-        return advertised("-constraint", condition, "-af", "int(1)")
-
     statuses = [[1]] * 5 + [[2]] * 9 + [[5]]
     wait_for(lambda: sorted(pool.queued("JobStatus")) == statuses, "the jobs")
     wait_for(lambda: max(pool.queued("RemoteUserCpu + RemoteSysCpu")) >= [2], "the burner")
     pool.tool("drain", "-graceful", "slot1@drain1.test")
-    wait_for(lambda: slots_with('Draining && Activity == "Retiring"') == 2, "the drain")
-    wait_for(lambda: slots_with('Activity == "Busy"') == 7, "the busy slots")
-    wait_for(lambda: slots_with("true") == 16, "the ended jobs' slots to go")
+    pool.wait_for_slots('Draining && Activity == "Retiring"', 2)
+    pool.wait_for_slots('Activity == "Busy"', 7)
+    pool.wait_for_slots("true", 16)  # the ended jobs' slots have gone
     wait_for(lambda: advertised("-af", "NumDynamicSlots ?: 0") == 7, "the parents' ads")
     wait_for(lambda: advertised("-submitters", "-af", "RunningJobs") == 8, "the submitters' ads")
     wait_for(lambda: advertised("-schedd", "-af", "TotalIdleJobs") == 5, "the schedds' ads")

@@ -33,7 +33,7 @@ def busy(**attributes):
     return {"State": "Claimed", "Activity": "Busy", **attributes}
 
 
-def machine(host, cores, children=(), prefix="slot1", left=None, **shared):
+def machine(host, cores, children=(), prefix="slot1", left=None, lists=False, **shared):
     """A partitionable slot and its children. `left` overrides what the parent has left."""
     shared = {"PslotRollupInformation": True, **shared}
     shared = {name: value for name, value in shared.items() if value is not None}
@@ -41,14 +41,16 @@ def machine(host, cores, children=(), prefix="slot1", left=None, **shared):
         slot(f"{prefix}_{n}@{host}", **busy(DynamicSlot=True, SlotType="Dynamic") | shared | child)
         for n, child in enumerate(children, 1)
     ]
-    lent = {
+    allocated = {
         name: sum(child.get(name, 0) for child in dynamic)
         for name in ("Cpus", "Memory", "Disk", "GPUs")
     }
-    spare = cores - lent["Cpus"]
+    spare = cores - allocated["Cpus"]
     parent = slot(f"{prefix}@{host}", Cpus=spare, Memory=2000 * spare, GPUs=0, **shared)
     parent |= {"PartitionableSlot": True, "SlotType": "Partitionable", **(left or {})}
-    parent |= {f"TotalSlot{name}": parent[name] + amount for name, amount in lent.items()}
+    parent |= {f"TotalSlot{name}": parent[name] + amount for name, amount in allocated.items()}
+    if lists:
+        parent |= {f"Child{name}": [child.get(name, 0) for child in dynamic] for name in allocated}
     return [parent | {"NumDynamicSlots": len(dynamic)}, *dynamic]
 
 
@@ -116,6 +118,8 @@ def as_long(ads):
     def spell(value):
         if isinstance(value, str) and not isinstance(value, Expr):
             return '"' + value.replace('"', '\\"') + '"'
+        if isinstance(value, list):
+            return "{ " + ",".join(map(str, value)) + " }"
         return str(value).lower() if isinstance(value, bool) else value
 
     return "".join("".join(f"{k} = {spell(v)}\n" for k, v in ad.items()) + "\n" for ad in ads)

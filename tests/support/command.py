@@ -9,6 +9,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from support.ads import as_long
@@ -38,6 +39,17 @@ class Result:
 def figures_of(reading):
     """Less what differs between two readings of one pool."""
     return {k: v for k, v in reading.items() if k not in ("collector", "collect_seconds")}
+
+
+def assert_figures(reading, expected):
+    """Compare figures by their paths. In a list a step names a row, and None means unknown."""
+
+    def step(node, name):
+        if isinstance(node, list):
+            node = {row["name"]: row for row in node}
+        return None if node is None else node.get(name)
+
+    assert {path: reduce(step, path.split("."), reading) for path in expected} == expected
 
 
 def impatient_config():

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from support import debian
-from support.ads import Expr, as_long
+from support.ads import NOWHERE, Expr, as_long
 
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
@@ -25,6 +25,8 @@ UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
     "Scheduler": "UPDATE_SCHEDD_AD",
     "Submitter": "UPDATE_SUBMITTOR_AD",
+    "Negotiator": "UPDATE_NEGOTIATOR_AD",
+    "Accounting": "UPDATE_ACCOUNTING_AD",
 }
 IS_ROOT = os.getuid() == 0
 DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
@@ -82,6 +84,16 @@ def wait_for(condition, what, seconds=90):
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(pause)
         pause = min(pause * 1.5, 0.5)
+
+
+def descendants(pid):
+    found = []
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"PPid:\t{pid}\n" in status.read_text():
+                child = int(status.parent.name)
+                found += [child, *descendants(child)]
+    return found
 
 
 def as_classad(ad):
@@ -157,7 +169,7 @@ class Pool:
     def start(self, kind, name, *arguments, **knobs):
         """Start a daemon. A startd or schedd takes `name` as its host's name."""
         if kind in ("startd", "schedd"):
-            knobs["NETWORK_HOSTNAME"] = name
+            knobs.setdefault("NETWORK_HOSTNAME", name)
         self.daemons[name] = subprocess.Popen(
             [self.programs[f"condor_{kind}"], "-f", *arguments],
             env=self.configure(name, knobs),
@@ -165,6 +177,26 @@ class Pool:
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    def start_queue(self, schedd, negotiator=(), **knobs):
+        """Start a schedd and a negotiator, and return once jobs can be submitted."""
+        self.start("schedd", schedd, HISTORY=self.save_history([]), **knobs)
+        self.wait_for_schedd(schedd)
+        self.start("negotiator", "negotiator", **dict(negotiator))
+
+    def reconfigure(self, name, **knobs):
+        with open(self.folder / name / "condor_config", "a") as config:
+            config.writelines(f"{knob} = {value}\n" for knob, value in knobs.items())
+        self.daemons[name].send_signal(signal.SIGHUP)
+
+    def kill(self, name):
+        """End a daemon and all that it started, with no word to the collector."""
+        daemon = self.daemons.pop(name)
+        daemon.send_signal(signal.SIGSTOP)
+        for pid in [daemon.pid, *descendants(daemon.pid)]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        daemon.wait()
 
     @contextmanager
     def frozen(self, name="collector"):
@@ -210,6 +242,12 @@ class Pool:
         os.chmod(path, 0o666)
         return path
 
+    def wait_for_slots(self, constraint, count):
+        def found():
+            return len(self.rows("status", "-constraint", constraint, "-af", "Name"))
+
+        wait_for(lambda: found() == count, f"{count} slots with {constraint}")
+
     def wait_for_schedd(self, name):
         """Return the attributes that point a made-up ad to this schedd."""
 
@@ -225,6 +263,8 @@ class Pool:
         collector = htcondor.Collector(self.address)
         for my_type, command in UPDATES.items():
             if batch := [as_classad(ad) for ad in ads if ad["MyType"] == my_type]:
+                for ad in batch:
+                    ad.setdefault("MyAddress", NOWHERE)
                 mark = batch[-1]["LastOfBatch"] = time.monotonic_ns()
                 collector.advertise(batch, command)
                 arrived = partial(collector.query, htcondor.AdType.Any, f"LastOfBatch == {mark}")
