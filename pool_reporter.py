@@ -26,7 +26,16 @@ import sys
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Generator,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate, chain, islice
@@ -104,6 +113,7 @@ SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not
 MAX_WORKERS = 64  # slow ones included
 ENDED_WITHIN_SECONDS = 300  # cron's period
 HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
+OLD_JOBS_TO_PASS = 500  # a history search stops after this many older jobs
 MAX_HISTORY_JOBS = 10_000  # from one schedd
 JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
 
@@ -189,13 +199,18 @@ def plural(count: float, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def open_text(file: str | int) -> io.TextIOWrapper:
-    """Open UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
+def open_bytes(file: str | int) -> io.BufferedReader:
     try:
-        raw = open(file, "rb")  # noqa: SIM115 - the wrapper closes it
-        start = raw.peek()
+        raw = open(file, "rb")  # noqa: SIM115 - the caller closes it
+        raw.peek()
     except OSError as error:
         raise UsageError(f"it cannot be read ({error.strerror})") from error
+    return raw
+
+
+def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
+    """Read UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
+    start = raw.peek()
     head = start[:8]
     encoding, errors = "utf-8-sig", "surrogateescape"
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -203,8 +218,7 @@ def open_text(file: str | int) -> io.TextIOWrapper:
     elif re.fullmatch(rb"([^\0]\0){4}|(\0[^\0]){4}", head):
         encoding, errors = "utf-16-le" if head[0] else "utf-16-be", "replace"
     elif b"\0" in head or head.startswith((b"\x1f\x8b", b"BZh9", b"PK\3\4", b"\x28\xb5\x2f\xfd")):
-        raw.close()
-        raise UsageError("it is compressed, or not text")
+        raise UsageError("it is not text, or is compressed in a way that is not read")
     # Where LF ends the lines, a lone CR is part of a name.
     return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
 
@@ -405,10 +419,13 @@ def finished_by(workers: Collection[Worker], until: float) -> list[Worker]:
     return [worker for worker in workers if worker.results in ready and not worker.receive()]
 
 
-def run_workers(tasks: Sequence[Task], deadline: float, at_once: int = 1) -> list[Outcome]:
+def run_workers(
+    tasks: Sequence[Task], deadline: float, at_once: int = 1, needs_first: bool = False
+) -> list[Outcome]:
     """Start the tasks in order, `at_once` at a time, and let each run until the deadline.
 
     A worker that is slower than its share of the time runs on, but no longer delays the next.
+    With `needs_first`, the others are stopped if the first task fails.
     """
     outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
     waiting = list(range(len(tasks)))
@@ -422,6 +439,8 @@ def run_workers(tasks: Sequence[Task], deadline: float, at_once: int = 1) -> lis
                 for worker in finished_by(running, min(turns, default=deadline)):
                     index = running.pop(worker)
                     outcomes[index] = worker.finish()
+                    if needs_first and index == 0 and outcomes[0].failure:
+                        deadline = now
                 continue
             try:
                 worker = Worker(tasks[waiting[0]], deadline, running)
@@ -546,7 +565,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
            help=f"collectors, tried in order (default: {DEFAULT_COLLECTOR} for {DEFAULT_POOL},"
                 " COLLECTOR_HOST for any other pool)")
     source("--ads", metavar="FILE",
-           help="read a saved 'condor_status -any -long' or -json instead; - is standard input")
+           help="read a saved 'condor_status -any' (-long, -json or -xml); - is standard input")
     flag("--env", metavar="FILE", default=DEFAULT_SETTINGS_FILE,
          help="the settings file, which may be absent (default: %(default)s)")
     flag("--timeout", metavar="SECONDS", type=timeout_seconds, default=DEFAULT_TIMEOUT_SECONDS,
@@ -585,8 +604,8 @@ def parse_settings(text: str) -> Iterator[tuple[str, str]]:
 def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
     """In a worker: the file's keys, and what to caution the operator about."""
     try:
-        with open_text(path) as file:
-            pairs = list(parse_settings(file.read(MAX_SETTINGS_CHARS + 1)))
+        with open_bytes(path) as raw:
+            pairs = list(parse_settings(decoded(raw).read(MAX_SETTINGS_CHARS + 1)))
     except UsageError as error:
         if not isinstance(error.__cause__, FileNotFoundError):
             raise UsageError(f"{error}; give KEY=value lines that this user can read") from None
@@ -740,6 +759,13 @@ class Ad:
             return classad2.Value.Error
         return None if value is classad2.Value.Undefined else value
 
+    def depends_on_target(self, name: str) -> bool:
+        """Return whether an expression refers to the other ad of a match, and so has no value."""
+        expression = self.as_written(name)
+        if type(expression) is not Expression or expression.lower() == "undefined":
+            return False
+        return "target." in expression.lower() or self.evaluate(name) is None
+
     def value(self, name: str, types: tuple[type, ...], required: bool = False) -> Any:
         """Return the attribute's value if it has one of these types."""
         value = self.as_written(name)
@@ -826,16 +852,35 @@ def downloaded_ad(classad: Any) -> Ad:
     return json_ad(JSON_DECODER.decode(text), classad)
 
 
-# ---- Dumps: a saved -long or -json file into ads, one at a time ----------------------------------
+# ---- Dumps: a saved -long, -json or -xml file into ads, one at a time ----------------------------
 # The bindings' parser holds the whole file in memory, and ignores damage without an error.
 # No message here quotes the file: it may be the settings file, named by mistake.
 
 ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
 JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
-# What a terminal leaves between ads: blank lines, comments, banners, commands and prompts.
+JSON_AD_START = re.compile(r"(?:^|[\[,}])[ \t]*{", re.MULTILINE)  # not a brace in a warning
+XML_START = re.compile(r"\s*<(\?xml|!DOCTYPE|classads)")
+# Blank lines, comments, banners, log lines, commands and prompts.
 TERMINAL_NOISE = re.compile(
-    r"^\s*($|#|--|\*\*\*|All queues are empty)|\bcondor_(status|q|history)\b|[$#>%]\s*$"
+    r"^\s*($|#|--|\*\*\*|All queues are empty|\d\d/\d\d/\d\d \d\d:)"
+    r"|\bcondor_(status|q|history)\b|[$#>%]\s*$"
 )
+TOOL_WARNING = re.compile(r"\W*(\w+: )?(\w*warning|note)\b", re.IGNORECASE)
+TOOL_FAILURE = re.compile(r"\s*(-- Failed|[A-Z]+:\d+:)")  # as in CEDAR:6001:Failed to connect
+
+
+class Gap:
+    """Checks the lines between ads."""
+
+    def __init__(self) -> None:
+        self.in_warning = False  # a warning runs on to the next blank line or ad
+        self.saw_failure = False
+
+    def allows(self, line: str) -> bool:
+        if TOOL_FAILURE.match(line):
+            self.saw_failure = self.in_warning = True
+        self.in_warning = bool(line.strip() and (self.in_warning or TOOL_WARNING.match(line)))
+        return self.in_warning or bool(TERMINAL_NOISE.search(line))
 
 
 def long_value(text: str) -> Any:
@@ -846,7 +891,7 @@ def long_value(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), Expression(text))
 
 
-def long_ads(lines: Iterable[str], first_number: int) -> Iterator[Ad]:
+def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
     attributes: dict[str, str] = {}
     for number, line in enumerate(lines, first_number):
         attribute = ATTRIBUTE_LINE.match(line)
@@ -855,7 +900,8 @@ def long_ads(lines: Iterable[str], first_number: int) -> Iterator[Ad]:
             if name == "mytype" and name in attributes:
                 raise UsageError(f"two ads run together at line {number}")
             attributes[name] = attribute[2].strip()
-        elif attribute or not TERMINAL_NOISE.search(line):
+            gap.in_warning = False
+        elif attribute or not gap.allows(line):
             fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
             raise UsageError(f"line {number} {fault}")
         elif attributes and not line.lstrip().startswith("#"):
@@ -865,53 +911,129 @@ def long_ads(lines: Iterable[str], first_number: int) -> Iterator[Ad]:
         yield Ad(attributes, long_value)
 
 
-def json_ads(lines: Iterator[str]) -> Iterator[Ad]:
-    """The objects of a JSON list, or of several lists saved one after another."""
+def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
+    """Yield the objects of a JSON list, or of several lists saved one after another."""
     damaged = UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
+    in_list = False
 
-    def check_gap(gap: str) -> None:
-        if not all(TERMINAL_NOISE.search(line.strip("[], \t\r")) for line in gap.split("\n")):
-            raise damaged
+    def pass_gap(text: str) -> None:
+        nonlocal in_list
+        gap.in_warning = False
+        for line in text.split("\n"):
+            brackets, rest = re.findall(r"^((?:[\s,\]]|\[(?![^\s\]]))*)(.*)", line, re.DOTALL)[0]
+            for bracket in re.findall(r"[][]", brackets):
+                if in_list and bracket == "[":  # the list before this one was cut short
+                    raise damaged
+                in_list = bracket == "["
+            if not gap.allows(rest):
+                raise damaged
 
     pending = ""
     while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
         pending, end = pending + more, 0
         with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
-            while True:
-                start = pending.index("{", end)
-                check_gap(pending[end:start])
-                attributes, end = JSON_DECODER.raw_decode(pending, start)
+            while start := JSON_AD_START.search(pending, end):
+                attributes, next_end = JSON_DECODER.raw_decode(pending, start.end() - 1)
+                pass_gap(pending[end : start.end() - 1])
+                end = next_end
                 yield json_ad(attributes)
         pending = pending[end:]
-    check_gap(pending)
-    if "{" in pending or not re.match(r"[\s\[]*\]", pending):
+    pass_gap(pending)
+    if in_list or JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS:
         raise damaged
 
 
-def dump_lines(file: io.TextIOWrapper) -> Iterator[str]:
-    too_large = UsageError(f"it is over the limit of {MAX_DUMP_BYTES // 2**30} GiB")
-    if os.fstat(file.fileno()).st_size > MAX_DUMP_BYTES:
-        raise too_large
-    size = 0
-    while line := file.readline(MAX_AD_CHARS):
-        size += len(line)
-        if size > MAX_DUMP_BYTES:  # a pipe has no size until it ends
-            raise too_large
-        yield line.lstrip("\ufeff")  # files that were joined keep their BOMs
+def xml_value(element: Any) -> Any:
+    text = element.text or ""
+    if element.tag == "l":
+        return [None if item.tag == "l" else xml_value(item) for item in element]
+    if element.tag in ("i", "r", "e"):
+        return long_value(text.strip())
+    literals = {"s": text, "b": element.get("v") == "t", "un": Expression("undefined")}
+    return literals.get(element.tag, Expression("error"))
 
 
-def saved_ads(file: io.TextIOWrapper) -> Iterator[Ad]:
-    """The first line that starts an ad tells the form. What is above it is passed over."""
-    lines, blank = dump_lines(file), True
+def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
+    """Yield the ads of one XML document, and return what follows it on its last line."""
+    from xml.etree.ElementTree import TreeBuilder
+    from xml.parsers import expat
+
+    def refuse(*_: object) -> NoReturn:
+        raise UsageError("its XML declares or uses entities, which are not read")
+
+    builder, parser = TreeBuilder(), expat.ParserCreate()  # expat fetches no DTD by itself
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
+    top, size = builder.start("top", {}), 0
+    with suppress(expat.ExpatError):
+        for line in lines:
+            inside, end, after = line.partition("</classads>")
+            parser.Parse(escape_controls(inside + end), bool(end))
+            size += len(line)
+            while len(top) and len(top[0]) > (0 if end else 1):  # the last ad may be unfinished
+                yield Ad({a.get("n", "").lower(): a[0] for a in top[0][0] if len(a)}, xml_value)
+                del top[0][0]
+                size = 0
+            if end:
+                return after
+            if size > MAX_AD_CHARS:
+                break
+    raise UsageError("its XML is cut off or damaged")
+
+
+def escape_controls(text: str) -> str:
+    """HTCondor writes control characters and undecodable bytes as they are, which XML forbids."""
+    forbidden = "[\0-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]"
+    return re.sub(forbidden, lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
+
+
+def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
+    """Yield the ads of one or more XML documents, saved one after another."""
+    for line in lines:
+        while XML_START.match(line):
+            line = yield from xml_document_ads(chain([line.lstrip()], lines))
+            gap.in_warning = False
+        if re.match(r"\s*<", line) or not gap.allows(line):
+            raise UsageError("it has other text after its XML")
+
+
+def dump_lines(raw: io.BufferedReader) -> Iterator[str]:
+    """Yield the lines, unpacked if they are gzipped, up to the size limit."""
+    import gzip
+
+    too_large = UsageError(f"it is over the limit of {MAX_DUMP_BYTES // 2**30} GiB, unpacked")
+    try:
+        known_size = os.fstat(raw.fileno()).st_size  # 0 for a pipe
+        if raw.peek().startswith(b"\x1f\x8b"):
+            unpacked: Any = gzip.GzipFile(fileobj=raw)
+            if known_size:
+                known_size = unpacked.seek(MAX_DUMP_BYTES + 1)
+                unpacked.seek(0)
+            raw = io.BufferedReader(unpacked)
+        file, size = decoded(raw), 0
+        while max(size, known_size) <= MAX_DUMP_BYTES:
+            if not (line := file.readline(MAX_AD_CHARS)):
+                return
+            size += len(line)
+            yield line.lstrip("\ufeff")  # files that were joined keep their BOMs
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise UsageError("its gzip data is cut off or damaged") from None
+    raise too_large
+
+
+def saved_ads(raw: io.BufferedReader, gap: Gap) -> Iterator[Ad]:
+    """The first line that starts an ad tells the form. Any text above it is ignored."""
+    lines, blank = dump_lines(raw), True
     for number, line in enumerate(lines, 1):
         if ATTRIBUTE_LINE.match(line):
-            return long_ads(chain([line], lines), number)
+            return long_ads(chain([line], lines), number, gap)
         if JSON_START.match(line):
-            return json_ads(chain([line], lines))
+            return json_ads(chain([line], lines), gap)
+        if XML_START.match(line):
+            return xml_ads(chain([line], lines), gap)
         blank = blank and line.isspace()
-    raise UsageError(
-        "it is empty" if blank else "it has no ads; -xml, -long:new and tables are not read"
-    )
+    raise UsageError("it is empty" if blank else "it has no ads; -long:new and tables are not read")
 
 
 # ---- Slots: what a startd's ads say, and which of them to ask the collector for ------------------
@@ -1154,13 +1276,26 @@ class Schedd:
 
 class Submitter:
     def __init__(self, ad: Ad) -> None:
-        group = re.match(r"(group_[^.@]+)\.", ad.text("Name"))
-        self.group = escape_and_truncate(group[1]) if group else "other"
+        self.name = ad.text("Name").partition("@")[0]  # it names a user: never put it in the record
+        self.schedd = escape_and_truncate(ad.text("ScheddName", required=False))
         self.running = ad.number("RunningJobs")
         self.idle = ad.number("IdleJobs")
         self.held = ad.number("HeldJobs")
-        self.running_cores = ad.number("WeightedRunningJobs")
-        self.idle_cores = ad.number("WeightedIdleJobs")
+        self.running_cores = self.weight(ad, "WeightedRunningJobs", self.running)
+        self.idle_cores = self.weight(ad, "WeightedIdleJobs", self.idle)
+        self.invalid_attributes = ad.invalid_attributes
+
+    def weight(self, ad: Ad, name: str, jobs: Number) -> Number:
+        """The submitter of parallel jobs has no weights. No jobs weigh 0 all the same."""
+        weight = ad.number(name, required=bool(jobs) and self.name != "DedicatedScheduler")
+        return 0 if weight is None and jobs == 0 else weight
+
+
+class Group:
+    """An accounting group, as one negotiator advertises it."""
+
+    def __init__(self, ad: Ad) -> None:
+        self.name = ad.text("Name")
         self.invalid_attributes = ad.invalid_attributes
 
 
@@ -1178,25 +1313,37 @@ def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
 
 # ---- Jobs: what the ads of jobs in a queue or a history say --------------------------------------
 
-JOB_ATTRIBUTES = """
-    JobStatus JobUniverse RequestCpus RequestMemory RequestDisk CpusProvisioned MemoryProvisioned
-    DiskProvisioned ServerTime EnteredCurrentStatus JobCurrentStartDate JobCurrentStartExecutingDate
-    RemoteUserCpu RemoteSysCpu NetworkIn NetworkOut NetworkInputMb NetworkOutputMb
-    MachineAttrScalingFactorHEPSPEC060
+USAGE_ATTRIBUTES = """
+    JobStatus JobUniverse MaxHosts MinHosts RequestCpus CpusProvisioned RemoteWallClockTime
+    RemoteUserCpu RemoteSysCpu CumulativeSuspensionTime
 """.split()
-ENDED_JOB_ATTRIBUTES = """
-    JobStatus JobUniverse ExitCode ExitBySignal RequestCpus CpusProvisioned RemoteWallClockTime
-    RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu CumulativeRemoteSysCpu
+QUEUE_ATTRIBUTES = """
+    RequestMemory RequestDisk MemoryProvisioned DiskProvisioned ServerTime EnteredCurrentStatus
+    JobCurrentStartDate JobCurrentStartExecutingDate LastSuspensionTime NetworkIn NetworkOut
+    NetworkInputMb NetworkOutputMb MachineAttrScalingFactorHEPSPEC060
 """.split()
-JOB_STATUSES: dict[Number, str] = dict(
-    enumerate("idle running removed completed held transferring_output suspended".split(), 1)
-)
+HISTORY_ATTRIBUTES = """
+    LastJobStatus ExitCode ExitBySignal CumulativeRemoteUserCpu CumulativeRemoteSysCpu
+""".split()
+JOB_STATUSES: dict[Number, str] = {
+    **dict(
+        enumerate("idle running removed completed held transferring_output suspended".split(), 1)
+    ),
+    9: "blocked",
+    10: "preparing",
+}
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
-# time() is the schedd's clock, as are the job's dates.
-ENDED_LATELY = f"EnteredCurrentStatus >= time() - {ENDED_WITHIN_SECONDS}"
+# time() is the schedd's clock, as are the job's dates. A job that was removed after it had
+# completed ended when it completed.
+ENDED_LATELY = (
+    "(JobStatus == 3 && LastJobStatus =?= 4 ? CompletionDate : EnteredCurrentStatus)"
+    f" >= time() - {ENDED_WITHIN_SECONDS}"
+)
+# A job that is left in the queue, as a spooled one is, can reach the history days after it ended.
 ENDED_LONG_AGO = (
     f"EnteredCurrentStatus < time() - {ENDED_WITHIN_SECONDS + HISTORY_DISORDER_SECONDS}"
+    ' && member(unparse(LeaveJobInQueue), {"", "false"})'
 )
 
 
@@ -1206,6 +1353,7 @@ class JobKind(NamedTuple):
     status: str  # of an ended job: completed, failed or removed
     bucket: str = ""  # of the time waited if idle, or of the wall time if running; "" if unknown
     multi_core: bool = False
+    needs_slot: bool = True
     invalid_attributes: tuple[str, ...] = ()
 
 
@@ -1216,6 +1364,7 @@ class Amounts(NamedTuple):
     cores: Number = 0
     memory_mib: Number = 0
     disk_kib: Number = 0
+    unsized_jobs: Number = 0
     core_seconds: Number = 0
     cpu_seconds: Number = 0
     stalled_jobs: Number = 0
@@ -1250,6 +1399,11 @@ def needs_slot(ad: Ad) -> bool:
     return ad.number("JobUniverse", required=False) not in UNIVERSES_WITHOUT_A_SLOT
 
 
+def count_nodes(ad: Ad) -> float:
+    """A parallel job's request, and what it was given, are for each of its nodes."""
+    return ad.first_number("MaxHosts", "MinHosts", required=False) or 1
+
+
 def read_usage(ad: Ad, wall_seconds: Number, *prefixes: str) -> Usage | None:
     """Read the cores, and the CPU time under the first of these prefixes that the ad has."""
     if wall_seconds is None or not needs_slot(ad):
@@ -1259,33 +1413,49 @@ def read_usage(ad: Ad, wall_seconds: Number, *prefixes: str) -> Usage | None:
     system = ad.first_number(*(f"{prefix}SysCpu" for prefix in prefixes), required=False)
     if cores is None or user is None:
         return None
-    return Usage(cores, wall_seconds, user + (system or 0))
+    return Usage(cores * count_nodes(ad), wall_seconds, user + (system or 0))
 
 
 def current_run_seconds(ad: Ad) -> Number:
-    """Return None while input is transferred: the job has no start date, or an earlier run's."""
+    """Return how long the job has run since its last start, less any time suspended."""
     executing = ad.number("JobCurrentStartExecutingDate", required=False)
     if executing is None or executing < (ad.number("JobCurrentStartDate", required=False) or 0):
+        return None  # its input is still being transferred
+    suspended = ad.number("CumulativeSuspensionTime", required=False) or 0
+    if suspended and ad.number("RemoteWallClockTime", required=False):
+        return None  # the ad does not say in which of its runs it was suspended
+    if (now := ad.number("ServerTime")) is None:
         return None
-    return ad.seconds_between("JobCurrentStartExecutingDate", "ServerTime")
+    suspended_since = ad.number("LastSuspensionTime", required=False) or 0
+    return max((suspended_since if suspended_since > executing else now) - executing - suspended, 0)
 
 
-def read_request(ad: Ad, status: str) -> Amounts:
-    """If a running job's request depends on the machine, use what the machine gave it."""
-    names = ("Cpus", "Memory", "Disk")
-    if status == "idle":
-        return Amounts(1, *(ad.number(f"Request{name}") for name in names))
-    return Amounts(1, *(ad.first_number(f"Request{n}", f"{n}Provisioned") for n in names))
+def read_request(ad: Ad, resource: str, running: bool) -> Number:
+    """Read one node's request. If it depends on the machine, only a running job has a value."""
+    name = f"Request{resource}"
+    if not ad.depends_on_target(name):
+        value = ad.number(name, required=not running)
+        if value is not None or not running:
+            return value
+    return ad.number(f"{resource}Provisioned") if running else None
+
+
+def read_requests(ad: Ad, running: bool) -> Amounts:
+    nodes = count_nodes(ad)
+    sizes = [read_request(ad, resource, running) for resource in ("Cpus", "Memory", "Disk")]
+    cores, memory, disk = (size and size * nodes for size in sizes)
+    return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=None in sizes)
 
 
 def read_running_job(ad: Ad) -> Job:
     received = ad.first_number("NetworkInputMb", "NetworkIn", required=False)
     sent = ad.first_number("NetworkOutputMb", "NetworkOut", required=False)
-    amounts = read_request(ad, "running")._replace(
+    amounts = read_requests(ad, running=True) if needs_slot(ad) else Amounts()
+    amounts = amounts._replace(
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
     )
     if not (usage := read_usage(ad, current_run_seconds(ad), "Remote")):
-        return Job(JobKind("running"), amounts)
+        return Job(JobKind("running", needs_slot=needs_slot(ad)), amounts)
     cores, wall, cpu = usage
     hs06 = ad.number("MachineAttrScalingFactorHEPSPEC060", required=False) or 0
     amounts = amounts._replace(
@@ -1302,7 +1472,9 @@ def read_running_job(ad: Ad) -> Job:
 
 def read_idle_job(ad: Ad) -> Job:
     waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
-    return Job(JobKind("idle", bucket_of(waited)), read_request(ad, "idle"), waited)
+    if not needs_slot(ad):
+        return Job(JobKind("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
+    return Job(JobKind("idle", bucket_of(waited)), read_requests(ad, running=False), waited)
 
 
 def read_job(ad: Ad) -> Job:
@@ -1319,13 +1491,15 @@ def read_job(ad: Ad) -> Job:
 
 
 def read_ended_job(ad: Ad) -> Job:
-    if JOB_STATUSES.get(ad.number("JobStatus")) == "removed":
+    status, last_status = ad.number("JobStatus"), ad.number("LastJobStatus", required=False)
+    if JOB_STATUSES.get(status) == "removed" and JOB_STATUSES.get(last_status) != "completed":
         ending = "removed"
     else:
         failed = ad.value("ExitCode", (int,)) or ad.flag("ExitBySignal")
         ending = "failed" if failed else "completed"
     # RemoteWallClockTime covers every run, so the CPU time must too. A job that never ran has none.
     wall = ad.number("RemoteWallClockTime", required=ending != "removed") or None
+    wall = wall and max(wall - (ad.number("CumulativeSuspensionTime", required=False) or 0), 0)
     if usage := read_usage(ad, wall, "CumulativeRemote", "Remote"):
         core_seconds = usage.cores * usage.wall_seconds
         amounts = Amounts(core_seconds=core_seconds, cpu_seconds=usage.cpu_seconds)
@@ -1550,6 +1724,7 @@ class Jobs(TypedDict, total=False):
         dict[str, Number], Figure("Jobs that the schedds listed", "jobs", by="status")
     ]
     requested: Requested
+    unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
     waiting: Waiting
     efficiency: Efficiency
     network: Network
@@ -1897,6 +2072,23 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
 
 # ---- Demand: pure functions from schedds and submitters to `queue` and `groups` ------------------
 
+ROOT_GROUP = "<none>"  # in HTCondor
+NO_GROUP = "other"  # in the record
+
+
+def group_spellings(groups: list[Group], submitters: list[Submitter]) -> dict[str, str]:
+    """Return each group's name by its lower-cased name: as the pool spells it, if it is known."""
+    guessed = [match[1] for s in submitters if (match := re.match(r"(?i)(group_[^.]+)\.", s.name))]
+    known = [group.name for group in groups if group.name != ROOT_GROUP]
+    return {name.lower(): escape_and_truncate(name) for name in sorted(guessed) + sorted(known)}
+
+
+def groups_of(submitter: Submitter, spellings: Mapping[str, str]) -> list[str]:
+    """Return the submitter's groups, from the top level down. The rest of its name is a user's."""
+    name = submitter.name.lower()
+    prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
+    return [spellings[prefix] for prefix in prefixes if prefix in spellings] or [NO_GROUP]
+
 
 def summarise_queue(schedds: list[Schedd]) -> Queue:
     rows = [ScheddRow(name=s.name, running=s.running, idle=s.idle, held=s.held) for s in schedds]
@@ -1906,14 +2098,16 @@ def summarise_queue(schedds: list[Schedd]) -> Queue:
         running=known_total(schedd.running for schedd in schedds),
         idle=known_total(schedd.idle for schedd in schedds),
         held=known_total(schedd.held for schedd in schedds),
-        unmaterialized=total(schedd.unmaterialized for schedd in schedds),
+        unmaterialized=total(schedd.unmaterialized for schedd in schedds) if schedds else None,
         busiest=busiest,
     )
 
 
-def summarise_groups(submitters: list[Submitter]) -> Reading:
+def summarise_groups(submitters: list[Submitter], spellings: Mapping[str, str]) -> Reading:
     # A submitter's ad stays in the collector, with zeros, after its last job has gone.
-    active = [s for s in submitters if s.running or s.idle or s.held]
+    active = [
+        s for s in submitters if any([s.running, s.idle, s.held, s.running_cores, s.idle_cores])
+    ]
     rows = [
         GroupRow(
             name=name,
@@ -1923,7 +2117,7 @@ def summarise_groups(submitters: list[Submitter]) -> Reading:
             running_cores=total(member.running_cores for member in members),
             idle_cores=total(member.idle_cores for member in members),
         )
-        for name, members in grouped(active, lambda submitter: submitter.group).items()
+        for name, members in grouped(active, lambda s: groups_of(s, spellings)[0]).items()
     ]
     kept, more = largest(
         rows, lambda r: known_total([r["idle_cores"], r["running_cores"]]), MAX_ROWS
@@ -1931,10 +2125,11 @@ def summarise_groups(submitters: list[Submitter]) -> Reading:
     return Reading(groups=kept, groups_other=more)
 
 
-def idle_cores(submitters: list[Submitter], schedds: list[Schedd]) -> Number:
-    if not submitters and any(schedd.idle for schedd in schedds):
+def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
+    """Add up the submitters' idle jobs or cores. With no submitter, only the schedds can say 0."""
+    if not schedds or (not amounts and any(schedd.idle != 0 for schedd in schedds)):
         return None
-    return total(submitter.idle_cores for submitter in submitters)
+    return total(amounts)
 
 
 # ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
@@ -1962,7 +2157,7 @@ def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
 
 
 def summarise_requests(jobs: list[Job]) -> Request:
-    amounts = add_amounts(jobs)
+    amounts = add_amounts(job for job in jobs if job.kind.needs_slot)
     return Request(cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib)
 
 
@@ -1997,6 +2192,7 @@ def summarise_jobs(jobs: list[Job]) -> Jobs:
     summary = Jobs(
         by_status={s: add_amounts(by_status[s]).jobs for s in (*JOB_STATUSES.values(), "unknown")},
         requested=Requested(running=summarise_requests(running), idle=summarise_requests(idle)),
+        unsized=add_amounts(jobs).unsized_jobs,
         waiting=summarise_waiting(idle),
         efficiency=summarise_efficiency(running),
     )
@@ -2046,11 +2242,13 @@ class Query(NamedTuple):
     ad_type: str  # in the bindings' AdType
     my_type: str  # in a dump, lower-cased
     read: Callable[[Ad], Any]
+    only_if: str = ""  # an attribute that must be true
 
 
 QUERIES = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
+    "groups": Query("Accounting", "accounting", Group, only_if="IsAccountingGroup"),
 }
 
 
@@ -2065,6 +2263,7 @@ class Survey(NamedTuple):
     busy_slots: list[Slot] | None = None  # that their parents cannot count
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
+    groups: list[Group] | None = None
     jobs: list[Job] | None = None  # only from a dump
 
 
@@ -2086,7 +2285,7 @@ def download(address: str, ad_type: str, constraint: str, attributes: list[str])
 
 
 def download_ads(address: str, query: Query) -> list[Any]:
-    classads = download(address, query.ad_type, "", attributes_read_by(query.read))
+    classads = download(address, query.ad_type, query.only_if, attributes_read_by(query.read))
     return [query.read(downloaded_ad(classad)) for classad in classads]
 
 
@@ -2115,7 +2314,9 @@ def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
         return download_parts(others, next_deadline(deadline, 3))
 
     download_main = partial(download_parts, {"slots": partial(slots_with, wanted)}, deadline)
-    first, second = run_workers([download_main, download_others], deadline, at_once=2)
+    first, second = run_workers(
+        [download_main, download_others], deadline, at_once=2, needs_first=True
+    )
     if not first.values:
         return Survey(address, {"slots": first.failure})
     parts = dict(first.values + second.values)
@@ -2141,33 +2342,69 @@ def type_in_dump(ad: Ad, number: int) -> str:
     return "slot" if my_type == "machine" else my_type or "job"
 
 
+# The attributes that tell one ad from another, for the types whose figures are added up.
+NAMED_BY = {
+    "slot": ["Name"],
+    "scheduler": ["Name"],
+    "submitter": ["Name", "ScheddName"],
+    "job": ["GlobalJobId"],
+}
+
+
+class DumpContents:
+    """The ads of a dump, sorted by their type."""
+
+    def __init__(self, detail: bool) -> None:
+        self.detail = detail
+        self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
+        self.names: Counter[int] = Counter()  # hashed, since there is one for each job
+
+    def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
+        """Yield the jobs, which are too many to keep, and put the other ads in `parts`."""
+        queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
+        for number, ad in enumerate(ads, 1):
+            my_type = type_in_dump(ad, number)
+            if my_type == "job" and self.detail:
+                yield read_job(ad)
+            elif my_type == "slot":
+                self.parts["slots"].append(read_slot(ad, self.detail))
+            elif my_type in queries:
+                part, query = queries[my_type]
+                if not query.only_if or ad.flag(query.only_if):
+                    self.parts[part].append(query.read(ad))
+            names = [ad.text(name, required=False).lower() for name in NAMED_BY.get(my_type, ())]
+            if any(names) and (self.detail or my_type != "job"):
+                self.names[hash((my_type, *names))] += 1
+
+
 def survey_dump(path: str, detail: bool) -> Parts:
     import classad2  # noqa: F401 - if it is missing, say so now and not as unreadable values
 
-    readers = {query.my_type: (part, query.read) for part, query in QUERIES.items()}
-    readers["slot"] = "slots", partial(read_slot, detail=detail)
-    found: dict[str, list[Any]] = {part: [] for part, _ in readers.values()}
-
-    def jobs_among(ads: Iterable[Ad]) -> Iterator[Job]:
-        """Yield the jobs, and put the other ads in `found`."""
-        for number, ad in enumerate(ads, 1):
-            my_type = type_in_dump(ad, number)
-            if my_type in readers:
-                part, read = readers[my_type]
-                found[part].append(read(ad))
-            elif my_type == "job" and detail:
-                yield read_job(ad)
-
-    with open_text(0 if path == "-" else path) as file:
-        jobs = add_up_by_kind(jobs_among(saved_ads(file)))
-    if not (jobs or any(found.values())):
+    contents, gap, warnings = DumpContents(detail), Gap(), []
+    with open_bytes(0 if path == "-" else path) as raw:
+        jobs = add_up_by_kind(contents.keep_all_but_jobs(saved_ads(raw, gap)))
+    if not (jobs or any(contents.parts[part] for part in ("slots", "schedds", "submitters"))):
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
-    yield from found.items()
-    yield "jobs", jobs or None
-    names = Counter((slot.names[0], slot.startd) for slot in found["slots"])
-    names.update((schedd.name, "") for schedd in found["schedds"])
-    if repeats := sum(count - 1 for (name, _), count in names.items() if name):
-        yield "warnings", [f"repeated names in the file, each counted again: {repeats}"]
+    if repeats := sum(contents.names.values()) - len(contents.names):
+        warnings.append(f"repeated names in the file, each counted again: {repeats}")
+    if gap.saw_failure:
+        warnings.append("the file says that a query failed, so it may lack some ads")
+    yield from {**contents.parts, "jobs": jobs or None, "warnings": warnings}.items()
+
+
+def end_of_recent_history(schedd: Any) -> Any:
+    """Return an expression for the job at which to stop reading the history, or None for its end.
+
+    The history is read newest first. Its first old job will not do: that may have arrived late.
+    """
+    import classad2
+
+    names = ["EnteredCurrentStatus", "ClusterId", "ProcId"]
+    old_jobs = call_bindings(schedd.history, ENDED_LONG_AGO, names, OLD_JOBS_TO_PASS)
+    if len(old_jobs) < OLD_JOBS_TO_PASS:
+        return None
+    last = old_jobs[-1]
+    return classad2.ExprTree(" && ".join(f"{n} == {last[n]}" for n in names if n in last))
 
 
 def survey_schedd(location: dict[str, str]) -> Parts:
@@ -2177,12 +2414,11 @@ def survey_schedd(location: dict[str, str]) -> Parts:
     if not location["MyAddress"]:  # the bindings would ask this host's own schedd
         raise QueryError("its ad has no MyAddress")
     schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
-    classads = call_bindings(schedd.query, "true", JOB_ATTRIBUTES)
+    classads = call_bindings(schedd.query, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
     yield "queue", add_up_by_kind(read_job(downloaded_ad(classad)) for classad in classads)
-    stop = classad2.ExprTree(ENDED_LONG_AGO)
-    classads = call_bindings(
-        schedd.history, ENDED_LATELY, ENDED_JOB_ATTRIBUTES, MAX_HISTORY_JOBS, stop
-    )
+    stop = end_of_recent_history(schedd)
+    attributes = USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
+    classads = call_bindings(schedd.history, ENDED_LATELY, attributes, MAX_HISTORY_JOBS, stop)
     yield "history", add_up_by_kind(read_ended_job(downloaded_ad(ad)) for ad in classads)
 
 
@@ -2201,7 +2437,7 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
     try:
         parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
     except UsageError as error:
-        cure = "make one with: condor_status -any -long > FILE (or -json)"
+        cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
     return (
         Survey(f"file:{path}", {"slots": failure})
@@ -2237,6 +2473,7 @@ TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 INTERNAL_ERROR = "internal error"
 FAILED_QUERIES = {
     "submitters": "submitter query failed, so no groups",
+    "groups": "accounting query failed, so no quotas, and only groups named group_...",
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
 }
@@ -2300,8 +2537,12 @@ def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Readin
         return reading
     reading["queue"] = summarise_queue(survey.schedds)
     if survey.submitters is not None:
-        reading |= summarise_groups(survey.submitters)
-        reading["queue"]["idle_cores"] = idle_cores(survey.submitters, survey.schedds)
+        reading |= summarise_groups(
+            survey.submitters, group_spellings(survey.groups or [], survey.submitters)
+        )
+        reading["queue"]["idle_cores"] = total_waiting(
+            [s.idle_cores for s in survey.submitters], survey.schedds
+        )
     return reading
 
 
@@ -2374,6 +2615,15 @@ def problems_in(reading: Reading) -> list[str]:
     return [f"{key}: {error}" for key, error in errors.items() if error] + warnings
 
 
+def known_queue(reading: Reading) -> Queue:
+    """Return the queue, with None for a sum that is 0 only because no schedd gave a value."""
+    queue = reading.get("queue", Queue()).copy()
+    for key in ("running", "idle", "held"):
+        if not queue.get(key) and all(row[key] is None for row in queue.get("busiest", [])):
+            queue[key] = None
+    return queue
+
+
 def as_json(record: Record) -> str:
     return json.dumps(record, indent=2, sort_keys=True, allow_nan=False)
 
@@ -2384,7 +2634,9 @@ def as_one_line(reading: Reading, verb: str) -> str:
     claimed = f"{verb}: {reading['slots']['claimed']} of {reading['slots']['total']} slots claimed"
     if "queue" not in reading:
         return f"{claimed}, queue unknown ({reading['schedd_error']})"
-    return f"{claimed}, {reading['queue']['idle']} jobs waiting ahead"
+    if (idle := known_queue(reading)["idle"]) is None:
+        return f"{claimed}, queue unknown (no schedd advertises its idle jobs)"
+    return f"{claimed}, {idle} jobs waiting ahead"
 
 
 # ---- Terminal: the record, and nothing else, as bars on one screen -------------------------------
@@ -2592,10 +2844,15 @@ def derive_metrics(record: Record) -> DerivedMetrics:
     from datetime import datetime
 
     reading = record["reading"]
-    parts = {part: part in reading for part in ("slots", "queue", "groups")}
+    queue = known_queue(reading)
+    parts = {
+        "slots": "slots" in reading,
+        "queue": None not in (queue["running"], queue["idle"], queue["held"]),
+        "groups": "groups" in reading and bool(queue["schedds"]),
+    }
     if jobs := reading.get("jobs"):
         asked, ended = jobs["schedds_asked"], jobs.get("ended")
-        parts["jobs"] = jobs["schedds_answered"] == asked
+        parts["jobs"] = "by_status" in jobs and jobs["schedds_answered"] == asked
         if asked:
             parts["history"] = bool(
                 ended and ended["schedds_answered"] == asked and not ended["capped"]
@@ -2606,7 +2863,7 @@ def derive_metrics(record: Record) -> DerivedMetrics:
     }
     if slots := reading.get("slots"):
         left_out["domains"] = reading.get("machine_domains_other", 0)
-    if queue := reading.get("queue"):
+    if "schedds" in queue:
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
     return DerivedMetrics(
         up="error" not in reading,
@@ -2623,7 +2880,8 @@ def derive_metrics(record: Record) -> DerivedMetrics:
 def as_prometheus(record: Record) -> str:
     pool = f'pool="{record["pool"]}"'
     gauges: defaultdict[Figure, dict[str, float]] = defaultdict(dict)
-    for part, values in (DerivedMetrics, derive_metrics(record)), (Reading, record["reading"]):
+    reading = record["reading"] | {"queue": known_queue(record["reading"])}
+    for part, values in (DerivedMetrics, derive_metrics(record)), (Reading, reading):
         for figure, labels, value in samples(part, values, pool):
             # Two schedds can share a name, but two series cannot.
             gauges[figure][labels] = gauges[figure].get(labels, 0) + value

@@ -28,8 +28,8 @@ def read_back(content):
     with tempfile.NamedTemporaryFile() as saved:
         saved.write(content)
         saved.flush()
-        with pool_reporter.open_text(saved.name) as file:
-            return list(pool_reporter.saved_ads(file))
+        with pool_reporter.open_bytes(saved.name) as file:
+            return list(pool_reporter.saved_ads(file, pool_reporter.Gap()))
 
 
 @settings(max_examples=150)
@@ -42,12 +42,21 @@ def test_what_was_written_is_read(pool, write, heading, line_end, encoding):
 
 
 @settings(max_examples=150)
-@given(ADS, WRITERS, st.data())
+@given(ADS, WRITERS | st.just(ads.as_xml), st.data())
 def test_a_file_cut_in_mid_line_is_refused(pool, write, data):
     content = write(pool).encode().rstrip()
     ends = [end for end in range(1, len(content)) if content[end - 1] != ord("\n")]
     with pytest.raises(pool_reporter.UsageError):
         read_back(content[: data.draw(st.sampled_from(ends))])
+
+
+@settings(max_examples=200)
+@given(ADS, st.sampled_from([ads.as_json, ads.as_xml]), st.sampled_from([b"", b"\n"]), st.data())
+def test_a_list_cut_short_is_refused_though_another_follows(pool, write, between, data):
+    whole = write(pool).encode()
+    cut = whole[: data.draw(st.integers(6, len(whole.rstrip()) - 1))]
+    with pytest.raises(pool_reporter.UsageError):
+        read_back(cut + between + whole)
 
 
 @settings(max_examples=300)

@@ -11,10 +11,13 @@ from support import ads
 from support.command import TOKEN, Reporter, figures_of
 
 LONG, JSON = ads.as_long(ads.small_pool()), ads.as_json(ads.small_pool())
+XML = ads.as_xml(ads.small_pool())
+FORMS = {"long": ads.as_long, "json": ads.as_json, "xml": ads.as_xml}
 PROMPT = "[ops@monitor ~]$ "
 BANNER = "\n\n-- Schedd: submit1.example.org : <127.0.0.1:9618?addrs=127.0.0.1-9618> @ 01/31/26\n"
 
 SAVINGS = {
+    "gzip": lambda text: gzip.compress(text.encode()),
     "BOM": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
@@ -31,14 +34,15 @@ def clean(tmp_path_factory):
     return figures_of(Reporter(tmp_path_factory.mktemp("clean")).read(LONG))
 
 
-@pytest.mark.parametrize("text", [LONG, JSON], ids=["long", "json"])
+@pytest.mark.parametrize("text", [LONG, JSON, XML], ids=FORMS)
 @pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
 def test_a_dump_as_people_save_it(reporter, clean, text, save):
     assert figures_of(reporter.read(save(text))) == clean
 
 
-def test_standard_input(reporter, clean):
-    reading = reporter("--ads", "-", "--print", stdin=LONG.encode()).reading
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input(reporter, clean, pack):
+    reading = reporter("--ads", "-", "--print", stdin=pack(LONG.encode())).reading
     assert figures_of(reading) == clean and clean["slots"]["total"] == 5
 
 
@@ -51,6 +55,35 @@ def test_a_dump_appended_to_itself_is_warned_about(reporter):
     assert "repeated names" in reporter.read(LONG * 2)["warnings"][0]
 
 
+def test_so_are_repeated_jobs(reporter):
+    jobs = [ads.idle_job(5, GlobalJobId=f"submit1#1.{n % 3}#1") for n in range(5)]
+    warnings = reporter.read(ads.small_pool() + jobs, "--detail")["warnings"]
+    assert warnings == ["repeated names in the file, each counted again: 2"]
+
+
+@pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
+def test_a_tools_words_between_two_dumps(reporter, clean, write):
+    def read(words):
+        first, second = ads.small_pool()[:4], ads.small_pool()[4:]
+        return figures_of(reporter.read(write(first) + words + write(second)))
+
+    assert read("WARNING: GSI is enabled [sic] {really}!\nFor details, see the manual\n") == clean
+    failed = read("\n-- Failed to fetch ads from: <127.0.0.1:9>\nCEDAR:6001:Failed to connect\n")
+    assert failed == clean | {
+        "warnings": ["the file says that a query failed, so it may lack some ads"]
+    }
+
+
+def test_no_dtd_is_fetched(reporter, ingest, clean):
+    assert figures_of(reporter.read(XML.replace("classads.dtd", ingest.url))) == clean
+    assert not ingest.requests
+
+
+def test_xml_may_hold_the_raw_bytes_that_htcondor_writes(reporter):
+    reading = reporter.read(ads.as_xml([ads.slot(CloudSite="a\x1b<\udcfc")]))
+    assert reading["sites"][0]["name"] == "a\\x1b<\\xfc"
+
+
 REFUSED = {
     "empty": ("", "empty"),
     "blank": (" \r\n\n", "empty"),
@@ -59,7 +92,12 @@ REFUSED = {
     "cut in a name": (LONG[: LONG.rindex("Memory") + 3], "cut off"),
     "cut JSON": (JSON[:-40], "cut off"),
     "JSON cut between ads": (JSON[: JSON.index("},") + 3], "cut off"),
-    "gzip": (gzip.compress(LONG.encode()), "compressed"),
+    "cut gzip": (gzip.compress(LONG.encode())[:-20], "gzip data is cut off"),
+    "JSON cut, then whole": (JSON[: JSON.index("},") + 3] + JSON, "cut off"),
+    "cut XML": (XML[: XML.rindex("<c>")], "cut off"),
+    "XML entity": (XML.replace('SYSTEM "classads.dtd"', '[<!ENTITY a "aaaa">]'), "entities"),
+    "XML outside entity": (XML.replace("Claimed", "&state;"), "entities"),
+    "error between ads": (LONG + "Error: lost connection\n" + LONG, "is not 'Name = value'"),
     "bzip2": (bz2.compress(LONG.encode()), "compressed"),
     "xz": (lzma.compress(LONG.encode()), "compressed"),
     "stray line": (LONG.replace("Cpus", "Error: lost connection\nCpus", 1), "line 7"),
@@ -87,6 +125,12 @@ def test_a_dump_over_the_limit_is_refused_unread(reporter):
     path = reporter.save(LONG)
     os.truncate(path, 2 * 2**30 + 1)
     result = reporter("--ads", path, "--print")
+    assert result.status == 2 and "2 GiB" in result.stderr
+
+
+def test_the_limit_is_on_the_unpacked_size(reporter):
+    packed = gzip.compress(LONG.encode()) + gzip.compress(b"\n" * 2**24) * 128
+    result = reporter("--ads", reporter.save(packed), "--print")
     assert result.status == 2 and "2 GiB" in result.stderr
 
 

@@ -116,7 +116,7 @@ def demand_metrics():
 
 
 def job_metrics():
-    other_statuses = "removed completed transferring_output suspended unknown"
+    other_statuses = "removed completed transferring_output suspended blocked preparing unknown"
     found = {
         "schedds_asked": 43,
         "schedds_answered": 42,
@@ -125,6 +125,7 @@ def job_metrics():
         **spread("requested_memory_bytes", "running idle", [20 * 128 * MIB, 27 * 128 * MIB]),
         **spread("requested_disk_bytes", "running idle", [20 * 1000 * KIB, 27 * 1000 * KIB]),
         **spread("waiting_jobs", "10m 1h 4h 12h 1d 3d longer", [0, 25, 0, 0, 0, 2, 0]),
+        "unsized_jobs": 0,
         "longest_wait_seconds": 90_000,
         "cpu_efficiency_ratio": round((1800 + 6300 + 1_440_000) / (36_000 + 8400 + 1_600_000), 4),
         "stalled_jobs": 5,

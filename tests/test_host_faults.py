@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -21,7 +22,7 @@ def heed_signals():
 
 @pytest.fixture
 def in_mid_query(reporter, ingest, silent_server, silent_address):
-    """The command, while its child waits for a collector that never answers."""
+    """The command, while its workers wait for a collector that never answers."""
     process = reporter.start("--collector", silent_address, preexec_fn=heed_signals)
     silent_server.settimeout(30)
     with silent_server.accept()[0]:
@@ -29,22 +30,23 @@ def in_mid_query(reporter, ingest, silent_server, silent_address):
 
 
 @pytest.mark.parametrize("stop", STOPS)
-def test_a_signal_ends_the_run_and_its_children(reporter, ingest, in_mid_query, stop):
+def test_a_signal_ends_the_run_and_its_workers(reporter, ingest, in_mid_query, stop):
     in_mid_query.send_signal(signal.Signals[stop])
     result = reporter.finish(in_mid_query, seconds=5)
     assert result.status == 1 and f"interrupted by {stop}" in result.stderr
     assert not ingest.requests
 
 
-def test_sigkill_leaves_no_child(reporter, in_mid_query):
-    assert len(reporter.processes()) == 2
+def test_sigkill_leaves_no_worker(reporter, in_mid_query):
+    assert len(reporter.processes()) == 3
     in_mid_query.kill()
     assert reporter.finish(in_mid_query, seconds=5).status == -signal.SIGKILL
 
 
-def test_a_child_that_dies_is_reported(reporter, ingest, in_mid_query):
-    (child,) = set(reporter.processes()) - {in_mid_query.pid}
-    os.kill(child, signal.SIGKILL)
+def test_a_worker_that_dies_is_reported(reporter, ingest, in_mid_query):
+    for worker in set(reporter.processes()) - {in_mid_query.pid}:
+        with suppress(ProcessLookupError):  # the death of the first ends the second
+            os.kill(worker, signal.SIGKILL)
     assert reporter.finish(in_mid_query, seconds=10).status == 0
     assert "died with signal 9" in ingest.reading["error"]
 

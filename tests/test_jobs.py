@@ -59,15 +59,48 @@ def test_jobs_without_a_slot_or_a_current_run_have_no_efficiency(read_jobs):
     assert jobs["efficiency"]["overall"]["jobs"] == jobs["efficiency"]["stalled_jobs"] == 0
 
 
-def test_requests_are_evaluated_and_those_that_cannot_be_are_counted(read_jobs):
-    whole_machine = Expr("TARGET.Cpus")
-    requested = read_jobs(
+def test_a_request_that_depends_on_the_machine_is_unknown_and_no_fault(read_jobs):
+    whole_machine = Expr("max({ TARGET.Cpus, 1 })")
+    jobs = read_jobs(
         idle_job(0, RequestCpus=whole_machine, RequestMemory=Expr("Base * 2"), Base=50),
+        idle_job(0, RequestCpus=Expr("TotalSlotCpus"), RequestMemory=0),
         running_job(60, 0, cores=whole_machine, CpusProvisioned=64),
-        warnings=["1 value in job ads could not be read: RequestCpus (1)"],
-    )["requested"]
-    assert requested["idle"] == {"cores": None, "memory_mib": 100, "disk_kib": 1000}
-    assert requested["running"]["cores"] == 64
+    )
+    assert jobs["requested"]["idle"] == {"cores": None, "memory_mib": 100, "disk_kib": 2000}
+    assert (jobs["requested"]["running"]["cores"], jobs["unsized"]) == (64, 2)
+
+
+def test_a_request_that_is_no_number_is_a_fault(read_jobs):
+    warnings = ["2 values in job ads could not be read: RequestCpus (2)"]
+    jobs = read_jobs(idle_job(0, RequestCpus="8"), idle_job(0, RequestCpus=-1), warnings=warnings)
+    assert jobs["requested"]["idle"]["cores"] is None
+
+
+def test_a_parallel_job_counts_every_node(read_jobs):
+    parallel = {"JobUniverse": 11, "MinHosts": 4, "MaxHosts": 4}
+    jobs = read_jobs(running_job(100, 200, CpusProvisioned=1, **parallel), idle_job(0, **parallel))
+    assert jobs["requested"]["idle"] == {"cores": 4, "memory_mib": 8000, "disk_kib": 4000}
+    assert column(jobs["efficiency"]["multi_core"], "efficiency") == {"10m": 0.5}
+
+
+def test_suspended_time_is_not_run_time(read_jobs):
+    efficiency = read_jobs(
+        running_job(DAY, 1000, CumulativeSuspensionTime=DAY - 1000),
+        running_job(DAY, 500, LastSuspensionTime=ads.NOW - DAY + 500),
+        running_job(DAY, 1, CumulativeSuspensionTime=500, RemoteWallClockTime=9000.0),
+    )["efficiency"]
+    assert efficiency["overall"] == {
+        "jobs": 2,
+        "core_seconds": 1500,
+        "cpu_seconds": 1500,
+        "efficiency": 1,
+    }
+    assert efficiency["stalled_jobs"] == 0
+
+
+def test_the_newer_statuses_have_names(read_jobs):
+    by_status = read_jobs(*map(ads.job, (9, 10, 10, 77)))["by_status"]
+    assert (by_status["blocked"], by_status["preparing"], by_status["unknown"]) == (1, 2, 1)
 
 
 def test_network_and_benchmark_figures_cover_the_jobs_that_have_them(read_jobs):

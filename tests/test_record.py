@@ -9,6 +9,7 @@ import pytest
 import pool_reporter
 from support import ads
 from support.ingest import parse_as_jsonb
+from support.metrics import series_of
 
 
 def test_the_old_keys_keep_their_names_and_meanings(reporter, collector):
@@ -94,6 +95,26 @@ def test_groups_add_up_over_schedds_and_hide_users(reporter):
         ("group_a", 9, 16),
         ("other", 0, 2),
     ]
+
+
+def test_groups_that_no_accounting_ad_knows_are_matched_in_any_case(read_both_ways):
+    names = ["group_ATLAS.a", "GROUP_atlas.b.c", "cms.first.last", "CMS.sub.x", "cms", "lhcb.y"]
+    pool = [ads.slot(), *(ads.submitter(f"{name}@x.org", running=1) for name in names)]
+    pool += [ads.group("Cms"), ads.group("Cms.sub"), ads.group("lhcb", IsAccountingGroup=False)]
+    groups = read_both_ways(pool)["groups"]
+    assert {g["name"]: g["running"] for g in groups} == {"group_ATLAS": 2, "Cms": 2, "other": 2}
+
+
+@pytest.mark.parametrize("schedds", [[], [ads.schedd(idle="x")]], ids=["none", "unreadable"])
+def test_a_queue_that_no_schedd_gives_is_unknown(reporter, schedds):
+    arguments = "--ads", reporter.save([ads.slot(), *schedds]), "--pool", "lab"
+    queue = reporter(*arguments, "--print").reading["queue"]
+    assert (queue["idle"], queue["idle_cores"]) == (0, None)
+    assert "slots claimed, queue unknown" in reporter(*arguments, "--no-post").stdout
+    series = series_of(reporter(*arguments, "--print", "prometheus").stdout)
+    assert series["part_up queue"] == 0 and not {"queue_jobs idle", "queue_idle_cores"} & set(
+        series
+    )
 
 
 def test_what_is_unknown_is_null(reporter):

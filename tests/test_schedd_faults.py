@@ -43,6 +43,34 @@ def test_history_is_read_for_five_minutes_though_it_is_out_of_order(read_with_sc
     assert ended["removed"] == {"jobs": 1, "core_seconds": 0, "cpu_seconds": 0}
 
 
+@pytest.mark.parametrize(
+    ("late", "marks"), [(3, {}), (900, {"LeaveJobInQueue": ads.Expr("JobStatus == 4")})]
+)
+def test_jobs_that_reach_the_history_late_hide_nothing(read_with_schedd, late, marks):
+    old = [ended_job(9000 + n, ClusterId=n) for n in range(600)]
+    history = [*old, *[ended_job(10)] * 11, *[ended_job(864_000, **marks)] * late]
+    assert read_with_schedd(history)["jobs"]["ended"]["completed"]["jobs"] == 11
+
+
+def test_the_search_of_the_history_stops_among_the_old_jobs(read_with_schedd):
+    history = [
+        ended_job(10),
+        *(ended_job(9000 + n, ClusterId=n) for n in range(600)),
+        ended_job(10),
+    ]
+    assert read_with_schedd(history)["jobs"]["ended"]["completed"]["jobs"] == 1
+
+
+def test_removing_a_completed_job_is_no_second_ending(read_with_schedd):
+    def removed(completed_ago):
+        completed = {"LastJobStatus": 4, "CompletionDate": int(time.time()) - completed_ago}
+        return ended_job(5, status=3, CumulativeSuspensionTime=40, **completed)
+
+    ended = read_with_schedd([removed(9000), removed(60)])["jobs"]["ended"]
+    assert ended["removed"]["jobs"] == 0
+    assert ended["completed"] == {"jobs": 1, "core_seconds": 60, "cpu_seconds": 40}
+
+
 def test_a_capped_history_says_so(read_with_schedd):
     reading = read_with_schedd([ended_job(10)] * 10_050)
     assert reading["jobs"]["ended"]["capped"] is True
@@ -83,7 +111,7 @@ def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_colle
     working = start_collector()
     working.start("schedd", NAME, HISTORY=working.save_history([]))
     location = working.wait_for_schedd(NAME)
-    with Relay(location["MyAddress"], slow_to_answer(2.2)) as relay:
+    with Relay(location["MyAddress"], slow_to_answer(1.5)) as relay:
         schedds = [ads.schedd(f"quick{n}.test", idle=1, **location) for n in range(23)]
         schedds.append(ads.schedd("slow.test", MyAddress=f"<{relay.address}>"))
         arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"

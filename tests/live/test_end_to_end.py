@@ -28,16 +28,16 @@ def test_the_ingest_receives_what_the_tools_show(
     assert [queue["idle"], queue["running"], queue["held"]] == [statuses[n] for n in (1, 2, 5)]
 
 
-def test_both_forms_of_a_real_dump_give_the_collectors_figures(pool, reporter):
+def test_every_form_of_a_real_dump_gives_the_collectors_figures(pool, reporter):
     live = figures_of(reporter("--collector", pool.address, "--print").reading)
-    for form in ("-long", "-json"):
+    for form in ("-long", "-json", "-xml"):
         saved = figures_of(reporter.read(pool.tool("status", "-any", form)))
         # Free disk is measured anew at every update.
         assert saved | {"disk_kib": None} == live | {"disk_kib": None}
 
 
 def test_the_forms_that_are_not_read_are_refused(pool, reporter):
-    for form in (["-xml"], ["-long:new"], []):
+    for form in (["-long:new"], []):
         result = reporter("--ads", reporter.save(pool.tool("status", "-any", *form)), "--print")
         assert (result.status, result.stdout) == (2, "")
         assert "condor_status -any -long" in result.stderr

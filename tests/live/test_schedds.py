@@ -31,7 +31,7 @@ def test_jobs_are_counted_with_their_requests_and_waits(reading):
     assert nonzero(jobs["by_status"]) == {"idle": 5, "running": 9, "held": 1}
     assert jobs["requested"] == {
         "idle": {"cores": 8, "memory_mib": 5 * 1024, "disk_kib": 5 * 1024},
-        "running": {"cores": 15, "memory_mib": 9 * 1024, "disk_kib": 9 * 1024},
+        "running": {"cores": 14, "memory_mib": 8 * 1024, "disk_kib": 8 * 1024},  # one needs no slot
     }
     assert jobs["waiting"]["buckets"][0] == {"name": "10m", "jobs": 5}
     assert 0 < jobs["waiting"]["longest_seconds"] < 600
@@ -58,7 +58,7 @@ def test_ended_jobs_come_from_the_history(reading):
 
 
 def test_a_dump_with_condor_q_appended_gives_the_same_jobs(pool, reporter, reading):
-    for form in ("-long", "-json"):
+    for form in ("-long", "-json", "-xml"):
         dump = pool.tool("status", "-any", form) + pool.tool("q", "-global", "-allusers", form)
         saved = reporter.read(dump, "--detail")
         for key in ("by_status", "requested"):

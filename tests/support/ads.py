@@ -1,6 +1,7 @@
 """Made-up ads as dictionaries, shaped as real daemons send them, and written as dumps."""
 
 import json
+from xml.sax.saxutils import escape
 
 NOW = 1_800_000_000
 NOWHERE = "<127.0.0.1:9>"
@@ -80,6 +81,18 @@ def submitter(name, running=0, idle=0, cores=1, at="submit1.example.org"):
     }
 
 
+def group(name, quota=0, surplus="no", **attributes):
+    return {
+        "MyType": "Accounting",
+        "Name": name,
+        "IsAccountingGroup": True,
+        "NegotiatorName": "cm1.example.org",
+        "SubtreeQuota": float(quota),
+        "SurplusPolicy": surplus,
+        **attributes,
+    }
+
+
 def job(status, **attributes):
     return {
         "MyType": "Job",
@@ -130,3 +143,19 @@ def as_json(ads, indent=2):
         return f"/Expr({value})/" if isinstance(value, Expr) else value
 
     return json.dumps([{k: spell(v) for k, v in ad.items()} for ad in ads], indent=indent) + "\n"
+
+
+def as_xml(ads):
+    def spell(value):
+        if isinstance(value, bool):
+            return f'<b v="{"ft"[value]}"/>'
+        if isinstance(value, list):
+            return f"<l>{''.join(map(spell, value))}</l>"
+        tag = {int: "i", float: "r", str: "s", Expr: "e"}[type(value)]
+        return f"<{tag}>{escape(str(value))}</{tag}>"
+
+    def attributes(ad):
+        return "".join(f'    <a n="{name}">{spell(value)}</a>\n' for name, value in ad.items())
+
+    head = '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n'
+    return head + "".join(f"<c>\n{attributes(ad)}</c>\n" for ad in ads) + "</classads>\n"
