@@ -78,11 +78,14 @@ POST_ATTEMPTS = 3
 # Together these keep the record under 64 KiB. Lengths are bytes of JSON.
 MAX_ROWS = 24  # domains, sites and groups
 MAX_SCHEDD_ROWS = 40
+MAX_WAIT_GROUPS = 12
+MAX_HOLD_REASONS = 8
 MAX_STATES = 16  # HTCondor has nine; a misconfigured startd can invent more
 MAX_ACTIVITIES = 8  # HTCondor has seven
 MAX_WARNINGS = 8
 MAX_WORD_BYTES = 24  # a state or an activity
 MAX_NAME_BYTES = 253  # the longest DNS name
+MAX_QUOTED_BYTES = 64  # a name in a sentence
 MAX_SENTENCE_BYTES = 600
 MAX_NUMBER = 2**53  # above this, a float cannot hold every integer
 
@@ -93,6 +96,12 @@ MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
 
 STRANDED_BELOW_MIB = 512  # too little memory for a typical job
 MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is downloaded
+SILENT_AFTER_SECONDS = 660  # two missed updates
+NEGOTIATOR_AD_SECONDS = 360  # the age that a healthy negotiator's ad can reach
+USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
+FULL_BELOW_FREE_SHARE = 0.1
+OPENING_CORES = (1, 2, 4, 8, 16, 32)
+CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
 UNDERUSED_BELOW_LOAD = 0.5  # per core
 SETTLING_SECONDS = 120  # a load average says nothing about a job younger than this
 STALLED_AFTER_SECONDS = 3600  # CPU counters reach the schedd every 900 s, so young jobs read low
@@ -1272,6 +1281,16 @@ class Schedd:
         self.unmaterialized = ad.number_or_zero("JobsUnmaterialized")
         self.location = {n: ad.text(n, required=False) for n in ("MyAddress", "CondorVersion")}
         self.invalid_attributes = ad.invalid_attributes
+        # The rest explains waits. If a value is missing or odd, a rule is skipped, with no warning.
+        self.last_heard = ad.number("LastHeardFrom")
+        shadows, limit = ad.number("ShadowsRunning"), ad.number("MaxJobsRunning")
+        curbed = bool(ad.value("CurbMatchmaking", (bool, int)))
+        self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
+        started, exited = ad.number("RecentJobsStarted"), ad.number("RecentJobsExited")
+        seconds = ad.number("RecentStatsLifetime") or 0
+        # The lesser, because a pool that has just filled has many starts and no turnover.
+        known = started is not None and exited is not None and seconds >= 1
+        self.starts_per_hour = min(started or 0, exited or 0) * 3600 / seconds if known else None
 
 
 class Submitter:
@@ -1284,6 +1303,8 @@ class Submitter:
         self.running_cores = self.weight(ad, "WeightedRunningJobs", self.running)
         self.idle_cores = self.weight(ad, "WeightedIdleJobs", self.idle)
         self.invalid_attributes = ad.invalid_attributes
+        self.last_heard = ad.number("LastHeardFrom")
+        self.job_cores = self.idle_cores / self.idle if self.idle and self.idle_cores else None
 
     def weight(self, ad: Ad, name: str, jobs: Number) -> Number:
         """The submitter of parallel jobs has no weights. No jobs weigh 0 all the same."""
@@ -1296,7 +1317,23 @@ class Group:
 
     def __init__(self, ad: Ad) -> None:
         self.name = ad.text("Name")
-        self.invalid_attributes = ad.invalid_attributes
+        self.negotiator = ad.text("NegotiatorName").lower()
+        self.quota = ad.number("SubtreeQuota")
+        self.takes_surplus = ad.text("SurplusPolicy").lower() != "no"
+        self.last_heard = ad.first_number("LastHeardFrom", "LastUpdate")  # sent after each cycle
+
+
+class Negotiator:
+    def __init__(self, ad: Ad) -> None:
+        self.name = ad.text("Name").lower()
+        self.last_heard = ad.number("LastHeardFrom")
+        self.cycle_end = ad.number("LastNegotiationCycleEnd0")
+        self.cycle_seconds = ad.number("LastNegotiationCycleDuration0")
+        self.cycle_period = ad.number("LastNegotiationCyclePeriod0")
+
+
+def is_silent(last_heard: Number, now: Number) -> bool:
+    return now is not None and last_heard is not None and now - last_heard >= SILENT_AFTER_SECONDS
 
 
 def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
@@ -1320,7 +1357,8 @@ USAGE_ATTRIBUTES = """
 QUEUE_ATTRIBUTES = """
     RequestMemory RequestDisk MemoryProvisioned DiskProvisioned ServerTime EnteredCurrentStatus
     JobCurrentStartDate JobCurrentStartExecutingDate LastSuspensionTime NetworkIn NetworkOut
-    NetworkInputMb NetworkOutputMb MachineAttrScalingFactorHEPSPEC060
+    NetworkInputMb NetworkOutputMb MachineAttrScalingFactorHEPSPEC060 RequestGPUs HoldReasonCode
+    AutoClusterId LastRejMatchReason LastRejMatchTime
 """.split()
 HISTORY_ATTRIBUTES = """
     LastJobStatus ExitCode ExitBySignal CumulativeRemoteUserCpu CumulativeRemoteSysCpu
@@ -1332,6 +1370,20 @@ JOB_STATUSES: dict[Number, str] = {
     9: "blocked",
     10: "preparing",
 }
+HOLD_REASONS: dict[Number, str] = dict(enumerate("""
+    Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
+    FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream
+    UnableToOpenInputStream InvalidTransferAck TransferOutputError TransferInputError IwdError
+    SubmittedOnHold SpoolingInput JobShadowMismatch InvalidTransferGoAhead HookPrepareJobFailure
+    MissedDeferredExecutionTime StartdHeldJob UnableToInitUserLog FailedToAccessUserAccount
+    NoCompatibleShadow InvalidCronSettings SystemPolicy SystemPolicyUndefined
+    GlexecChownSandboxToUser PrivsepChownSandboxToUser GlexecChownSandboxToCondor
+    PrivsepChownSandboxToCondor MaxTransferInputSizeExceeded MaxTransferOutputSizeExceeded
+    JobOutOfResources InvalidDockerImage FailedToCheckpoint EC2UserError EC2InternalError
+    EC2AdminError EC2ConnectionProblem EC2ServerError EC2InstancePotentiallyLostError
+    PreScriptFailed PostScriptFailed SingularityTestFailed JobDurationExceeded JobExecuteExceeded
+    HookShadowPrepareJobFailure CannotSwitchPrimaryGroup
+""".split()))  # fmt: skip
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
 # time() is the schedd's clock, as are the job's dates. A job that was removed after it had
@@ -1354,6 +1406,10 @@ class JobKind(NamedTuple):
     bucket: str = ""  # of the time waited if idle, or of the wall time if running; "" if unknown
     multi_core: bool = False
     needs_slot: bool = True
+    node_request: Resources | None = None  # of an idle job, without its disk
+    autocluster: tuple[str, int] | None = None  # of an idle job: its schedd, and its id there
+    rejection: tuple[float, bool] | None = None  # when, and whether for a concurrency limit
+    hold_code: Number = None
     invalid_attributes: tuple[str, ...] = ()
 
 
@@ -1440,9 +1496,12 @@ def read_request(ad: Ad, resource: str, running: bool) -> Number:
     return ad.number(f"{resource}Provisioned") if running else None
 
 
-def read_requests(ad: Ad, running: bool) -> Amounts:
-    nodes = count_nodes(ad)
-    sizes = [read_request(ad, resource, running) for resource in ("Cpus", "Memory", "Disk")]
+def read_node_request(ad: Ad, running: bool) -> Resources:
+    return Resources(*(read_request(ad, name, running) for name in ("Cpus", "Memory", "Disk")))
+
+
+def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
+    nodes, sizes = count_nodes(ad), node_request[:3]
     cores, memory, disk = (size and size * nodes for size in sizes)
     return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=None in sizes)
 
@@ -1450,7 +1509,9 @@ def read_requests(ad: Ad, running: bool) -> Amounts:
 def read_running_job(ad: Ad) -> Job:
     received = ad.first_number("NetworkInputMb", "NetworkIn", required=False)
     sent = ad.first_number("NetworkOutputMb", "NetworkOut", required=False)
-    amounts = read_requests(ad, running=True) if needs_slot(ad) else Amounts()
+    amounts = (
+        requested_amounts(ad, read_node_request(ad, running=True)) if needs_slot(ad) else Amounts()
+    )
     amounts = amounts._replace(
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
     )
@@ -1474,7 +1535,20 @@ def read_idle_job(ad: Ad) -> Job:
     waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
     if not needs_slot(ad):
         return Job(JobKind("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
-    return Job(JobKind("idle", bucket_of(waited)), read_requests(ad, running=False), waited)
+    request = read_node_request(ad, running=False)
+    gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs", required=False)
+    schedd = ad.text("GlobalJobId", required=False).partition("#")[0]  # only a dump has it
+    cluster = ad.value("AutoClusterId", (int,))
+    reason = ad.text("LastRejMatchReason", required=False).lower()
+    rejected_at = ad.number("LastRejMatchTime", required=False) or 0
+    kind = JobKind(
+        "idle",
+        bucket_of(waited),
+        node_request=Resources(request.cores, request.memory_mib, gpus=gpus),
+        autocluster=None if cluster is None or cluster < 0 else (schedd, cluster),
+        rejection=(rejected_at, "concurrency limit" in reason) if reason else None,
+    )
+    return Job(kind, requested_amounts(ad, request), waited)
 
 
 def read_job(ad: Ad) -> Job:
@@ -1483,6 +1557,8 @@ def read_job(ad: Ad) -> Job:
         job = read_idle_job(ad)
     elif status == "running":
         job = read_running_job(ad)
+    elif status == "held":
+        job = Job(JobKind(status, hold_code=ad.number("HoldReasonCode", required=False)))
     else:
         job = Job(JobKind(status))
     if ad.invalid_attributes:
@@ -1574,6 +1650,22 @@ class Site(TypedDict):
     ]
 
 
+class Openings(TypedDict):
+    largest_cores: Annotated[float, Figure("Most cores in one available slot", "opening_cores")]
+    largest_memory_mib: Annotated[Number, Figure("That slot's memory", "opening_bytes", scale=MIB)]
+    jobs_by_cores: Annotated[
+        dict[str, int],
+        Figure("Jobs of this size that available slots could take", "opening_jobs", by="cores"),
+    ]
+
+
+class Cycle(TypedDict):
+    cycle_age_seconds: Annotated[
+        Number, Figure("Time since the last negotiation cycle", "negotiator_cycle_age_seconds")
+    ]
+    cycle_seconds: Annotated[Number, Figure("How long a cycle took", "negotiator_cycle_seconds")]
+
+
 class Load(TypedDict):
     underused_slots: Annotated[
         Number, Figure("Busy slots under 0.5 load per core", "underused_slots")
@@ -1596,6 +1688,31 @@ class ScheddRow(TypedDict):
     running: ScheddJobs
     idle: ScheddJobs
     held: ScheddJobs
+    starts_per_hour: Annotated[Number, Figure("A schedd's start rate", "schedd_starts_per_hour")]
+    clear_seconds: Annotated[Number, Figure("Time to clear its queue", "schedd_clear_seconds")]
+
+
+class WaitGroup(TypedDict):
+    name: Annotated[str, Figure("A group or subgroup, or other")]
+    jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
+    reason: Annotated[str, Figure("The reason with most of them")]
+    running_cores: Annotated[
+        Number, Figure("Cores held by a group and its subgroups", "wait_group_running_cores")
+    ]
+    quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
+
+
+class Wait(TypedDict, total=False):
+    jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
+    by_reason: Annotated[
+        dict[str, float], Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason")
+    ]
+    reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
+    summary: Annotated[str, Figure("One or two sentences, fit to show as they are")]
+    starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
+    clear_seconds: Annotated[Number, Figure("Time to clear pool_full jobs", "wait_clear_seconds")]
+    groups: Annotated[list[WaitGroup], Figure("Most waiting jobs first", by="group")]
+    groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
 
 
 class Queue(TypedDict, total=False):
@@ -1606,6 +1723,7 @@ class Queue(TypedDict, total=False):
     unmaterialized: QueueJobs
     idle_cores: Annotated[Number, Figure("Cores that idle jobs wait for", "queue_idle_cores")]
     busiest: Annotated[list[ScheddRow], Figure("Most idle plus running jobs first", by="schedd")]
+    wait: Wait
 
 
 class GroupRow(TypedDict):
@@ -1717,6 +1835,19 @@ class Ended(TypedDict):
     removed: Annotated[EndedJobs, Figure("Removed before they completed", label="ending")]
 
 
+class Blocked(TypedDict):
+    no_room: Annotated[Number, Figure("Idle jobs that fit no available slot", "no_room_jobs")]
+    concurrency_limit: Annotated[
+        Number, Figure("Idle jobs at a concurrency limit", "concurrency_limit_jobs")
+    ]
+
+
+class HoldRow(TypedDict):
+    code: Annotated[Number, Figure("HoldReasonCode")]
+    name: Annotated[str, Figure("HTCondor's name for the code")]
+    jobs: Annotated[Number, Figure("Held jobs by the commonest reasons", "held_jobs")]
+
+
 class Jobs(TypedDict, total=False):
     schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
     schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
@@ -1726,6 +1857,9 @@ class Jobs(TypedDict, total=False):
     requested: Requested
     unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
     waiting: Waiting
+    blocked: Blocked
+    held_by_reason: Annotated[list[HoldRow], Figure("Most jobs first", by="reason")]
+    held_by_reason_other: Annotated[int, Figure("Hold reasons left out")]
     efficiency: Efficiency
     network: Network
     hs06: Hs06
@@ -1745,6 +1879,11 @@ class Reading(TypedDict, total=False):
     claimed_fraction: Annotated[Number, Figure("The share that --fullness chose, to four places")]
     claimed_fraction_of: Annotated[str, Figure("slots or cores")]
     machines: Annotated[int, Figure("Machines that advertise a slot", "machines")]
+    silent_machines: Annotated[
+        Number, Figure("Machines whose every ad is silent", "silent_machines")
+    ]
+    openings: Openings
+    negotiator: Cycle
     memory_mib: Memory
     disk_kib: Disk
     gpus: Gpus
@@ -1950,7 +2089,13 @@ class Startd(NamedTuple):
     slots: list[Slot]
 
 
-def startds_of(ads: list[Slot], from_dump: bool) -> list[Startd]:
+def closed_if_silent(slot: Slot, now: Number) -> Slot:
+    is_free = slot.use in ("available", "stranded")
+    return slot._replace(use="unavailable") if is_free and is_silent(slot.last_heard, now) else slot
+
+
+def startds_of(ads: list[Slot], from_dump: bool, now: Number) -> list[Startd]:
+    ads = [closed_if_silent(slot, now) for slot in ads]
     current = map(without_leftovers, grouped(ads, lambda slot: slot.startd).values())
     return [Startd(some, list(slots_of_startd(some, from_dump))) for some in current]
 
@@ -2046,6 +2191,37 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     return reading
 
 
+def count_silent_machines(slots: list[Slot], now: Number) -> int:
+    heard = [slot for slot in slots if not is_silent(slot.last_heard, now)]
+    return count_machines(slots) - count_machines(heard)
+
+
+def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
+    """Count the available slots by their size, and by whether they are partitionable."""
+    openings: Counter[tuple[Resources, bool]] = Counter()
+    for slot in slots:
+        if slot.use == "available" and slot.size.cores:
+            cores, memory, _, gpus = (
+                amount and total([amount / slot.slots]) for amount in slot.size
+            )
+            openings[Resources(cores, memory, gpus=gpus), slot.allocation is not None] += slot.slots
+    return openings
+
+
+def summarise_openings(slots: list[Slot]) -> Openings:
+    openings = openings_in(slots)
+    sizes = [size for size, _ in openings] or [Resources(0, 0)]
+    most = max(sizes, key=lambda size: (size.cores, size.memory_mib is not None, size.memory_mib))
+    jobs = dict.fromkeys(map(str, OPENING_CORES), 0)
+    for (size, partitionable), count in openings.items():
+        for cores in OPENING_CORES:
+            fitting = int((size.cores or 0) // cores)
+            jobs[str(cores)] += count * (fitting if partitionable else min(fitting, 1))
+    return Openings(
+        largest_cores=most.cores or 0, largest_memory_mib=most.memory_mib, jobs_by_cores=jobs
+    )
+
+
 def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
     verdicts: Counter[bool | None] = Counter()
     loads, cores = [], []
@@ -2090,8 +2266,31 @@ def groups_of(submitter: Submitter, spellings: Mapping[str, str]) -> list[str]:
     return [spellings[prefix] for prefix in prefixes if prefix in spellings] or [NO_GROUP]
 
 
-def summarise_queue(schedds: list[Schedd]) -> Queue:
-    rows = [ScheddRow(name=s.name, running=s.running, idle=s.idle, held=s.held) for s in schedds]
+def start_rate(schedd: Schedd, now: Number) -> Number:
+    return None if is_silent(schedd.last_heard, now) else schedd.starts_per_hour
+
+
+def seconds_to_clear(jobs: Number, starts_per_hour: Number) -> Number:
+    return round(jobs * 3600 / starts_per_hour) if jobs and starts_per_hour else None
+
+
+def summarise_queue(schedds: list[Schedd], in_line: Mapping[str, float], now: Number) -> Queue:
+    """`in_line`: by lower-cased schedd name, the jobs that start as others end."""
+    namesakes = Counter(schedd.name.lower() for schedd in schedds)
+    rows = []
+    for schedd in schedds:
+        name, rate = schedd.name.lower(), start_rate(schedd, now)
+        row = ScheddRow(
+            name=schedd.name,
+            running=schedd.running,
+            idle=schedd.idle,
+            held=schedd.held,
+            starts_per_hour=total([rate]),
+            clear_seconds=seconds_to_clear(in_line.get(name), rate)
+            if namesakes[name] == 1
+            else None,
+        )
+        rows.append(row)
     busiest, _ = largest(rows, lambda r: known_total([r["idle"], r["running"]]), MAX_SCHEDD_ROWS)
     return Queue(
         schedds=len(schedds),
@@ -2130,6 +2329,244 @@ def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
     if not schedds or (not amounts and any(schedd.idle != 0 for schedd in schedds)):
         return None
     return total(amounts)
+
+
+# ---- Reasons: why a submitter's idle jobs wait ---------------------------------------------------
+
+REASONS = """
+    schedd_silent negotiator_down schedd_limit quota pool_full machines_closed too_large not_matched
+""".split()
+
+
+class Evidence(NamedTuple):
+    """What the rules need to know about the pool."""
+
+    now: Number  # by the collector's clock
+    negotiator_down: bool
+    cycle_age: Number
+    schedds_at_limit: set[str]  # lower-cased
+    quotas: dict[str, Group]
+    running_cores: dict[str, Number]  # of each group, with its subgroups
+    wanted_cores: float  # by all the waiting jobs
+    cores: Cores
+    largest_opening: float
+
+
+def reason_for(submitter: Submitter, groups: list[str], pool: Evidence) -> str:
+    """Return the first reason that fits. A test that lacks its evidence is skipped."""
+    if is_silent(submitter.last_heard, pool.now):
+        return "schedd_silent"
+    if pool.negotiator_down:
+        return "negotiator_down"
+    if submitter.schedd.lower() in pool.schedds_at_limit:
+        return "schedd_limit"
+    if group_at_quota(submitter, groups, pool):
+        return "quota"
+    if is_full(pool):
+        return (
+            "machines_closed" if closed_cores(pool.cores) > used_cores(pool.cores) else "pool_full"
+        )
+    if (submitter.job_cores or 0) > pool.largest_opening:
+        return "too_large"
+    return "not_matched"
+
+
+def group_at_quota(submitter: Submitter, groups: list[str], pool: Evidence) -> str | None:
+    """Return the lowest of these groups that one more job would take past its quota."""
+    for name in reversed(groups):
+        group, running, cores = pool.quotas.get(name), pool.running_cores[name], submitter.job_cores
+        if not group or group.takes_surplus or group.quota is None or running is None or not cores:
+            continue
+        if round(running + cores - group.quota, 3) > 0:
+            return name
+    return None
+
+
+def is_full(pool: Evidence) -> bool:
+    free = pool.cores["available"] or 0
+    return not free or free < min(
+        round(FULL_BELOW_FREE_SHARE * pool.cores["total"], 3), pool.wanted_cores
+    )
+
+
+def closed_cores(cores: Cores) -> float:
+    return known_total([cores["draining"], cores["unavailable"]])
+
+
+def used_cores(cores: Cores) -> float:
+    return known_total([cores["claimed"], cores["stranded"]])
+
+
+class LastCycle(NamedTuple):
+    age: float
+    period: float
+    seconds: Number
+
+
+def last_cycle(negotiators: list[Negotiator], groups: list[Group], now: Number) -> LastCycle | None:
+    """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
+    by_name = {negotiator.name: negotiator for negotiator in negotiators}
+    default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
+    signs = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
+    signs += [(group.last_heard, by_name.get(group.negotiator, default)) for group in groups]
+    cycles = [
+        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
+        for end, n in signs
+        if end and now
+    ]
+    return min(cycles, key=lambda c: (c.age, -c.period, repr(c.seconds)), default=None)
+
+
+def is_overdue(cycle: LastCycle) -> bool:
+    return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
+
+
+def quotas_of(groups: list[Group], spellings: Mapping[str, str]) -> dict[str, Group]:
+    """Return the groups of the negotiator with the largest root group, by their names."""
+    sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
+    chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
+    kept = (group for group in groups if group.negotiator == chosen and group.name != ROOT_GROUP)
+    return {spellings[group.name.lower()]: group for group in kept}
+
+
+# ---- Wait: from the reasons to `queue.wait` ------------------------------------------------------
+
+
+class Waiter(NamedTuple):
+    """One submitter's idle jobs."""
+
+    submitter: Submitter
+    groups: list[str]  # from the top level down
+    reason: str
+
+
+def count_jobs(waiters: Iterable[Waiter]) -> float:
+    return known_total(waiter.submitter.idle for waiter in waiters)
+
+
+def commonest(waiters: list[Waiter], key: Callable[[Waiter], str]) -> str:
+    """Return the key with most jobs. Reasons tie by their order, and names by name."""
+    jobs = {name: count_jobs(some) for name, some in grouped(waiters, key).items()}
+    return max(
+        [*(reason for reason in REASONS if reason in jobs), *sorted(jobs)],
+        key=lambda name: jobs[name],
+    )
+
+
+def jobs_in_line(waiters: list[Waiter]) -> dict[str, float]:
+    """Count, by lower-cased schedd name, the jobs that start as others end."""
+    in_line = [w for w in waiters if w.reason in ("pool_full", "quota", "schedd_limit")]
+    by_schedd = grouped(in_line, lambda waiter: waiter.submitter.schedd.lower())
+    return {schedd: count_jobs(some) for schedd, some in by_schedd.items()}
+
+
+def duration(seconds: float) -> str:
+    """Return, for instance, "9 minutes" or "1.5 hours"."""
+    for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
+        if seconds / length < up_to:
+            digits = 1 if unit == "hour" else 0
+            return plural(known_total([round(seconds / length, digits)]), unit)
+    return plural(round(seconds / 86_400), "day")
+
+
+def describe_rate(jobs: float, starts_per_hour: Number) -> str:
+    if starts_per_hour is None:
+        return "The start rate is not known, so there is no estimate of the wait."
+    if (seconds := seconds_to_clear(jobs, starts_per_hour)) is None:
+        return "No job has lately made room for another, so there is no estimate of the wait."
+    rate = round(starts_per_hour) or round(starts_per_hour, 2)
+    clear = "it clears" if jobs == 1 else "they clear"
+    return f"At {plural(rate, 'start')} an hour {clear} in about {duration(max(seconds, 1))}."
+
+
+def describe_fullness(cores: Cores) -> str:
+    if not cores["total"]:
+        return "no core is advertised"
+    shares = {"of cores claimed": cores["claimed"], "short of memory or disk": cores["stranded"]}
+    percents = {what: round(100 * (n or 0) / cores["total"]) for what, n in shares.items()}
+    return f"the pool is full ({', '.join(f'{n}% {what}' for what, n in percents.items() if n)})"
+
+
+def describe_reason(waiters: list[Waiter], pool: Evidence, queue: Queue) -> str:
+    """Return what follows "because", for waiters that have one reason."""
+    reason, cores = waiters[0].reason, pool.cores
+    schedds = {waiter.submitter.schedd for waiter in waiters}
+    schedd = escape_and_truncate(commonest(waiters, lambda w: w.submitter.schedd), MAX_QUOTED_BYTES)
+    subject = (
+        f"schedd {schedd} is"
+        if len(schedds) == 1
+        else f"{len(schedds)} schedds, such as {schedd}, are"
+    )
+    if reason == "schedd_silent":
+        return f"{subject} silent (no update for {duration(SILENT_AFTER_SECONDS)} or more)."
+    if reason == "negotiator_down":
+        age = pool.cycle_age
+        state = f"has had no cycle for {duration(age)}" if age else "is not running"
+        return f"the negotiator {state}. No new match is made until it runs again."
+    if reason == "schedd_limit":
+        rate = total(row["starts_per_hour"] for row in queue["busiest"] if row["name"] in schedds)
+        estimate = (
+            f" {describe_rate(count_jobs(waiters), rate)}" if len(schedds) == 1 and rate else ""
+        )
+        return f"{subject} at the limit of running jobs, or overloaded.{estimate}"
+    if reason == "quota":
+        name = commonest(waiters, lambda w: group_at_quota(w.submitter, w.groups, pool) or "")
+        quota = plural(known_total([pool.quotas[name].quota]), "core")
+        used = f"{pool.running_cores[name]:,} of {quota}"
+        group = escape_and_truncate(name, MAX_QUOTED_BYTES)
+        return f"a group is at its quota ({group} uses {used}). More start as its own jobs end."
+    if reason == "pool_full":
+        rate = queue["wait"]["starts_per_hour"]
+        return f"{describe_fullness(cores)}. {describe_rate(count_jobs(waiters), rate)}"
+    if reason == "machines_closed":
+        closed = f"{closed_cores(cores):,} of {plural(cores['total'], 'core')}"
+        return f"machines are draining or unavailable ({closed})."
+    free = plural(cores["available"] or 0, "free core")
+    if reason == "too_large":
+        opening = plural(pool.largest_opening, "core")
+        return f"the largest opening, {opening}, is too small ({free} in all)."
+    return (
+        f"no match has been made yet, despite {free}. New jobs start in the next cycle; others are"
+        " kept out by their requirements, memory or a concurrency limit."
+    )
+
+
+def summarise_wait_group(name: str, waiters: list[Waiter], pool: Evidence) -> WaitGroup:
+    group = pool.quotas.get(name)
+    has_quota = group and (group.quota or not group.takes_surplus)
+    return WaitGroup(
+        name=name,
+        jobs=count_jobs(waiters),
+        reason=commonest(waiters, lambda waiter: waiter.reason),
+        running_cores=pool.running_cores[name],
+        quota_cores=total([group.quota]) if group and has_quota else None,
+    )
+
+
+def summarise_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> Wait:
+    by_reason = grouped(waiters, lambda waiter: waiter.reason)
+    by_group = grouped(waiters, lambda waiter: waiter.groups[-1])
+    rows = [summarise_wait_group(name, some, pool) for name, some in by_group.items()]
+    groups, more_groups = largest(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
+    return Wait(
+        jobs=count_jobs(waiters),
+        by_reason={reason: count_jobs(by_reason[reason]) for reason in REASONS},
+        reason=commonest(waiters, lambda waiter: waiter.reason) if waiters else "nothing_waiting",
+        starts_per_hour=starts_per_hour,
+        clear_seconds=seconds_to_clear(count_jobs(by_reason["pool_full"]), starts_per_hour),
+        groups=groups,
+        groups_other=more_groups,
+    )
+
+
+def describe_wait(waiters: list[Waiter], pool: Evidence, queue: Queue) -> str:
+    if not waiters:
+        return "No jobs are waiting for this pool."
+    main = [waiter for waiter in waiters if waiter.reason == queue["wait"]["reason"]]
+    jobs, all_jobs = count_jobs(main), count_jobs(waiters)
+    subject = plural(jobs, "job") if jobs == all_jobs else f"{jobs:,} of {all_jobs:,} jobs"
+    verb = "waits" if jobs == 1 else "wait"
+    return truncate_sentence(f"{subject} {verb} because {describe_reason(main, pool, queue)}")
 
 
 # ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
@@ -2186,7 +2623,49 @@ def summarise_efficiency(running: list[Job]) -> Efficiency:
     )
 
 
-def summarise_jobs(jobs: list[Job]) -> Jobs:
+def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
+    """Count the jobs that fit no available slot. An unknown amount is taken to fit."""
+    most_memory: defaultdict[tuple[float, float], float] = defaultdict(float)
+    for (cores, memory, _, gpus), _ in openings_in(slots):
+        key = cores or 0, math.inf if gpus is None else gpus
+        most_memory[key] = max(most_memory[key], math.inf if memory is None else memory)
+
+    def fits(request: Resources) -> bool:
+        cores, memory, _, gpus = (amount or 0 for amount in request)
+        return any(cores <= c and gpus <= g and memory <= m for (c, g), m in most_memory.items())
+
+    by_request = grouped(idle, lambda job: job.kind.node_request)
+    return total(
+        add_amounts(jobs).jobs for size, jobs in by_request.items() if size and not fits(size)
+    )
+
+
+def count_at_concurrency_limit(queue: list[Job]) -> Number:
+    """The negotiator tries one job of each autocluster, and its answer holds for them all."""
+    blocked = []
+    for jobs in grouped(queue, lambda job: job.kind.autocluster or job.kind).values():
+        _, at_limit = max(job.kind.rejection or (-1, False) for job in jobs)
+        if at_limit:
+            blocked += jobs
+    return add_amounts(blocked).jobs
+
+
+def summarise_holds(held: list[Job]) -> Jobs:
+    rows = [
+        HoldRow(
+            code=code,
+            name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
+            jobs=add_amounts(jobs).jobs,
+        )
+        for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
+    ]
+    kept, more = largest(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
+    return Jobs(held_by_reason=kept, held_by_reason_other=more)
+
+
+def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
+    """`slots` is None if it is not known which are available."""
+    jobs = list(chain(*queues))
     by_status = grouped(jobs, lambda job: job.kind.status)
     running, idle = by_status["running"], by_status["idle"]
     summary = Jobs(
@@ -2194,8 +2673,13 @@ def summarise_jobs(jobs: list[Job]) -> Jobs:
         requested=Requested(running=summarise_requests(running), idle=summarise_requests(idle)),
         unsized=add_amounts(jobs).unsized_jobs,
         waiting=summarise_waiting(idle),
+        blocked=Blocked(
+            no_room=None if slots is None else count_without_room(idle, slots),
+            concurrency_limit=total(map(count_at_concurrency_limit, queues)),
+        ),
         efficiency=summarise_efficiency(running),
     )
+    summary |= summarise_holds(by_status["held"])
     used = add_amounts(running)
     if used.network_jobs:
         summary["network"] = Network(
@@ -2249,6 +2733,7 @@ QUERIES = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
     "groups": Query("Accounting", "accounting", Group, only_if="IsAccountingGroup"),
+    "negotiators": Query("Negotiator", "negotiator", Negotiator),
 }
 
 
@@ -2264,7 +2749,10 @@ class Survey(NamedTuple):
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
     groups: list[Group] | None = None
+    negotiators: list[Negotiator] | None = None
     jobs: list[Job] | None = None  # only from a dump
+    now: Number = None  # by the collector's clock
+    is_whole_pool: bool = True  # False for a dump that may leave out some kinds of ad
 
 
 class ScheddAnswer(NamedTuple):
@@ -2296,6 +2784,16 @@ def download_slots(
     return list(read_downloaded_slots(download(address, "Startd", constraint, attributes), detail))
 
 
+def collector_time(address: str) -> Number:
+    """Return this host's time if the collector's agrees, else None. No query returns its clock."""
+    for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
+        now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
+        disagrees = f"time() < {now - slack} || time() > {now + slack}"
+        if download(address, ad_type, disagrees, ["Name"]):
+            return None
+    return int(time.time())
+
+
 def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> Parts:
     end_worker_at(deadline)
     for name, download_part in parts.items():
@@ -2306,8 +2804,14 @@ def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
     """Download the slots in one worker, and beside it the other parts in a second."""
     wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
     slots_with = partial(download_slots, address, detail)
-    others = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
-    others["slots_in_full"] = partial(slots_with, NEEDS_COSTLY_ATTRIBUTES, COSTLY_ATTRIBUTES)
+    ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
+    others: dict[str, Callable[[], Any]] = {  # the most important first
+        "schedds": ads["schedds"],
+        "submitters": ads["submitters"],
+        "slots_in_full": partial(slots_with, NEEDS_COSTLY_ATTRIBUTES, COSTLY_ATTRIBUTES),
+        **ads,
+        "now": partial(collector_time, address),
+    }
 
     def download_others() -> Parts:
         time.sleep(HEAD_START_SECONDS)
@@ -2357,6 +2861,8 @@ class DumpContents:
     def __init__(self, detail: bool) -> None:
         self.detail = detail
         self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
+        self.now: Number = None
+        self.has_collector_ad = False
         self.names: Counter[int] = Counter()  # hashed, since there is one for each job
 
     def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
@@ -2364,6 +2870,9 @@ class DumpContents:
         queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
         for number, ad in enumerate(ads, 1):
             my_type = type_in_dump(ad, number)
+            self.has_collector_ad |= my_type == "collector"
+            if type(heard := ad.as_written("LastHeardFrom")) is int and 0 < heard <= MAX_NUMBER:
+                self.now = max(self.now or 0, heard)
             if my_type == "job" and self.detail:
                 yield read_job(ad)
             elif my_type == "slot":
@@ -2389,7 +2898,9 @@ def survey_dump(path: str, detail: bool) -> Parts:
         warnings.append(f"repeated names in the file, each counted again: {repeats}")
     if gap.saw_failure:
         warnings.append("the file says that a query failed, so it may lack some ads")
-    yield from {**contents.parts, "jobs": jobs or None, "warnings": warnings}.items()
+    yield from contents.parts.items()
+    yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
+    yield "is_whole_pool", contents.has_collector_ad
 
 
 def end_of_recent_history(schedd: Any) -> Any:
@@ -2474,6 +2985,7 @@ INTERNAL_ERROR = "internal error"
 FAILED_QUERIES = {
     "submitters": "submitter query failed, so no groups",
     "groups": "accounting query failed, so no quotas, and only groups named group_...",
+    "negotiators": "negotiator query failed, so its state is not known",
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
 }
@@ -2485,11 +2997,8 @@ def survey_warnings(survey: Survey, slots: list[Slot]) -> Iterator[str]:
     if survey.schedds == []:
         yield "no schedds are advertised"
     yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.slots) for slot in slots))
-    for part, query in QUERIES.items():
-        ads = getattr(survey, part) or ()
-        yield from invalid_warnings(
-            query.ad_type.lower(), ((ad.invalid_attributes, 1) for ad in ads)
-        )
+    for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
+        yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
     for part, what in FAILED_QUERIES.items():
         if part in survey.failures:
             yield f"{what}: {survey.failures[part]}"
@@ -2513,41 +3022,114 @@ def job_warnings(answers: list[ScheddAnswer], dumped: list[Job]) -> Iterator[str
     yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
 
 
-def summarise_answers(answers: list[ScheddAnswer], dumped: list[Job]) -> Jobs:
+def summarise_answers(
+    answers: list[ScheddAnswer], dumped: list[Job], slots: list[Slot] | None
+) -> Jobs:
     """Summarise the jobs that the schedds listed, or that a dump holds."""
     queues = [answer.queue for answer in answers if answer.queue is not None]
     histories = [answer.history for answer in answers if answer.history is not None]
     jobs = Jobs(schedds_asked=len(answers), schedds_answered=len(queues))
     if queues or dumped:
-        jobs |= summarise_jobs(list(chain(dumped, *queues)))
+        jobs |= summarise_jobs([dumped, *queues], slots)
     if histories:
         jobs["ended"] = summarise_ended(histories)
     return jobs
 
 
+def newest_update(survey: Survey) -> Number:
+    """Return the latest LastHeardFrom, which stands in for the collector's clock."""
+    ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
+    return max((ad.last_heard for ad in ads if ad.last_heard), default=None)
+
+
+def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
+    if survey.negotiators is None:
+        return False
+    if cycle:
+        return is_overdue(cycle)
+    return survey.is_whole_pool and survey.negotiators == [] and survey.groups == []
+
+
+def why_wait_is_unknown(survey: Survey, reading: Reading) -> str:
+    """Return what is missing to tell why jobs wait, or "" if nothing is."""
+    if not survey.schedds:
+        return "no schedd is advertised"
+    if (
+        total_waiting([submitter.idle for submitter in survey.submitters or []], survey.schedds)
+        is None
+    ):
+        return "no submitter ad could be read"
+    if reading["cores"]["available"] is None:
+        return "the free cores could not be read"
+    return ""
+
+
+def summarise_demand(
+    survey: Survey, reading: Reading, cycle: LastCycle | None, spellings: Mapping[str, str]
+) -> Queue:
+    """Return `queue`, with why and how long jobs wait."""
+    schedds, submitters = survey.schedds or [], survey.submitters or []
+    rate = total([start_rate(schedd, survey.now) for schedd in schedds] or [None])
+    if missing := why_wait_is_unknown(survey, reading):
+        summary = f"It is not known whether or why jobs wait: {missing}."
+        wait = Wait(
+            jobs=None, reason="unknown", summary=summary, starts_per_hour=rate, clear_seconds=None
+        )
+        return summarise_queue(schedds, {}, survey.now) | {"wait": wait}
+    memberships = [(submitter, groups_of(submitter, spellings)) for submitter in submitters]
+    running = grouped(((g, s) for s, groups in memberships for g in groups), lambda pair: pair[0])
+    pool = Evidence(
+        now=survey.now,
+        negotiator_down=is_negotiator_down(survey, cycle),
+        cycle_age=cycle.age if cycle else None,
+        schedds_at_limit={s.name.lower() for s in schedds if s.at_limit and s.name},
+        quotas=quotas_of(survey.groups or [], spellings),
+        running_cores={g: total(s.running_cores for _, s in pairs) for g, pairs in running.items()},
+        wanted_cores=known_total(s.idle_cores or s.idle for s in submitters),
+        cores=reading["cores"],
+        largest_opening=reading["openings"]["largest_cores"],
+    )
+    waiters = [
+        Waiter(s, groups, reason_for(s, groups, pool)) for s, groups in memberships if s.idle
+    ]
+    queue = summarise_queue(schedds, jobs_in_line(waiters), survey.now)
+    queue["wait"] = summarise_wait(waiters, pool, rate)
+    queue["wait"]["summary"] = describe_wait(waiters, pool, queue)
+    return queue
+
+
 def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
     reading = summarise_capacity(slots, fullness)
+    reading["silent_machines"] = count_silent_machines(slots, survey.now)
     if "slots_in_full" in survey.failures:
         reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
         reading["gpus"] = Gpus(total=None, claimed=None)
+    else:
+        reading["openings"] = summarise_openings(slots)
+    cycle = last_cycle(survey.negotiators or [], survey.groups or [], survey.now)
+    if cycle and survey.negotiators:
+        reading["negotiator"] = Cycle(cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds)
     if survey.schedds is None:
-        reading["schedd_error"] = truncate_sentence(
-            f"schedd query failed: {survey.failures['schedds']}"
-        )
-        return reading
-    reading["queue"] = summarise_queue(survey.schedds)
+        failure = f"schedd query failed: {survey.failures['schedds']}"
+        return reading | {"schedd_error": truncate_sentence(failure)}
+    spellings = group_spellings(survey.groups or [], survey.submitters or [])
+    reading["queue"] = summarise_demand(survey, reading, cycle, spellings)
     if survey.submitters is not None:
-        reading |= summarise_groups(
-            survey.submitters, group_spellings(survey.groups or [], survey.submitters)
-        )
-        reading["queue"]["idle_cores"] = total_waiting(
-            [s.idle_cores for s in survey.submitters], survey.schedds
-        )
+        reading |= summarise_groups(survey.submitters, spellings)
+        idle_cores = [submitter.idle_cores for submitter in survey.submitters]
+        reading["queue"]["idle_cores"] = total_waiting(idle_cores, survey.schedds)
     return reading
 
 
+def capped_warnings(warnings: list[str]) -> list[str]:
+    if len(warnings) > MAX_WARNINGS:
+        kept = warnings[: MAX_WARNINGS - 1]
+        warnings = [*kept, f"{len(warnings) - len(kept)} more warnings are left out"]
+    return [truncate_sentence(warning) for warning in warnings]
+
+
 def take_reading(settings: Settings, deadline: float) -> Reading:
-    started = time.monotonic()
+    started, from_dump = time.monotonic(), settings.ads is not None
     if settings.ads is None:
         survey = ask_collectors(settings, deadline)
     else:
@@ -2558,8 +3140,9 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
         return reading | {
             "error": truncate_sentence(f"startd query failed: {survey.failures['slots']}")
         }
-    from_dump = settings.ads is not None
-    startds = startds_of(survey.slots + (survey.busy_slots or []), from_dump)
+    ads = survey.slots + (survey.busy_slots or [])
+    survey = survey._replace(now=survey.now or newest_update(survey))
+    startds = startds_of(ads, from_dump, survey.now)
     slots = [slot for startd in startds for slot in startd.slots]
     reading |= summarise_survey(survey, slots, settings.fullness)
     warnings = list(survey_warnings(survey, slots))
@@ -2568,13 +3151,13 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     asks_schedds = settings.detail and not from_dump and survey.schedds is not None
     if asks_schedds or survey.jobs:
         answers = ask_schedds(survey.schedds or [], deadline) if asks_schedds else []
-        reading["jobs"] = summarise_answers(answers, survey.jobs or [])
+        knows_room = "openings" in reading and bool(slots or not from_dump)
+        reading["jobs"] = summarise_answers(
+            answers, survey.jobs or [], slots if knows_room else None
+        )
         warnings += job_warnings(answers, survey.jobs or [])
-    if len(warnings) > MAX_WARNINGS:
-        left_out = len(warnings) - (MAX_WARNINGS - 1)
-        warnings[-left_out:] = [f"{left_out} more warnings are left out"]
     if warnings:
-        reading["warnings"] = [truncate_sentence(warning) for warning in warnings]
+        reading["warnings"] = capped_warnings(warnings)
     reading["collect_seconds"] = round(time.monotonic() - started, 2)
     return reading
 
@@ -2865,6 +3448,9 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         left_out["domains"] = reading.get("machine_domains_other", 0)
     if "schedds" in queue:
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
+        left_out["wait_groups"] = queue.get("wait", Wait()).get("groups_other")
+    if jobs:
+        left_out["hold_reasons"] = jobs.get("held_by_reason_other")
     return DerivedMetrics(
         up="error" not in reading,
         part_up=parts,

@@ -1,5 +1,6 @@
 import os
 import socket
+import time
 from contextlib import ExitStack
 
 import hypothesis
@@ -84,6 +85,20 @@ def start_collector(condor):
 
 
 @pytest.fixture
+def start_node(start_collector):
+    """A pool of one 8-core machine, a schedd and a negotiator, for a test that changes it."""
+
+    def start(schedd=(), negotiator=(), **startd):
+        pool = start_collector()
+        pool.start("startd", daemons.NODE, NUM_CPUS=8, MEMORY=16000, **startd)
+        pool.start_schedd(**dict(schedd))
+        pool.start("negotiator", "negotiator", **dict(negotiator))
+        return pool
+
+    return start
+
+
+@pytest.fixture
 def collector(start_collector):
     return start_collector(ads.small_pool())
 
@@ -94,7 +109,8 @@ def read_both_ways(reporter, start_collector):
 
     def read(pool, *arguments):
         live = reporter("--collector", start_collector(pool).address, "--print", *arguments).reading
-        assert figures_of(live) == figures_of(reporter.read(pool, *arguments))
+        own_ad = {"MyType": "Collector", "LastHeardFrom": int(time.time())}
+        assert figures_of(live) == figures_of(reporter.read([*pool, own_ad], *arguments))
         return live
 
     return read

@@ -6,7 +6,7 @@ import pytest
 
 from support import ads
 from support.ads import Expr
-from support.command import assert_figures, figures_of
+from support.command import assert_figures
 from support.relay import Relay
 
 
@@ -53,7 +53,7 @@ def test_text_that_is_not_utf8_is_kept_escaped_and_counted(reporter, start_colle
     collector = start_collector([ads.slot(CloudSite=b"Z\xfcrich"), ads.schedd()])
     live = reporter("--collector", collector.address, "--print").reading
     saved = reporter.read([ads.slot(CloudSite="Z\udcfcrich"), ads.schedd()])
-    assert figures_of(live) == figures_of(saved)
+    assert (live["sites"], live["warnings"]) == (saved["sites"], saved["warnings"])
     assert live["sites"][0]["name"] == "z\\xfcrich"
     assert live["warnings"] == ["1 value in slot ads could not be read: CloudSite (1)"]
 

@@ -1,16 +1,12 @@
 """On generated pools, the plain run, --detail and a dump all equal a scan of the true slots."""
 
-import io
-import json
 from collections import Counter
-from contextlib import redirect_stdout
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import pool_reporter
 from support import ads
-from support.command import figures_of
+from support.command import read_in_process as read
 from support.daemons import Pool, bindings
 
 NOW = ads.NOW
@@ -135,14 +131,6 @@ def count_underused(slots):
     busy = [slot for slot in slots if slot["Activity"] == "Busy"]
     settled = [slot for slot in busy if NOW - slot["EnteredCurrentActivity"] >= 120]
     return sum(slot["CondorLoadAvg"] < slot["Cpus"] / 2 for slot in settled)
-
-
-def read(*source):
-    """In this process, because a hundred interpreters would take too long to start."""
-    with redirect_stdout(io.StringIO()) as output:
-        assert pool_reporter.main([*source, "--env", "/dev/null", "--print"]) == 0
-    assert len(output.getvalue()) <= 64 * 1024
-    return figures_of(json.loads(output.getvalue())["reading"])
 
 
 def test_the_quick_reading_equals_a_full_scan_in_any_order(condor, tmp_path):

@@ -3,8 +3,8 @@
 import pytest
 
 from support import ads
-from support.command import impatient_config
-from support.relay import Relay, cut_halfway, drip, silent_after, slow_to_answer
+from support.command import assert_figures, impatient_config
+from support.relay import Relay, cut_halfway, drip, silent_to, slow_to_answer
 
 MANY_SLOTS = [ads.slot(f"slot{n}@node1.example.org") for n in range(500)]
 
@@ -38,7 +38,7 @@ def test_a_dripping_reply(delivered_error, start_collector):
 
 
 def test_only_our_own_time_out_ends_a_slow_query(reporter, collector):
-    with Relay(collector.address, slow_to_answer(1.3)) as relay:
+    with Relay(collector.address, slow_to_answer(1.3, b"Machine")) as relay:
         result = reporter(
             "--collector", relay.address, "--print", "--strict", env=impatient_config()
         )
@@ -69,7 +69,7 @@ def test_an_empty_collector_is_no_error_but_is_not_passed_off_as_well(reporter, 
 
 
 def test_slots_stand_when_silence_follows(reporter, ingest, collector):
-    with Relay(collector.address, silent_after(queries=1)) as relay:
+    with Relay(collector.address, silent_to(b"TotalIdleJobs")) as relay:
         result = reporter("--collector", relay.address, "--strict", "--detail", timeout=3)
     assert result.status == 3 and "schedd_error" in result.stderr
     assert ingest.reading["slots"]["total"] == 5
@@ -78,11 +78,20 @@ def test_slots_stand_when_silence_follows(reporter, ingest, collector):
 
 
 def test_the_queue_stands_when_only_the_submitters_fail(reporter, collector):
-    with Relay(collector.address, silent_after(queries=2)) as relay:
+    with Relay(collector.address, silent_to(b"WeightedIdleJobs")) as relay:
         reading = reporter("--collector", relay.address, "--print", timeout=3).reading
     assert reading["queue"]["idle"] == 7
     assert "groups" not in reading and "idle_cores" not in reading["queue"]
     assert "submitter query failed" in reading["warnings"][0]
+    assert_figures(reading, {"queue.wait.reason": "unknown", "queue.wait.jobs": None})
+
+
+def test_free_cores_are_unknown_when_the_query_for_closed_slots_fails(reporter, collector):
+    with Relay(collector.address, silent_to(b"Healthy")) as relay:
+        reading = reporter("--collector", relay.address, "--print", timeout=3).reading
+    unknown = dict.fromkeys(["cores.available", "openings", "queue.wait.jobs"])
+    assert_figures(reading, unknown | {"cores.claimed": 4, "queue.idle": 7})
+    assert "slots that take no job" in reading["warnings"][0]
 
 
 def test_collectors_are_tried_in_the_order_given(reporter, collector, start_collector):

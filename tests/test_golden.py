@@ -22,6 +22,8 @@ def record(condor, tmp_path_factory):
     # What differs from run to run.
     record["collected_at"] = "2027-01-15T08:00:00Z"
     record["reading"] |= {"collector": "cm.test", "collect_seconds": 1.25}
+    assert 45 <= record["reading"]["negotiator"]["cycle_age_seconds"] < 105
+    record["reading"]["negotiator"]["cycle_age_seconds"] = 45
     return record
 
 
@@ -54,6 +56,7 @@ def status_metrics():
         "reading_duration_seconds": 1.25,
         "warnings": 1,
         **spread("rows_left_out", "domains sites groups schedds", [11, 8, 16, 3]),
+        **spread("rows_left_out", "wait_groups hold_reasons", [40 - 12, 0]),
     }
 
 
@@ -62,20 +65,20 @@ def capacity_metrics():
     claimed_memory = 7 * 8000 + 6 * 3000 + 4 * 1000 + 5000 + 40_000
     claimed_disk = 7 * 100_000 + 6 * 50_000 + 4 * 10_000 + 7000 + 900
     found = {
-        **spread("slots", "claimed unclaimed drained owner", [20, 3 + 33, 1, 1]),
-        "slots_claimed_ratio": round(20 / 58, 4),
+        **spread("slots", "claimed unclaimed drained owner", [20, 3 + 3 + 33, 1, 1]),
+        "slots_claimed_ratio": round(20 / 61, 4),
         **spread("cores", "claimed available stranded", [claimed_cores, 17 + 33, 13]),
         **spread("cores", "draining unavailable", [19, 23]),
         "cores_claimed_ratio": round(claimed_cores / (64 + 24 + 19 + 23 + 33), 4),
         "backfill_cores": 10,
-        "machines": 4 + 33,
-        "memory_bytes": (claimed_memory + 17 * 2000 + 100 + 35 * 2000) * MIB,
+        "machines": 4 + 3 + 33,
+        "memory_bytes": (claimed_memory + 17 * 2000 + 100 + 38 * 2000) * MIB,
         "memory_claimed_bytes": claimed_memory * MIB,
-        "disk_bytes": (claimed_disk + 37 * 1_000_000) * KIB,
+        "disk_bytes": (claimed_disk + 40 * 1_000_000) * KIB,
         "disk_claimed_bytes": claimed_disk * KIB,
         "gpus": 7 * 3 + 5,
         "gpus_claimed": 7 * 3,
-        **spread("domain_slots", "north.org south.org", [19 + 2 + 2, 2]),
+        **spread("domain_slots", "north.org south.org", [19 + 2 + 2, 2 + 3]),
         **{f"domain_slots d{n:02}.org": 1 for n in range(22)},
         "underused_slots": 6,
         "unmeasured_slots": 4,
@@ -83,7 +86,7 @@ def capacity_metrics():
     }
     sites = {  # machines, cores, claimed cores, and slots by activity
         "north": (2, 64 + 24, claimed_cores, {"busy": 19, "idle": 4}),
-        "south.org": (2, 19 + 23, 0, {"retiring": 1, "idle": 1}),
+        "south.org": (2 + 3, 19 + 23, 0, {"retiring": 1, "idle": 1}),
         "cloud": (4, 4, 0, {"idle": 4}),
         **{f"d{n:02}.org": (1, 1, 0, {"idle": 1}) for n in range(21)},
     }
@@ -112,6 +115,33 @@ def demand_metrics():
         found |= spread(f"group_jobs {group}", statuses, [running, idle, held])
         found[f"group_running_cores {group}"] = running * cores
         found[f"group_idle_cores {group}"] = idle * cores
+    return found
+
+
+def wait_metrics():
+    reasons = "schedd_limit quota not_matched schedd_silent negotiator_down pool_full"
+    found = {
+        "wait_jobs": 90 + 150 + 38,
+        **spread(
+            "wait_reason_jobs", f"{reasons} machines_closed too_large", [90, 150, 38] + [0] * 5
+        ),
+        **spread("schedd_starts_per_hour", "big.test dead.test", [80 * 3, 24 * 3]),
+        **spread("schedd_clear_seconds", "big.test dead.test", [150 / 240 * 3600, 90 / 72 * 3600]),
+        "wait_starts_per_hour": 240 + 72,
+        "wait_group_quota_cores group_atlas": 565,
+        "opening_cores": 17,
+        "opening_bytes": 17 * 2000 * MIB,
+        **spread("opening_jobs", "1 2 4 8 16 32", [17 + 33, 8, 4, 2, 1, 0]),
+        "negotiator_cycle_age_seconds": 45,
+        "negotiator_cycle_seconds": 9,
+        "silent_machines": 3,
+        "no_room_jobs": 2,
+        "concurrency_limit_jobs": 0,
+        "held_jobs SubmittedOnHold": 30,
+    }
+    groups = {"group_atlas": (150, 70 * 8), "group_cms": (90, 55 * 2)}
+    for group, (jobs, cores) in (groups | {f"group_g{n:02}": (1, 0) for n in range(10)}).items():
+        found |= {f"wait_group_jobs {group}": jobs, f"wait_group_running_cores {group}": cores}
     return found
 
 
@@ -158,4 +188,12 @@ def job_metrics():
 
 def test_every_metric_has_the_value_that_the_pool_gives_it(record):
     expected = status_metrics() | capacity_metrics() | demand_metrics() | job_metrics()
+    expected |= wait_metrics()
     assert series_of(pool_reporter.as_prometheus(record)) == expected
+
+
+def test_the_time_to_clear_has_a_metric_too(reporter):
+    """The golden pool has room, so none of its jobs waits for a full pool."""
+    path = Path(__file__).with_name("pools") / "waiting/several-reasons.ads"
+    series = series_of(reporter("--ads", path, "--pool", "lab", "--print", "prometheus").stdout)
+    assert series["wait_clear_seconds"] == 3600

@@ -7,7 +7,7 @@ import pytest
 
 from support import ads
 from support.metrics import series_of
-from support.relay import Relay, silent_after
+from support.relay import Relay, silent_to
 
 AWKWARD = 'Zürich "a\\b"\n\x1b'
 JOBS = [
@@ -66,7 +66,7 @@ def test_an_unread_pool_says_only_that_it_is_down(reporter, closed_address):
 
 
 def test_a_part_that_failed_is_down_and_has_no_series(reporter, collector):
-    with Relay(collector.address, silent_after(queries=1)) as relay:
+    with Relay(collector.address, silent_to(b"TotalIdleJobs")) as relay:
         text = reporter("--collector", relay.address, "--print", "prometheus", timeout=3).stdout
     series = series_of(text, "bnl-scdf")
     assert (series["up"], series["part_up slots"], series["part_up queue"]) == (1, 1, 0)

@@ -3,20 +3,7 @@
 import pytest
 
 from support.command import assert_figures
-from support.daemons import wait_for
-
-NODE, SCHEDD = "node1.test", "submit1.test"
-
-
-@pytest.fixture
-def start_node(start_collector):
-    def start(**knobs):
-        pool = start_collector()
-        pool.start("startd", NODE, NUM_CPUS=8, MEMORY=16000, **knobs)
-        pool.start_queue(SCHEDD)
-        return pool
-
-    return start
+from support.daemons import SCHEDD, wait_for
 
 
 @pytest.fixture

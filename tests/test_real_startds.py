@@ -5,18 +5,15 @@ import signal
 import pytest
 
 from support.command import assert_figures
-from support.daemons import wait_for
+from support.daemons import NODE, SCHEDD, wait_for
 
-NODE, SCHEDD = "node1.test", "submit1.test"
 CAPACITY = ("slots", "cores", "memory_mib", "gpus", "sites", "machines")
 
 
 @pytest.fixture
-def start_node(start_collector):
+def start_busy_node(start_node):
     def start(jobs, request=(), **knobs):
-        pool = start_collector()
-        pool.start("startd", NODE, NUM_CPUS=8, MEMORY=16000, **knobs)
-        pool.start_queue(SCHEDD)
+        pool = start_node(**knobs)
         pool.submit(SCHEDD, jobs, **dict(request))
         pool.wait_for_slots('Activity == "Busy"', jobs)
         pool.wait_for_slots(f"NumDynamicSlots == {jobs}", 1)
@@ -40,17 +37,17 @@ def one_reading(reporter):
     return read
 
 
-def test_a_startd_that_is_shutting_down_takes_no_job(start_node, one_reading):
-    pool = start_node(2, MAXJOBRETIREMENTTIME=3600)
+def test_a_startd_that_is_shutting_down_takes_no_job(start_busy_node, one_reading):
+    pool = start_busy_node(2, MAXJOBRETIREMENTTIME=3600)
     pool.daemons[NODE].send_signal(signal.SIGTERM)
     pool.wait_for_slots('unparse(Requirements) == "false"', 3)
     expected = {"cores.claimed": 2, "cores.available": 0, "cores.unavailable": 6}
     assert_figures(one_reading(pool), expected)
 
 
-def test_offline_gpus_and_a_filled_disk_are_not_claimed(start_node, one_reading):
+def test_offline_gpus_and_a_filled_disk_are_not_claimed(start_busy_node, one_reading):
     knobs = {"MACHINE_RESOURCE_GPUs": "a b c d", "STARTD_RECOMPUTE_DISK_FREE": True}
-    pool = start_node(1, {"request_gpus": 1}, **knobs)
+    pool = start_busy_node(1, {"request_gpus": 1}, **knobs)
     (pool.folder / NODE / "execute/filler").write_bytes(b"x" * 30_000_000)
     pool.reconfigure(NODE, OFFLINE_MACHINE_RESOURCE_GPUs="c d")
     pool.wait_for_slots("GPUs == 1 && TotalSlotGPUs == 4", 1)
@@ -59,8 +56,8 @@ def test_offline_gpus_and_a_filled_disk_are_not_claimed(start_node, one_reading)
     assert_figures(one_reading(pool), expected)
 
 
-def test_dynamic_slots_from_before_a_restart_are_not_counted(start_node, one_reading):
-    pool = start_node(3)
+def test_dynamic_slots_from_before_a_restart_are_not_counted(start_busy_node, one_reading):
+    pool = start_busy_node(3)
     pool.kill("negotiator")
     pool.kill(SCHEDD)
     pool.kill(NODE)
@@ -70,9 +67,9 @@ def test_dynamic_slots_from_before_a_restart_are_not_counted(start_node, one_rea
     assert_figures(one_reading(pool), {"cores.total": 8, "cores.claimed": 0, "slots.total": 1})
 
 
-def test_a_parent_whose_name_ends_like_a_dynamic_slots(start_node, one_reading, reporter):
+def test_a_parent_whose_name_ends_like_a_dynamic_slots(start_busy_node, one_reading, reporter):
     knobs = {"SLOT_TYPE_1": "100%", "NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1_PARTITIONABLE": True}
-    pool = start_node(2, SLOT_TYPE_1_NAME_PREFIX="gpu_", **knobs)
+    pool = start_busy_node(2, SLOT_TYPE_1_NAME_PREFIX="gpu_", **knobs)
     assert [f"gpu_1@{NODE}"] in pool.rows("status", "-af", "Name")
     assert_figures(one_reading(pool), {"cores.total": 8, "cores.claimed": 2})
     load = reporter("--collector", pool.address, "--print", "--detail").reading["load"]

@@ -30,7 +30,9 @@ def test_the_old_keys_keep_their_names_and_meanings(reporter, collector):
     assert reading["claimed_fraction"] == 0.6
     assert reading["machine_domains"] == {"example.org": 5}
     counts = {"running": 3, "idle": 7, "held": 1}
-    busiest = [{"name": "submit1.example.org", **counts}]
+    busiest = [
+        {"name": "submit1.example.org", "starts_per_hour": None, "clear_seconds": None, **counts}
+    ]
     assert reading["queue"].items() >= {"schedds": 1, "busiest": busiest, **counts}.items()
     assert reading["collect_seconds"] >= 0
     assert not {"error", "schedd_error", "warnings", "machine_domains_other"} & set(reading)
@@ -141,8 +143,11 @@ def hostile_pool(letter, count):
         words = {"CloudSite": name(n % 30 + 1), "State": name(n), "Activity": name(n)}
         yield ads.slot(f"s{n}", Machine=f"node.{name(n)}", **words, **sizes)
         yield ads.slot(f"t{n}", CloudSite=name(n))
-        yield ads.schedd(name(n), huge, huge, huge)
-        yield ads.submitter(f"group_{name(n)}.user@x", huge, huge)
+        recent = {"RecentJobsStarted": huge, "RecentJobsExited": huge, "RecentStatsLifetime": 7}
+        yield ads.schedd(name(n), huge, huge, huge, **recent)
+        yield ads.submitter(f"group_{name(n)}.user@x", huge, huge, at=name(n)) | {"HeldJobs": huge}
+        yield ads.group(f"group_{name(n)}", huge / 3)
+        yield ads.job(5, HoldReasonCode=huge - n)
         yield ads.running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge)
 
 

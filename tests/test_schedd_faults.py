@@ -15,8 +15,7 @@ NAME = "submit2.test"
 def read_with_schedd(reporter, start_collector):
     def read(history=(), **knobs):
         pool = start_collector([ads.slot()])
-        pool.start("schedd", NAME, **{"HISTORY": pool.save_history(history)} | knobs)
-        pool.wait_for_schedd(NAME)
+        pool.start_schedd(NAME, history, **knobs)
         return reporter("--collector", pool.address, "--detail", "--print").reading
 
     return read
@@ -97,8 +96,7 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     faulty = [ads.schedd(f"frozen{n}.test", MyAddress=f"<{silent_address}>") for n in range(4)]
     faulty += [ads.schedd(f"dead{n}.test", MyAddress=f"<{closed_address}>") for n in range(3)]
     pool = start_collector([ads.slot(), *faulty])
-    pool.start("schedd", NAME)
-    pool.wait_for_schedd(NAME)
+    pool.start_schedd(NAME)
     reading = reporter("--collector", pool.address, "--detail", "--print", timeout=5).reading
     assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (8, 1)
     dead, frozen = reading["warnings"]
@@ -108,9 +106,7 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
 
 def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_collector):
     """Its equal share of the 12 s would be 2 s, and HTCondor's own time-out is set to 1 s."""
-    working = start_collector()
-    working.start("schedd", NAME, HISTORY=working.save_history([]))
-    location = working.wait_for_schedd(NAME)
+    location = start_collector().start_schedd()
     with Relay(location["MyAddress"], slow_to_answer(1.5)) as relay:
         schedds = [ads.schedd(f"quick{n}.test", idle=1, **location) for n in range(23)]
         schedds.append(ads.schedd("slow.test", MyAddress=f"<{relay.address}>"))

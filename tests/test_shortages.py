@@ -62,9 +62,7 @@ def test_no_process_can_be_started(run_limited, collector):
 
 @needs_root
 def test_one_process_at_a_time_is_enough(run_limited, start_collector):
-    working = start_collector()
-    working.start("schedd", "submit1.test", HISTORY=working.save_history([]))
-    location = working.wait_for_schedd("submit1.test")
+    location = start_collector().start_schedd()
     collector = start_collector([ads.slot(), *(ads.schedd(f"s{n}", **location) for n in range(9))])
     arguments = "--collector", collector.address, "--env", "/dev/null", "--detail", "--print"
     result = run_limited("RLIMIT_NPROC", 2, *arguments, "--strict")

@@ -110,10 +110,8 @@ def pool(condor):
         for name, knobs in STARTDS.items():
             pool.start("startd", f"{name}.test", CloudSite=f'"{name}"', **USUAL_STARTD | knobs)
         for name in (SCHEDD, SECOND_SCHEDD):
-            pool.start("schedd", name)
+            pool.start_schedd(name)
         pool.start("negotiator", "negotiator")
-        for name in (SCHEDD, SECOND_SCHEDD):
-            pool.wait_for_schedd(name)
         submit_jobs(pool)
         settle(pool)
         yield pool

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from support.ads import without
 from support.command import figures_of
 
 
@@ -32,8 +33,8 @@ def test_every_form_of_a_real_dump_gives_the_collectors_figures(pool, reporter):
     live = figures_of(reporter("--collector", pool.address, "--print").reading)
     for form in ("-long", "-json", "-xml"):
         saved = figures_of(reporter.read(pool.tool("status", "-any", form)))
-        # Free disk is measured anew at every update.
-        assert saved | {"disk_kib": None} == live | {"disk_kib": None}
+        # Free disk is measured anew at every update, and the negotiator cycles on.
+        assert without(saved, "disk_kib", "negotiator") == without(live, "disk_kib", "negotiator")
 
 
 def test_the_forms_that_are_not_read_are_refused(pool, reporter):

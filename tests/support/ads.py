@@ -93,6 +93,17 @@ def group(name, quota=0, surplus="no", **attributes):
     }
 
 
+def negotiator(cycle_end, period=60, **attributes):
+    return {
+        "MyType": "Negotiator",
+        "Name": "cm1.example.org",
+        "LastNegotiationCycleEnd0": cycle_end,
+        "LastNegotiationCyclePeriod0": period,
+        "LastNegotiationCycleDuration0": 9,
+        **attributes,
+    }
+
+
 def job(status, **attributes):
     return {
         "MyType": "Job",

@@ -1,5 +1,6 @@
 """Run the command as a user would, and hold every run to what all of them promise."""
 
+import io
 import json
 import os
 import re
@@ -7,11 +8,12 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
+import pool_reporter
 from support.ads import as_long
 from support.daemons import BASE_CONFIG, wait_for
 
@@ -39,6 +41,14 @@ class Result:
 def figures_of(reading):
     """Less what differs between two readings of one pool."""
     return {k: v for k, v in reading.items() if k not in ("collector", "collect_seconds")}
+
+
+def read_in_process(*source):
+    """For property tests, where a hundred interpreters would take too long to start."""
+    assert source[0] == "--ads" or source[1].startswith("127.0.0.1:")
+    with redirect_stdout(io.StringIO()) as output:
+        assert pool_reporter.main([*source, "--env", "/dev/null", "--print"]) == 0
+    return figures_of(json.loads(output.getvalue())["reading"])
 
 
 def assert_figures(reading, expected):

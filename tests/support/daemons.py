@@ -28,6 +28,7 @@ UPDATES = {
     "Negotiator": "UPDATE_NEGOTIATOR_AD",
     "Accounting": "UPDATE_ACCOUNTING_AD",
 }
+NODE, SCHEDD = "node1.test", "submit1.test"
 IS_ROOT = os.getuid() == 0
 DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
 AS_USER = {"user": JOB_ID, "group": JOB_ID, "extra_groups": []} if IS_ROOT else {}
@@ -178,11 +179,15 @@ class Pool:
             start_new_session=True,
         )
 
-    def start_queue(self, schedd, negotiator=(), **knobs):
-        """Start a schedd and a negotiator, and return once jobs can be submitted."""
-        self.start("schedd", schedd, HISTORY=self.save_history([]), **knobs)
-        self.wait_for_schedd(schedd)
-        self.start("negotiator", "negotiator", **dict(negotiator))
+    def start_schedd(self, name=SCHEDD, history=(), **knobs):
+        """Return once it takes jobs, with the attributes that point a made-up ad to it."""
+        self.start("schedd", name, **{"HISTORY": self.save_history(history)} | knobs)
+
+        def addresses():
+            return dict(self.rows("status", "-schedd", "-af", "Name", "MyAddress"))
+
+        wait_for(lambda: name in addresses(), name)
+        return {"MyAddress": addresses()[name]}
 
     def reconfigure(self, name, **knobs):
         with open(self.folder / name / "condor_config", "a") as config:
@@ -247,15 +252,6 @@ class Pool:
             return len(self.rows("status", "-constraint", constraint, "-af", "Name"))
 
         wait_for(lambda: found() == count, f"{count} slots with {constraint}")
-
-    def wait_for_schedd(self, name):
-        """Return the attributes that point a made-up ad to this schedd."""
-
-        def addresses():
-            return dict(self.rows("status", "-schedd", "-af", "Name", "MyAddress"))
-
-        wait_for(lambda: name in addresses(), name)
-        return {"MyAddress": addresses()[name]}
 
     def advertise(self, ads):
         """Send made-up ads, and return once the collector has them."""

@@ -33,16 +33,25 @@ def slots(now):
         *ads.machine("n2.north.org", 24, [child(10, 500, 50)], "slot2", BackfillSlot=True, **n2),
         ads.slot("slot1@s1.south.org", Cpus=19, State="Drained", Activity="Retiring"),
         ads.slot("slot1@s2.south.org", Cpus=23, State="Owner"),
+        *(ads.slot(f"slot1@old{n}.south.org", Cpus=0, LastHeardFrom=now - 700) for n in range(3)),
         # 33 small domains. The last four are one site.
         *(ads.slot(f"slot1@node.d{n:02}.org") for n in range(29)),
         *(ads.slot(f"slot1@node.d{n}.org", CloudSite="Cloud") for n in range(29, 33)),
     ]
 
 
-def demand(addresses):
+def recent(jobs):
+    return {"RecentJobsStarted": jobs + 7, "RecentJobsExited": jobs, "RecentStatsLifetime": 1200}
+
+
+def demand(addresses, now):
     return [
-        ads.schedd("big.test", 310, 520, 37, JobsUnmaterialized=990, **addresses[WORKING]),
-        ads.schedd("dead.test", 61, 83, 14),
+        ads.negotiator(now - 45),
+        ads.group("group_atlas", 565, LastHeardFrom=now - 300),
+        ads.schedd(
+            "big.test", 310, 520, 37, JobsUnmaterialized=990, **addresses[WORKING], **recent(80)
+        ),
+        ads.schedd("dead.test", 61, 83, 14, CurbMatchmaking=True, **recent(24)),
         *(ads.schedd(f"small{n:02}.test", 0, 1, **addresses[EMPTY]) for n in range(41)),
         ads.submitter("group_atlas.prod@test", 70, 150, cores=8, at="big.test") | {"HeldJobs": 29},
         ads.submitter("group_cms.prod@test", 55, 90, cores=2, at="dead.test") | {"HeldJobs": 12},
@@ -99,10 +108,11 @@ def golden_collector(condor):
     with Pool(condor) as working, Pool(condor) as collector:
         now = int(time.time())
         working.start("startd", "node.test", NUM_CPUS=44, MEMORY=16000, **quiet)
-        working.start("schedd", WORKING, HISTORY=working.save_history(history(now)))
-        working.start("schedd", EMPTY, HISTORY=working.save_history([]))
-        addresses = {name: working.wait_for_schedd(name) for name in (WORKING, EMPTY)}
+        addresses = {
+            WORKING: working.start_schedd(WORKING, history(now)),
+            EMPTY: working.start_schedd(EMPTY),
+        }
         working.start("negotiator", "negotiator")
         run_jobs(working)
-        collector.advertise(slots(now) + demand(addresses))
+        collector.advertise(slots(now) + demand(addresses, int(time.time())))
         yield collector

@@ -11,26 +11,30 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 HANDSHAKE_BYTES = 4000  # more than a collector sends before the ads
 
 
-def drip(_connection, sent, piece):
+def drip(_request, sent, piece):
     if sent > HANDSHAKE_BYTES:
         time.sleep(0.2)
     return piece
 
 
-def cut_halfway(_connection, sent, piece):
+def cut_halfway(_request, sent, piece):
     if sent > HANDSHAKE_BYTES:
         raise ConnectionAbortedError
     return piece
 
 
-def silent_after(queries):
-    """Each query has a connection of its own."""
-    return lambda connection, _sent, piece: piece if connection <= queries else b""
+def silent_to(word):
+    """Never answer a query that holds this word, such as an attribute of its projection."""
+    return slow_to_answer(60, word)
 
 
-def slow_to_answer(seconds):
-    def spoil(_connection, sent, piece):
-        if not sent:
+def slow_to_answer(seconds, word=b""):
+    """Pause before the first reply on a connection, once its request holds this word."""
+    paused = threading.local()
+
+    def spoil(request, _sent, piece):
+        if word in request and not vars(paused):
+            paused.once = True
             time.sleep(seconds)
         return piece
 
@@ -39,18 +43,17 @@ def slow_to_answer(seconds):
 
 class Handler(BaseRequestHandler):
     def handle(self):
-        self.server.connections += 1
-        connection, client = self.server.connections, self.request
-        sent = 0
+        client, request, sent = self.request, b"", 0
         with suppress(OSError), socket.create_connection(self.server.target) as collector:
             while True:
                 source = select.select([client, collector], [], [])[0][0]
                 if not (piece := source.recv(100)):
                     return
                 if source is client:
+                    request += piece
                     collector.sendall(piece)
                 else:
-                    client.sendall(self.server.spoil(connection, sent, piece))
+                    client.sendall(self.server.spoil(request, sent, piece))
                     sent += len(piece)
                     self.server.bytes_relayed += len(piece)
 
@@ -58,10 +61,10 @@ class Handler(BaseRequestHandler):
 class Relay(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, address, spoil=lambda _connection, _sent, piece: piece):
+    def __init__(self, address, spoil=lambda _request, _sent, piece: piece):
         super().__init__(("127.0.0.1", 0), Handler)
         self.target, self.spoil = ("127.0.0.1", int(re.search(r":(\d+)", address)[1])), spoil
-        self.connections = self.bytes_relayed = 0
+        self.bytes_relayed = 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
 
     def __enter__(self):
