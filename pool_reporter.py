@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import gc
 import io
 import json
 import math
@@ -124,6 +125,7 @@ ENDED_WITHIN_SECONDS = 300  # cron's period
 HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
 OLD_JOBS_TO_PASS = 500  # a history search stops after this many older jobs
 MAX_HISTORY_JOBS = 10_000  # from one schedd
+SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
 JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
 
 SCREEN_COLUMNS = 80
@@ -352,6 +354,7 @@ class Worker:
         for number in (signal.SIGALRM, *STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
         end_worker_at(self.deadline)
+        gc.disable()  # a worker is short-lived, and its ads hold no cycles
         with suppress(ImportError, OSError, MemoryError):
             import ctypes
 
@@ -777,7 +780,8 @@ class Ad:
 
     def value(self, name: str, types: tuple[type, ...], required: bool = False) -> Any:
         """Return the attribute's value if it has one of these types."""
-        value = self.as_written(name)
+        key = name.lower()
+        value = self.parse(self.attributes[key]) if key in self.attributes else None
         if type(value) is Expression:
             value = self.evaluate(name)
         if type(value) in types:  # not isinstance, to which true and error are both integers
@@ -787,7 +791,9 @@ class Ad:
         return None
 
     def number(self, name: str, required: bool = True) -> Number:
-        value: Number = self.value(name, (int, float), required)
+        raw = self.attributes.get(name.lower())
+        # An integer from JSON, the usual case, needs no parsing.
+        value: Number = raw if type(raw) is int else self.value(name, (int, float), required)
         if value is None or 0 <= value <= MAX_NUMBER:
             return value
         self.invalid_attributes += (name,)
@@ -802,7 +808,8 @@ class Ad:
 
     def number_or_zero(self, name: str) -> Number:
         """Read a count that ads leave out when it is 0."""
-        return 0 if self.as_written(name) is None else self.number(name, required=False)
+        value = self.number(name, required=False)
+        return value if name.lower() in self.attributes else 0
 
     def sum_of_list(self, name: str, length: float) -> Number:
         """Return the sum of a list of that many valid numbers, else None."""
@@ -840,25 +847,30 @@ def escape_bytes(text: str) -> str:
 
 
 def json_value(value: Any) -> Any:
-    if type(value) is str and value.startswith("/Expr(") and value.endswith(")/"):
+    if type(value) is str and value.startswith(("/Expr(", "/expr(")) and value.endswith(")/"):
         return Expression(value[len("/Expr(") : -len(")/")])
     return Expression("undefined") if value is None else value
 
 
-def json_ad(attributes: dict[str, Any], classad: Any = None) -> Ad:
-    return Ad({name.lower(): value for name, value in attributes.items()}, json_value, classad)
+def json_ad(attributes: dict[str, Any]) -> Ad:
+    return Ad({name.lower(): value for name, value in attributes.items()}, json_value)
 
 
 JSON_DECODER = json.JSONDecoder(strict=False)  # HTCondor does not escape every control character
 
 
-def downloaded_ad(classad: Any) -> Ad:
-    """Convert a ClassAd in one call, which is faster than one call for each attribute."""
+def json_text(classad: Any) -> str:
+    """Get a whole ClassAd in one call, which is faster than one call for each attribute."""
     try:
-        text = classad.printJson()
+        return str(classad.printJson())
     except UnicodeDecodeError as error:
-        text = error.object.decode(errors="surrogateescape")
-    return json_ad(JSON_DECODER.decode(text), classad)
+        return error.object.decode(errors="surrogateescape")
+
+
+def downloaded_ad(classad: Any) -> Ad:
+    ad = json_ad(JSON_DECODER.decode(json_text(classad)))
+    ad.classad = classad
+    return ad
 
 
 # ---- Dumps: a saved -long, -json or -xml file into ads, one at a time ----------------------------
@@ -1059,9 +1071,9 @@ class Allocation(NamedTuple):
     """What a partitionable slot says about its dynamic slots."""
 
     slots: Number
-    by_lists: Resources  # the sums of its Child... lists, where they are the better source
-    by_subtraction: Resources  # its totals, less what it has left
-    needs_ads: bool  # its busy dynamic slots cannot be counted from it
+    held: Resources = Resources()
+    from_lists: tuple[bool, ...] = (False,) * 4  # for each resource; else it is by subtraction
+    needs_ads: bool = False  # its busy dynamic slots cannot be counted from it
 
 
 class Slot(NamedTuple):
@@ -1162,35 +1174,31 @@ def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
     return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
 
 
-def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[Number, Number]:
-    """Return what the dynamic slots hold of one resource: by the list, else by subtraction."""
+def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[Number, bool]:
+    """Return what the dynamic slots hold of one resource, and whether a Child... list gave it."""
     # Subtraction is wrong when something else fills the disk, or a GPU is taken offline.
-    prefers_list = name in ("Disk", "GPUs")
-    if prefers_list and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
-        return listed, None
+    if name in ("Disk", "GPUs") and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
+        return listed, True
     whole = ad.number(f"TotalSlot{name}", required=False)
     if whole is None and name == "GPUs" and left == 0:
         whole = 0
     if whole is not None and left is not None and (whole >= left or name == "Disk"):
-        return None, max(whole - left, 0)  # free disk is measured anew, and can grow
+        return max(whole - left, 0), False  # free disk is measured anew, and can grow
     if (listed := ad.sum_of_list(f"Child{name}", slots)) is None and left is not None:
         ad.invalid_attributes += (f"TotalSlot{name}",)
-    return listed, None
+    return listed, True
 
 
 def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
     rolls_up = ad.flag("PslotRollupInformation")
     slots = ad.number("NumDynamicSlots", required=rolls_up) if has_name else None
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
-    if use == "backfill" or slots is None:
-        return Allocation(slots, Resources(), Resources(), needs_ads=rolls_up and use != "backfill")
-    if not slots:
-        return Allocation(0, Resources(), Resources(0, 0, 0, 0), needs_ads=False)
-    pairs = [
-        allocated_resource(ad, *resource, slots) for resource in zip(RESOURCE_ATTRIBUTES, left)
-    ]
-    by_lists, by_subtraction = map(Resources._make, zip(*pairs))
-    return Allocation(slots, by_lists, by_subtraction, rolls_up and (None, None) in pairs)
+    if use == "backfill" or not slots:
+        held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
+        return Allocation(slots, held, needs_ads=slots is None and rolls_up and use != "backfill")
+    resources = zip(RESOURCE_ATTRIBUTES, left)
+    sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
+    return Allocation(slots, Resources(*sums), from_lists, needs_ads=rolls_up and None in sums)
 
 
 def is_underused(ad: Ad, cores: Number) -> bool | None:
@@ -1212,7 +1220,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     domain = escape_and_truncate(domain_of(machine))
     site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
     state = escape_and_truncate(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
-    activity = ad.text("Activity")
+    activity = escape_and_truncate(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
     size = Resources(
         ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number_or_zero("GPUs")
     )
@@ -1233,40 +1241,37 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
         domain=domain,
         site=escape_and_truncate(site.lower()) or domain,
         state=state,
-        activity=escape_and_truncate(activity.lower() or "unknown", MAX_WORD_BYTES),
+        activity=activity,
         use=use,
         size=size,
         is_dynamic=dynamic or has_parent,
-        is_rolled_up=dynamic and has_parent and activity == "Busy" and use != "backfill",
+        is_rolled_up=dynamic and has_parent and activity == "busy" and use != "backfill",
         taken_from_parent=taken,
         allocation=read_allocation(ad, size, use, bool(name)) if partitionable else None,
-        underused=is_underused(ad, size.cores) if detail and activity == "Busy" else None,
+        underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
         startd_load=ad.number("TotalCondorLoadAvg", required=False) if detail else None,
         invalid_attributes=ad.invalid_attributes,
     )
 
 
-SLOT_NAME = re.compile(r' Name = "([\w.-]+)@')
+SLOT_NAME = re.compile(r'\n  "name": "([\w.-]+)@')
 
 
 def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slot]:
-    """Read ads that differ only in the slot's name once, since most static slots are alike."""
-    alike: dict[object, tuple[Any, list[str]]] = {}
+    """Read static slots that differ only in their names once, since a machine's are alike."""
+    static: dict[str, tuple[Slot, list[str]]] = {}
     for classad in classads:
-        text = repr(classad)
-        if name := SLOT_NAME.search(text):
-            key = text.replace(name[0], "", 1)
-            alike.setdefault(key, (classad, []))[1].append(sys.intern(name[1].lower()))
-        else:
-            alike[len(alike)] = classad, []
-    for classad, names in alike.values():
-        slot = read_slot(downloaded_ad(classad), detail)
-        if len(names) <= 1:
-            yield slot
-        elif slot.is_dynamic or slot.allocation:
-            yield from (slot._replace(names=(name,)) for name in names)
-        else:
-            yield slot._replace(names=tuple(names))
+        text = json_text(classad).lower()  # the case of a slot's strings does not matter
+        name = SLOT_NAME.search(text)
+        key = text.replace(name[0], "", 1) if name else ""
+        if key not in static:
+            slot = read_slot(Ad(JSON_DECODER.raw_decode(text)[0], json_value, classad), detail)
+            if not name or slot.is_dynamic or slot.allocation:
+                yield slot
+                continue
+            static[key] = slot, []
+        static[key][1].append(sys.intern(name[1] if name else ""))
+    yield from (slot._replace(names=tuple(names)) for slot, names in static.values())
 
 
 # ---- Daemons: what the ads of schedds, submitters and negotiators say ----------------------------
@@ -1341,7 +1346,7 @@ def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
     names = set()
 
     class EmptyAd(Ad):
-        def as_written(self, name: str) -> None:
+        def value(self, name: str, types: tuple[type, ...], required: bool = False) -> None:
             names.add(name)
 
     read(EmptyAd({}, json_value))
@@ -1943,6 +1948,12 @@ def fraction(part: Number, whole: Number) -> Number:
     return None if part is None or whole is None or whole < 0.001 else round(part / whole, 4)
 
 
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    stream = iter(items)
+    while batch := list(islice(stream, size)):
+        yield batch
+
+
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
     groups = defaultdict(list)
     for item in items:
@@ -1992,6 +2003,8 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
 
 def without_leftovers(slots: list[Slot]) -> list[Slot]:
     """Drop those of one startd's ads that were sent before it was restarted."""
+    if len(slots) == 1:
+        return slots
     newest = max([slot.started or 0 for slot in slots if not slot.is_dynamic], default=0)
     if not (older := [slot for slot in slots if slot.started and slot.started < newest]):
         return slots
@@ -2012,76 +2025,68 @@ def parent_name(dynamic_slot: Slot, parents: Collection[str]) -> str | None:
     return min((p for p in parents if re.findall(r"[0-9]+$", p) == number), default=None)
 
 
-def unlisted_resources(allocations: list[Allocation], listed: list[Slot]) -> Resources:
-    """Return what the parents have allocated, less what these dynamic slots hold."""
-    rest: list[Number] = []
-    for index in range(len(RESOURCE_ATTRIBUTES)):
-        pairs = [(a.by_lists[index], a.by_subtraction[index]) for a in allocations]
-        if (None, None) in pairs:
-            rest.append(None)
-            continue
-        amount = sum(by_list or by_subtraction or 0 for by_list, by_subtraction in pairs)
-        for slot in listed:
-            amount -= (slot.taken_from_parent if pairs[0][0] is None else slot.size)[index] or 0
-        rest.append(amount)
-    return Resources(*rest)
+def pooled(allocations: list[Allocation]) -> Allocation:
+    """Add up cloned machines that share a name, since their dynamic slots cannot be told apart."""
+    counts, held, from_lists, needs_ads = zip(*allocations)
+    sums = [None if None in amounts else sum(amounts) for amounts in (counts, *zip(*held))]
+    return Allocation(sums[0], Resources(*sums[1:]), max(from_lists), any(needs_ads))
 
 
-def dynamic_slots_of(parents: list[Slot], ads: list[Slot]) -> list[Slot]:
-    """Return the dynamic slots of one parent, or of cloned parents that share a name.
+def without_slot(allocation: Allocation, slot: Slot) -> Allocation | None:
+    """Return what is left of the allocation without this dynamic slot, or None if it cannot fit."""
+    slots, held, from_lists, needs_ads = allocation
+    amounts = zip(held, from_lists, slot.size, slot.taken_from_parent)
+    rest = [
+        None if whole is None else round(whole - ((size if listed else taken) or 0), 3)
+        for whole, listed, size, taken in amounts
+    ]
+    cores = 0 if slot.size.cores is None else rest[0] or 0
+    if not slots or cores < 0 or (slots == 1 and cores > 0):
+        return None
+    return Allocation(slots - 1, Resources(*[n and max(n, 0) for n in rest]), from_lists, needs_ads)
 
-    An ad counts if it fits in what the parent has allocated. The remainder is claimed and busy.
-    """
-    allocations = [parent.allocation for parent in parents if parent.allocation]
-    if any(allocation.slots is None for allocation in allocations):
-        return ads
-    if not any(allocation.needs_ads for allocation in allocations):
-        ads = [slot for slot in ads if not slot.is_rolled_up]
-    count = int(sum(allocation.slots or 0 for allocation in allocations))
-    listed: list[Slot] = []
-    rest = unlisted_resources(allocations, listed)
-    cores = rest.cores
+
+def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> Iterator[Slot]:
+    """Yield the ads that fit in the allocation, newest first. The remainder is claimed and busy."""
+    if allocation.slots is None:
+        yield from ads
+        return
     for slot in sorted(ads, key=lambda slot: (-(slot.last_heard or 0), slot.names, slot.state)):
-        taken = (
-            slot.taken_from_parent.cores
-            if allocations[0].by_lists.cores is None
-            else slot.size.cores
+        if (allocation.needs_ads or not slot.is_rolled_up) and (
+            rest := without_slot(allocation, slot)
+        ):
+            allocation = rest
+            yield slot
+    if allocation.slots:
+        backfill = parent.use == "backfill"
+        yield parent._replace(
+            state="claimed",
+            activity="busy",
+            use="backfill" if backfill else "claimed",
+            size=allocation.held,
+            allocation=None,
+            invalid_attributes=("Cpus",) if backfill else (),
+            slots=int(allocation.slots),
         )
-        cores_after = None if cores is None or taken is None else round(cores - taken, 3)
-        is_last = len(listed) == count - 1
-        if len(listed) < count and (not cores_after or (cores_after > 0 and not is_last)):
-            listed.append(slot)
-            cores = cores_after
-    if len(listed) == count:
-        return listed
-    rest = unlisted_resources(allocations, listed) if listed else rest
-    parent = min(parents, key=lambda slot: (slot.machine, slot.site, slot.use))
-    backfill = parent.use == "backfill"
-    busy = parent._replace(
-        state="claimed",
-        activity="busy",
-        use="backfill" if backfill else "claimed",
-        size=Resources(*[amount and max(amount, 0) for amount in rest]),
-        is_dynamic=True,
-        allocation=None,
-        invalid_attributes=("Cpus",) if backfill else (),
-        slots=count - len(listed),
-    )
-    return [*listed, busy]
 
 
 def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
-    parents = grouped([slot for slot in ads if slot.allocation], lambda slot: slot.names[0])
-    dynamic = grouped([slot for slot in ads if slot.is_dynamic], lambda s: parent_name(s, parents))
+    parents: dict[str, tuple[Slot, Allocation]] = {}
     for slot in ads:
         if (count := len(slot.names)) > 1:
             yield slot._replace(size=Resources(*[n and n * count for n in slot.size]), slots=count)
         elif not slot.is_dynamic:
             yield slot
-    for name, namesakes in parents.items():
-        yield from dynamic_slots_of(namesakes, dynamic[name])
+        if allocation := slot.allocation:
+            if clone := parents.get(slot.names[0]):
+                slot = min(slot, clone[0], key=lambda slot: (slot.machine, slot.site, slot.use))
+                allocation = pooled([allocation, clone[1]])
+            parents[slot.names[0]] = slot, allocation
+    dynamic = grouped([slot for slot in ads if slot.is_dynamic], lambda s: parent_name(s, parents))
+    for name, (parent, allocation) in parents.items():
+        yield from dynamic_slots_of(parent, allocation, dynamic[name])
     # Without their parent's ad. --detail downloads some busy ones, but must not differ by them.
-    yield from (slot for slot in dynamic[None] if from_dump or not slot.is_rolled_up)
+    yield from [slot for slot in dynamic[None] if from_dump or not slot.is_rolled_up]
 
 
 class Startd(NamedTuple):
@@ -2584,8 +2589,7 @@ def longest_wait(jobs: Iterable[Job]) -> Number:
 def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
     """Add up the jobs of each kind as they are read, since there are too many to keep or send."""
     sums: dict[JobKind, Job] = {}
-    stream = iter(jobs)
-    while batch := list(islice(stream, JOBS_PER_BATCH)):
+    for batch in batches(jobs, JOBS_PER_BATCH):
         for kind, alike in grouped(batch, lambda job: job.kind).items():
             if kind in sums:
                 alike.append(sums[kind])
@@ -2744,8 +2748,6 @@ class Survey(NamedTuple):
     failures: Mapping[str, str]  # why each missing part is missing
     warnings: Sequence[str] = ()
     slots: list[Slot] | None = None
-    slots_in_full: list[Slot] | None = None  # again, with COSTLY_ATTRIBUTES
-    busy_slots: list[Slot] | None = None  # that their parents cannot count
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
     groups: list[Group] | None = None
@@ -2765,23 +2767,22 @@ class ScheddAnswer(NamedTuple):
 Parts = Iterator[tuple[str, Any]]
 
 
-def download(address: str, ad_type: str, constraint: str, attributes: list[str]) -> Any:
+@lru_cache  # keeps the ads, since freeing them would delay the worker's end
+def download(address: str, ad_type: str, constraint: str, *attributes: str) -> Any:
     """In a worker: return the collector's matching ClassAds."""
     htcondor = load_bindings()
     collector = call_bindings(htcondor.Collector, address)
-    return call_bindings(collector.query, htcondor.AdType[ad_type], constraint, attributes)
+    return call_bindings(collector.query, htcondor.AdType[ad_type], constraint, list(attributes))
 
 
 def download_ads(address: str, query: Query) -> list[Any]:
-    classads = download(address, query.ad_type, query.only_if, attributes_read_by(query.read))
+    classads = download(address, query.ad_type, query.only_if, *attributes_read_by(query.read))
     return [query.read(downloaded_ad(classad)) for classad in classads]
 
 
-def download_slots(
-    address: str, detail: bool, constraint: str, more: Sequence[str] = ()
-) -> list[Slot]:
+def download_slots(address: str, detail: bool, constraint: str, *more: str) -> Iterator[Slot]:
     attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
-    return list(read_downloaded_slots(download(address, "Startd", constraint, attributes), detail))
+    return read_downloaded_slots(download(address, "Startd", constraint, *attributes), detail)
 
 
 def collector_time(address: str) -> Number:
@@ -2789,7 +2790,7 @@ def collector_time(address: str) -> Number:
     for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
         now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
         disagrees = f"time() < {now - slack} || time() > {now + slack}"
-        if download(address, ad_type, disagrees, ["Name"]):
+        if download(address, ad_type, disagrees, "Name"):
             return None
     return int(time.time())
 
@@ -2800,42 +2801,46 @@ def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> P
         yield name, download_part()
 
 
+def ask_again(parts: Mapping[str, Callable[[], Any]], deadline: float) -> dict[str, Outcome]:
+    """Download each part in a worker of its own, so that one that hangs costs no other."""
+    tasks = [partial(download_parts, {name: part}, deadline) for name, part in parts.items()]
+    return dict(zip(parts, run_workers(tasks, deadline, at_once=len(tasks))))
+
+
 def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
     """Download the slots in one worker, and beside it the other parts in a second."""
     wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
     slots_with = partial(download_slots, address, detail)
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
     others: dict[str, Callable[[], Any]] = {  # the most important first
-        "schedds": ads["schedds"],
-        "submitters": ads["submitters"],
-        "slots_in_full": partial(slots_with, NEEDS_COSTLY_ATTRIBUTES, COSTLY_ATTRIBUTES),
+        **{name: ads[name] for name in ("schedds", "submitters")},
+        "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
         **ads,
         "now": partial(collector_time, address),
     }
+
+    def download_main() -> Iterator[list[Slot]]:
+        return batches(slots_with(wanted), SLOTS_PER_BATCH)
 
     def download_others() -> Parts:
         time.sleep(HEAD_START_SECONDS)
         return download_parts(others, next_deadline(deadline, 3))
 
-    download_main = partial(download_parts, {"slots": partial(slots_with, wanted)}, deadline)
-    first, second = run_workers(
-        [download_main, download_others], deadline, at_once=2, needs_first=True
-    )
-    if not first.values:
+    first, second = run_workers([download_main, download_others], deadline, 2, needs_first=True)
+    if first.failure:
         return Survey(address, {"slots": first.failure})
-    parts = dict(first.values + second.values)
-    parts["slots"] = replace_slots(parts["slots"], parts.get("slots_in_full", []))
-    if machines := {s.machine for s in parts["slots"] if s.allocation and s.allocation.needs_ads}:
-        others["busy_slots"] = partial(
-            slots_with, f"({wanted}) =!= true && {on_machines(machines)}"
-        )
-    # Each missing part gets a worker of its own, so that one that hangs costs no other.
-    missing = [name for name in others if name not in parts]
-    until = next_deadline(deadline, 2 if detail else 1)  # the schedds need time too
-    tasks = [partial(download_parts, {name: others[name]}, until) for name in missing]
-    outcomes = dict(zip(missing, run_workers(tasks, until, at_once=len(tasks))))
-    parts |= chain.from_iterable(outcome.values for outcome in outcomes.values())
-    return Survey(address, {n: o.failure for n, o in outcomes.items() if not o.values}, **parts)
+    parts, slots = dict(second.values), list(chain(*first.values))
+    odd = [slot for slot in slots if slot.allocation and slot.allocation.needs_ads]
+    odd = replace_slots(odd, parts.get("slots_in_full", []))
+    if machines := {slot.machine for slot in odd if slot.allocation and slot.allocation.needs_ads}:
+        rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
+        others["busy_slots"] = lambda: list(slots_with(rolled_up))
+    missing = {name: part for name, part in others.items() if name not in parts}
+    outcomes = ask_again(missing, next_deadline(deadline, 2 if detail else 1))  # jobs need time too
+    parts |= chain(*(outcome.values for outcome in outcomes.values()))
+    slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
+    failures = {name: outcome.failure for name, outcome in outcomes.items() if not outcome.values}
+    return Survey(address, failures, slots=slots, **parts)
 
 
 def type_in_dump(ad: Ad, number: int) -> str:
@@ -3140,9 +3145,8 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
         return reading | {
             "error": truncate_sentence(f"startd query failed: {survey.failures['slots']}")
         }
-    ads = survey.slots + (survey.busy_slots or [])
-    survey = survey._replace(now=survey.now or newest_update(survey))
-    startds = startds_of(ads, from_dump, survey.now)
+    now = survey.now or newest_update(survey)
+    startds, survey = startds_of(survey.slots, from_dump, now), survey._replace(now=now)
     slots = [slot for startd in startds for slot in startd.slots]
     reading |= summarise_survey(survey, slots, settings.fullness)
     warnings = list(survey_warnings(survey, slots))

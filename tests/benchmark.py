@@ -6,21 +6,25 @@ Run it by hand, on a quiet machine, with the project installed:
 """
 
 import argparse
+import itertools
 import json
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import pool_reporter
-from support import ads
-from support.daemons import Pool, find_condor, wait_for
+from support import ads, shapes
+from support.daemons import SCHEDD, Pool, call, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 SCHEDDS = 60
+CAPACITY = ("slots", "cores", "memory_mib", "disk_kib", "gpus", "sites", "openings")
 
 FULL_SCAN = """
 import collections, sys, htcondor2
@@ -43,49 +47,45 @@ print(status, time.perf_counter() - started, usage.ru_maxrss / 1024, file=sys.st
 """
 
 
-def measure(command, environment):
-    """Seconds, the peak MiB of the largest process, and the output."""
+def cpu_seconds(pid):
+    """Of a daemon and the processes that it has forked and reaped."""
+    time.sleep(0.15)  # for it to reap those of the last query
+    fields = Path(f"/proc/{pid}/stat").read_text().split()
+    return sum(map(int, fields[13:17])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(command, pool):
+    """Seconds, the peak MiB of the largest process, the collector's CPU seconds, and the output."""
     stopwatch = [sys.executable, "-S", "-c", STOPWATCH, *command]
-    done = subprocess.run(stopwatch, env=environment, capture_output=True, text=True, check=True)
+    collector = pool.daemons["collector"].pid
+    before = cpu_seconds(collector)
+    done = subprocess.run(stopwatch, env=pool.tool_environment, capture_output=True, text=True)
     status, seconds, mebibytes = map(float, done.stderr.split()[-3:])
     assert status == 0, done.stderr
-    return seconds, mebibytes, done.stdout
+    return seconds, mebibytes, cpu_seconds(collector) - before, done.stdout
 
 
-def compare(title, commands, environment, rounds):
-    """Print medians, with the first command's over each one's. Return what each printed."""
-    outputs = [measure(command, environment)[2] for command in commands.values()]  # a warm-up
-    runs = [[measure(c, environment)[:2] for c in commands.values()] for _ in range(rounds)]
+def compare(title, commands, pool, rounds):
+    """Print a row of medians, with the first command's over the last's. Return their output."""
+    outputs = [measure(command, pool)[3] for command in commands]  # a warm-up
+    runs = [[measure(command, pool)[:3] for command in commands] for _ in range(rounds)]
     medians = [[statistics.median(part) for part in zip(*turns)] for turns in zip(*runs)]
-    own_seconds, own_mebibytes = medians[0]
-    for name, (seconds, mebibytes) in zip(commands, medians):
-        ratios = f"{own_seconds / seconds:.2f} | {own_mebibytes / mebibytes:.2f}"
-        print(f"| {title} | {name} | {seconds:.2f} | {mebibytes:.0f} | {ratios} |", flush=True)
+    cells = ["{:.2f} s, {:.0f} MiB, {:.2f} s".format(*median) for median in medians]
+    pairs = zip(*medians) if len(medians) > 1 else ()
+    ratios = [f"{ours / theirs:.2f}" if theirs else "" for ours, theirs in pairs]
+    print("|", " | ".join([title, *cells, *ratios]), "|", flush=True)
     return outputs
 
 
-def machine_ads(number, static, chance):
-    host, cores = f"node{number}.site{number % 12}.example.org", chance.choice([64, 96, 128])
-    if static:
-        states = chance.choices([ads.busy(), {}], [19, 1], k=cores)
-        return [ads.slot(f"slot{n}@{host}", **state) for n, state in enumerate(states, 1)]
-    children, free = [], round(cores * chance.uniform(0.85, 1))
-    while free:
-        size = 8 if free >= 8 and chance.random() < 0.03 else 1
-        activity = "Idle" if chance.random() < 0.005 else "Busy"
-        children.append({"Cpus": size, "Memory": 2000 * size, "Activity": activity})
-        free -= size
-    return ads.machine(host, cores, children)
-
-
-def load_pool(pool, size, static):
-    chance, loaded, batch, number = random.Random(1), 0, [], 0
+def load_pool(pool, size, machine):
+    chance, loaded, batch, numbers = random.Random(1), 0, [], itertools.count()
     while loaded + len(batch) < size:
-        number += 1
-        batch += machine_ads(number, static, chance)
-        if len(batch) > 20_000:
+        batch += machine(next(numbers), chance)
+        if len(batch) > 5000:
             pool.advertise(batch)
             loaded, batch = loaded + len(batch), []
+    batch.append(ads.negotiator(int(time.time())))
+    batch += [ads.group(f"group_{n}", size // 9, "byquota") for n in range(9)]
     for n in range(SCHEDDS):
         name, running, idle = f"submit{n}.example.org", size // SCHEDDS, chance.randrange(5000)
         batch.append(ads.schedd(name, running, idle))
@@ -93,57 +93,72 @@ def load_pool(pool, size, static):
     pool.advertise(batch)
 
 
-def slots_case(size, static, rounds):
+def read_full_dump(pool):
+    dump = [pool.programs["condor_status"], "-any", "-long"]
+    with subprocess.Popen(dump, env=pool.tool_environment, stdout=subprocess.PIPE) as tool:
+        read = [REPORTER, "--ads", "-", "--print", "--timeout", "900"]
+        return json.loads(call(*read, stdin=tool.stdout))["reading"]
+
+
+def slots_case(title, size, machine, rounds):
     with Pool(find_condor()) as pool:
-        load_pool(pool, size, static)
-        commands = {
-            "`pool-reporter --print`": [REPORTER, "--collector", pool.address, "--print"],
-            "(a) full scan": [sys.executable, "-c", FULL_SCAN, pool.address],
-            "(b) `condor_status`": [pool.programs["condor_status"], "-compact", "-total"],
-        }
-        title = f"{size:,} {'static ' * static}slots"
-        record, scan, _ = compare(title, commands, pool.tool_environment, rounds)
-    reading = json.loads(record)["reading"]
-    figures = [reading["slots"]["total"], reading["slots"]["claimed"], reading["cores"]["total"]]
-    assert figures == list(map(int, scan.split())) and "warnings" not in reading
+        load_pool(pool, size, machine)
+        ours = [REPORTER, "--collector", pool.address, "--print"]
+        record, scan = compare(
+            title, [ours, [sys.executable, "-c", FULL_SCAN, pool.address]], pool, rounds
+        )
+        reading = json.loads(record)["reading"]
+        figures = [
+            reading["slots"]["total"],
+            reading["slots"]["claimed"],
+            reading["cores"]["total"],
+        ]
+        assert figures == list(map(int, scan.split())) and "warnings" not in reading
+        if size < 100_000:
+            saved = read_full_dump(pool)
+            assert all(saved[key] == reading[key] for key in CAPACITY)
 
 
 def jobs_case(size, rounds):
     with Pool(find_condor()) as pool:
         pool.advertise([ads.slot()])
-        pool.start("schedd", "submit1.test", MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
-        pool.wait_for_schedd("submit1.test")
-        pool.submit("submit1.test", size)
+        pool.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
+        pool.submit(SCHEDD, size)
         wait_for(lambda: len(pool.queued("JobStatus")) == size, "the jobs")
-        condor_q = [pool.programs["condor_q"], "-name", "submit1.test", "-allusers", "-af"]
-        commands = {
-            "`--detail --print`": [REPORTER, "--collector", pool.address, "--detail", "--print"],
-            "`condor_q -af`": condor_q + pool_reporter.JOB_ATTRIBUTES,
-        }
-        record, _ = compare(f"{size:,} jobs", commands, pool.tool_environment, rounds)
+        ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
+        condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-af"]
+        condor_q += pool_reporter.USAGE_ATTRIBUTES + pool_reporter.QUEUE_ATTRIBUTES
+        record, _ = compare(f"{size:,} jobs", [ours, condor_q], pool, rounds)
     assert json.loads(record)["reading"]["jobs"]["by_status"]["idle"] == size
 
 
 def dump_case(size, rounds):
-    """Real slot ads have some 500 attributes, nearly all of them unused."""
-    padding = {f"Unused{n}": "x" * 25 for n in range(500)}
-    with tempfile.NamedTemporaryFile("w") as dump:
+    with Pool(find_condor()) as pool, tempfile.NamedTemporaryFile("w") as dump:
         for n in range(size):
-            dump.write(ads.as_long([ads.slot(f"slot{n}@node{n // 100}.example.org", **padding)]))
+            dump.write(
+                ads.as_long([shapes.FULL_SIZE | ads.slot(f"slot{n}@n{n // 99}.example.org")])
+            )
         dump.flush()
         title = f"{size:,} slots in {dump.tell() / 1e9:.1f} GB"
-        commands = {"`--ads --print`": [REPORTER, "--ads", dump.name, "--print"]}
-        (record,) = compare(title, commands, {}, min(rounds, 3))
+        (record,) = compare(
+            title, [[REPORTER, "--ads", dump.name, "--print"]], pool, min(rounds, 3)
+        )
     assert json.loads(record)["reading"]["slots"]["total"] == size
 
 
 CASES = {
-    "50k": partial(slots_case, 50_000, False),
-    "500k": partial(slots_case, 500_000, False),
-    "static": partial(slots_case, 50_000, True),
+    "pilots": partial(slots_case, "Pilots", 20_000, shapes.pilot),
+    "small-pilots": partial(slots_case, "Small pilots", 17_000, shapes.small_pilot),
+    "static": partial(slots_case, "Static slots", 51_000, shapes.static_node),
+    "static-full": partial(slots_case, "Static, full-size ads", 51_000, shapes.full_static_node),
+    "no-disk": partial(
+        slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
+    ),
+    "farm": partial(slots_case, "Farm", 53_000, shapes.farm_node),
+    "large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node),
     "3k-jobs": partial(jobs_case, 3000),
     "30k-jobs": partial(jobs_case, 30_000),
-    "dump": partial(dump_case, 50_000),
+    "dump": partial(dump_case, 40_000),
 }
 
 if __name__ == "__main__":
@@ -151,7 +166,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=9)
     flags = parser.parse_args()
-    print("| Case | Command | Seconds | MiB | Our time over its | Our memory over its |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Case | Ours: time, memory, collector CPU | Theirs | Time | Memory | Collector CPU |")
+    print("|---|---|---|--:|--:|--:|")
     for case in flags.cases or CASES:
         CASES[case](flags.rounds)

@@ -1,6 +1,8 @@
 """On generated pools, every waiting job gets one reason, whatever the order of the ads."""
 
 import json
+from functools import partial
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,37 +12,31 @@ from support.ads import NOW
 from support.command import read_in_process
 from support.daemons import bindings
 
-HEARD = st.sampled_from([{"LastHeardFrom": NOW - age} for age in (0, 0, 0, 300, 700)])
-COUNT = st.integers(0, 40)
 GROUPS = ["lab", "lab.a", "lab.a.x", "Sim", "group_b"]
 SCHEDDS = ["s1", "s2", "s3"]
 
 
-@st.composite
-def pools(draw):
-    pool = [ads.slot(**ads.busy(Cpus=draw(st.sampled_from([0, 1, 90]))))]
-    for number in range(draw(st.integers(0, 3))):
-        sizes = {"Cpus": draw(st.integers(0, 8)), "Memory": draw(st.sampled_from([9, 999, 9999]))}
-        sizes["Start"] = draw(st.booleans())
-        pool.append(ads.slot(f"slot1@n{number}", PartitionableSlot=draw(st.booleans()), **sizes))
+def generated_pool(random):
+    """Drawn evenly, since Hypothesis's own draws favour small values and miss some reasons."""
+    pick, count = random.choice, partial(random.randrange, 40)
+    pool = [ads.slot(**ads.busy(Cpus=pick([1, 90]))), {"MyType": pick(["Collector", "Other"])}]
+    for number in range(pick([0, 1, 3])):
+        sizes = {"Cpus": pick([2, 8]), "Memory": pick([9, 999, 9999]), "Start": pick([True, False])}
+        pool.append(ads.slot(f"slot1@n{number}", PartitionableSlot=pick([True, False]), **sizes))
     for name in SCHEDDS:
-        recent = {"RecentJobsStarted": draw(COUNT), "RecentJobsExited": draw(COUNT)}
-        limits = {"ShadowsRunning": draw(COUNT), "MaxJobsRunning": 35, "RecentStatsLifetime": 700}
+        recent = {"RecentJobsStarted": count(), "RecentJobsExited": count()}
+        limits = {"ShadowsRunning": count(), "MaxJobsRunning": 35, "RecentStatsLifetime": 700}
         pool.append(ads.schedd(name, **recent, **limits))
-    pool.append({"MyType": draw(st.sampled_from(["Collector", "DaemonMaster"]))})
-    for negotiator in draw(st.sets(st.sampled_from(["n1", "n2"]))):
-        age, period = draw(st.sampled_from([0, 500, 900])), draw(st.sampled_from([5, 60]))
-        pool.append(ads.negotiator(NOW - age, period, Name=negotiator))
-        for name in draw(st.sets(st.sampled_from(["<none>", *GROUPS]))):
-            surplus = draw(st.sampled_from(["no", "byquota"]))
-            pool.append(ads.group(name, draw(COUNT), surplus, NegotiatorName=negotiator))
-    for number in range(draw(st.integers(0, 8))):
-        group = draw(st.sampled_from([*GROUPS, "LAB", "GROUP_B", "group_B", "secret"]))
-        sizes = draw(COUNT), draw(COUNT), draw(st.sampled_from([1, 1, 8]))
-        pool.append(
-            ads.submitter(f"{group}.secret{number}@x", *sizes, draw(st.sampled_from(SCHEDDS)))
-        )
-    return [ad | draw(HEARD) for ad in pool]
+    for negotiator in pick([[], ["n1"], ["n1", "n2"]]):
+        pool.append(ads.negotiator(NOW - pick([0, 500, 900]), pick([5, 60]), Name=negotiator))
+        for name in random.sample(["<none>", *GROUPS], pick([0, 3, 6])):
+            pool.append(
+                ads.group(name, count(), pick(["no", "byquota"]), NegotiatorName=negotiator)
+            )
+    for number in range(pick([0, 3, 8])):
+        name = pick([*GROUPS, "LAB", "GROUP_B", "group_B", "secret"]) + f".secret{number}@x"
+        pool.append(ads.submitter(name, count(), count(), pick([1, 1, 8]), pick(SCHEDDS)))
+    return [ad | {"LastHeardFrom": NOW - pick([0, 0, 0, 300, 700])} for ad in pool]
 
 
 def test_the_reasons_add_up_in_any_order(tmp_path):
@@ -52,8 +48,9 @@ def test_the_reasons_add_up_in_any_order(tmp_path):
         return read_in_process("--ads", str(dump))
 
     @settings(max_examples=80)
-    @given(pools(), st.randoms(use_true_random=False))
-    def check(pool, random):
+    @given(st.integers().map(Random))
+    def check(random):
+        pool = generated_pool(random)
         reading = read(pool)
         wait = reading["queue"]["wait"]
         assert wait["jobs"] == sum(ad.get("IdleJobs", 0) for ad in pool)

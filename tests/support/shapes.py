@@ -1,0 +1,97 @@
+"""Machines for the benchmark, each a function from its number and a Random to its ads.
+
+The pilots follow a public sample of OSPool: ads of some 500 attributes and 24 KB, a Start that
+refers to a dozen attributes, and the same numbers of dynamic slots.
+"""
+
+import time
+
+from support import ads
+from support.ads import Expr
+
+PILOT_SIZES = [1, 1, 2, 2, 2, 3, 4, 4, 8, 8, 9, 10, 38, 64, 64, 2]  # dynamic slots
+STATIC_PILOTS = 11  # for each round of PILOT_SIZES
+
+FITS = " && ".join(f"MY.{n} > 0 && TARGET.Request{n} <= MY.{n}" for n in ("Cpus", "Memory", "Disk"))
+PLAIN_POLICY = {
+    "Start": True,
+    "Requirements": Expr("START && WithinResourceLimits"),
+    "WithinResourceLimits": Expr(FITS),
+}
+CHECKS = {f"PassesSiteCheck{n}": True for n in range(9)} | {
+    f"AllowsProject{n}": Expr(" || ".join(f'TARGET.ProjectName == "Group{k}"' for k in range(8)))
+    for n in range(3)
+}
+LONG_START = " && ".join(f"(MY.{name} =?= true || TARGET.Waives{name} =?= true)" for name in CHECKS)
+FULL_SIZE = {
+    **{f"SiteSoftwareVersion{n}": f"/cvmfs/software/release-{n}/bin" for n in range(330)},
+    **{f"RecentStatistic{n}": n * 1.5 for n in range(150)},
+    **PLAIN_POLICY,
+    **CHECKS,
+    "Start": Expr(LONG_START),
+}
+
+
+def child(chance, cores):
+    disk = chance.randrange(10**6, 10**7)
+    return {"Cpus": cores, "Memory": 2000 * cores, "Disk": disk, "GPUs": 0}
+
+
+def with_totals(slot):
+    """A real slot of any kind repeats its size as its totals."""
+    return {
+        f"TotalSlot{name}": slot.get(name, 0) for name in ("Cpus", "Memory", "Disk", "GPUs")
+    } | slot
+
+
+def started(number):
+    return {"DaemonStartTime": int(time.time()) - 1000 - number}
+
+
+def pilot(number, chance, sizes=PILOT_SIZES, static=STATIC_PILOTS):
+    host = f"glidein_{chance.randrange(10**9)}@node{number}.site{number % 40}.example.org"
+    shared = {**FULL_SIZE, **started(number), "GLIDEIN_Site": f"Site{number % 40}"}
+    if (turn := number % (len(sizes) + static)) >= len(sizes):
+        return [with_totals(ads.slot(f"slot1@{host}", **ads.busy(**shared, **child(chance, 1))))]
+    if turn == len(sizes) - 1:  # past its retirement
+        shared["Requirements"] = False
+    children = [child(chance, 1) for _ in range(sizes[turn])]
+    spare = 8 if turn % 3 == 0 else 0
+    return list(
+        map(with_totals, ads.machine(host, len(children) + spare, children, lists=True, **shared))
+    )
+
+
+def small_pilot(number, chance):
+    return pilot(number, chance, [size for size in PILOT_SIZES if size <= 10], static=0)
+
+
+def farm_host(number):
+    return f"node{number}.site{number % 12}.example.org"
+
+
+def static_node(number, chance, policy=PLAIN_POLICY):
+    states = enumerate(chance.choices([ads.busy(), {}], [19, 1], k=32), 1)
+    shared = policy | started(number)
+    return [ads.slot(f"slot{n}@{farm_host(number)}", **state, **shared) for n, state in states]
+
+
+def full_static_node(number, chance):
+    return list(map(with_totals, static_node(number, chance, FULL_SIZE)))
+
+
+def farm_node(number, chance):
+    cores = chance.choice([64, 96, 128])
+    children, free = [], round(cores * chance.uniform(0.85, 1))
+    while free:
+        size = 8 if free >= 8 and chance.random() < 0.03 else 1
+        activity = "Idle" if chance.random() < 0.005 else "Busy"
+        children.append(child(chance, size) | {"Activity": activity})
+        free -= size
+    shared = PLAIN_POLICY | started(number)
+    return ads.machine(farm_host(number), cores, children, lists=True, **shared)
+
+
+def node_without_disk_total(number, chance):
+    parent, *children = farm_node(number, chance)
+    return [ads.without(parent, "TotalSlotDisk"), *children]
