@@ -1,10 +1,15 @@
 #!/usr/bin/env python3
-"""Report how full an HTCondor pool is, and how deep its queue, to swf-monitor.
+"""Report how full an HTCondor pool is, and why and how long its jobs wait, to swf-monitor.
 
 The file reads in the order that data runs, and a section uses only those above it:
 
-    limits, text, children, settings, dumps, ads, summaries, tallies, sources, record,
-    views, terminal, metrics, delivery, main
+    basics     limits, text, workers, settings
+    read ads   ads, dumps, slots, daemons, jobs, surveys
+    summarise  figures, sums, startds, capacity, demand, evidence, reasons, sentences, wait,
+               job figures
+    record     sources, record
+    render     views, panels, terminal, picture, metrics
+    deliver    delivery, main
 
 The three packages are imported in worker processes, where they are used: the bindings can
 hang or end the process that loads them, and a run should not pay for what it does not need.
@@ -128,10 +133,9 @@ MAX_HISTORY_JOBS = 10_000  # from one schedd
 SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
 JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
 
-SCREEN_COLUMNS = 80
-LABEL_COLUMNS = 22
-BAR_COLUMNS = 20
-MAX_TEXT_ROWS = 5  # of sites, groups and schedds, so that the view fits one screen
+SCREEN_COLUMNS, SCREEN_LINES = 80, 40
+CHART_ROWS = 5  # of groups, sites and schedds on the screen; fewer if they would not fit
+PICTURE_ROWS = 12
 
 # ---- Text: errors, safe names, and files in any encoding -----------------------------------------
 
@@ -253,7 +257,7 @@ CAUSES = {
     "bad_alloc|Cannot allocate memory|failed to map segment|[Oo]ut of memory": OUT_OF_MEMORY,
     "Too many open files|(?i:out of file descriptors)": OUT_OF_FILES,
     "in CONDOR_CONFIG|Configuration Error": (
-        "the HTCondor configuration is missing or broken; mend the file, or correct CONDOR_CONFIG"
+        "the HTCondor configuration is missing or broken; repair the file, or correct CONDOR_CONFIG"
     ),
     "Connection refused": "connection refused; check the host and port, and that the daemon runs",
     'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
@@ -503,11 +507,13 @@ def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
 
 # ---- Settings: flags and the settings file into one frozen, checked object -----------------------
 
+VIEW_NAMES = ("json", "text", "svg", "prometheus")
 HELP_EPILOG = """\
 examples:
   pool-reporter --print text              look at the pool
+  pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
   pool-reporter --print                   show the record that would be posted
-  pool-reporter --quiet --strict          the crontab line
+  pool-reporter --quiet --strict --fullness cores    the crontab line
   pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
   condor_status -any -long | pool-reporter --ads - --print
   pool-reporter --detail --no-post --textfile /var/lib/node_exporter/pool.prom
@@ -565,7 +571,7 @@ def pool_name(text: str) -> str:
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="pool-reporter",
-        description="Report how full an HTCondor pool is, and how deep its queue, to swf-monitor.",
+        description="Report how full an HTCondor pool is, and why its jobs wait, to swf-monitor.",
         epilog=HELP_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -586,7 +592,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="what claimed_fraction is a share of (default: %(default)s)")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
-    flag("--print", dest="view", nargs="?", const="json", choices=("json", "text", "prometheus"),
+    flag("--print", dest="view", nargs="?", const="json", choices=VIEW_NAMES,
          help="print the record, as JSON unless another view is named, and post nothing")
     flag("--textfile", metavar="FILE", help="also write the metrics there, for node_exporter")
     flag("--no-post", action="store_true", help="post nothing; for sites that have no monitor")
@@ -728,6 +734,8 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
 
 # ---- Ads: one ad's attributes as checked values --------------------------------------------------
 
+UNDECODED = "\udc80-\udcff"  # how Python keeps bytes that are not UTF-8
+
 
 class Expression(str):
     """The text of a value that is not a plain number, string or boolean."""
@@ -816,13 +824,10 @@ class Ad:
         values = self.as_written(name)
         if type(values) is Expression:
             values = self.evaluate(name)
-        if (
-            type(values) is list
-            and len(values) == length
-            and set(map(type, values)) <= {int, float}
-        ):
-            return sum(values) if min(values) >= 0 and sum(values) <= MAX_NUMBER else None
-        return None
+        if type(values) is not list or not set(map(type, values)) <= {int, float}:
+            return None
+        is_valid = len(values) == length and min(values) >= 0 and sum(values) <= MAX_NUMBER
+        return sum(values) if is_valid else None
 
     def seconds_between(self, start: str, end: str, required: bool = True) -> Number:
         """Return `end` less `start`, but at least 0, since two hosts' clocks may disagree."""
@@ -832,7 +837,7 @@ class Ad:
     def text(self, name: str, required: bool = True) -> str:
         """Return a string, or "". Bytes that are not UTF-8 become escapes."""
         text: str = self.value(name, (str,), required) or ""
-        if not text.isascii() and (escaped := escape_bytes(text)) != text:
+        if not text.isascii() and (escaped := escape_bytes(text, UNDECODED)) != text:
             self.invalid_attributes += (name,)
             return escaped
         return text
@@ -841,9 +846,9 @@ class Ad:
         return self.value(name, (bool,)) or False
 
 
-def escape_bytes(text: str) -> str:
-    """Write each byte that could not be decoded as \\xNN."""
-    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", text)
+def escape_bytes(text: str, characters: str) -> str:
+    """Write each of these characters as the byte that it stands for: \\xNN."""
+    return re.sub(f"[{characters}]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 def json_value(value: Any) -> Any:
@@ -867,8 +872,9 @@ def json_text(classad: Any) -> str:
         return error.object.decode(errors="surrogateescape")
 
 
-def downloaded_ad(classad: Any) -> Ad:
-    ad = json_ad(JSON_DECODER.decode(json_text(classad)))
+def downloaded_ad(classad: Any, text: str = "") -> Ad:
+    """`text` is the ad's json_text, if the caller has it already."""
+    ad = json_ad(JSON_DECODER.decode(text or json_text(classad)))
     ad.classad = classad
     return ad
 
@@ -881,6 +887,7 @@ ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
 JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
 JSON_AD_START = re.compile(r"(?:^|[\[,}])[ \t]*{", re.MULTILINE)  # not a brace in a warning
 XML_START = re.compile(r"\s*<(\?xml|!DOCTYPE|classads)")
+NOT_XML = f"\0-\x08\x0b\x0c\x0e-\x1f{UNDECODED}"  # HTCondor writes these as they are
 # Blank lines, comments, banners, log lines, commands and prompts.
 TERMINAL_NOISE = re.compile(
     r"^\s*($|#|--|\*\*\*|All queues are empty|\d\d/\d\d/\d\d \d\d:)"
@@ -990,7 +997,7 @@ def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
     with suppress(expat.ExpatError):
         for line in lines:
             inside, end, after = line.partition("</classads>")
-            parser.Parse(escape_controls(inside + end), bool(end))
+            parser.Parse(escape_bytes(inside + end, NOT_XML), bool(end))
             size += len(line)
             while len(top) and len(top[0]) > (0 if end else 1):  # the last ad may be unfinished
                 yield Ad({a.get("n", "").lower(): a[0] for a in top[0][0] if len(a)}, xml_value)
@@ -1001,12 +1008,6 @@ def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
             if size > MAX_AD_CHARS:
                 break
     raise UsageError("its XML is cut off or damaged")
-
-
-def escape_controls(text: str) -> str:
-    """HTCondor writes control characters and undecodable bytes as they are, which XML forbids."""
-    forbidden = "[\0-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]"
-    return re.sub(forbidden, lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
@@ -1264,13 +1265,14 @@ def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slo
         text = json_text(classad).lower()  # the case of a slot's strings does not matter
         name = SLOT_NAME.search(text)
         key = text.replace(name[0], "", 1) if name else ""
-        if key not in static:
-            slot = read_slot(Ad(JSON_DECODER.raw_decode(text)[0], json_value, classad), detail)
-            if not name or slot.is_dynamic or slot.allocation:
-                yield slot
-                continue
-            static[key] = slot, []
-        static[key][1].append(sys.intern(name[1] if name else ""))
+        if name and key in static:
+            static[key][1].append(sys.intern(name[1]))
+            continue
+        slot = read_slot(Ad(JSON_DECODER.decode(text), json_value, classad), detail)
+        if name and not (slot.is_dynamic or slot.allocation):
+            static[key] = slot, [name[1]]
+        else:
+            yield slot
     yield from (slot._replace(names=tuple(names)) for slot, names in static.values())
 
 
@@ -1293,9 +1295,10 @@ class Schedd:
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
         started, exited = ad.number("RecentJobsStarted"), ad.number("RecentJobsExited")
         seconds = ad.number("RecentStatsLifetime") or 0
-        # The lesser, because a pool that has just filled has many starts and no turnover.
-        known = started is not None and exited is not None and seconds >= 1
-        self.starts_per_hour = min(started or 0, exited or 0) * 3600 / seconds if known else None
+        self.starts_per_hour: Number = None
+        if started is not None and exited is not None and seconds >= 1:
+            # The lesser, because a pool that has just filled has many starts and no turnover.
+            self.starts_per_hour = min(started, exited) * 3600 / seconds
 
 
 class Submitter:
@@ -1312,7 +1315,7 @@ class Submitter:
         self.job_cores = self.idle_cores / self.idle if self.idle and self.idle_cores else None
 
     def weight(self, ad: Ad, name: str, jobs: Number) -> Number:
-        """The submitter of parallel jobs has no weights. No jobs weigh 0 all the same."""
+        """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
         weight = ad.number(name, required=bool(jobs) and self.name != "DedicatedScheduler")
         return 0 if weight is None and jobs == 0 else weight
 
@@ -1369,12 +1372,9 @@ HISTORY_ATTRIBUTES = """
     LastJobStatus ExitCode ExitBySignal CumulativeRemoteUserCpu CumulativeRemoteSysCpu
 """.split()
 JOB_STATUSES: dict[Number, str] = {
-    **dict(
-        enumerate("idle running removed completed held transferring_output suspended".split(), 1)
-    ),
-    9: "blocked",
-    10: "preparing",
-}
+    1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "transferring_output",
+    7: "suspended", 9: "blocked", 10: "preparing",
+}  # fmt: skip
 HOLD_REASONS: dict[Number, str] = dict(enumerate("""
     Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
     FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream
@@ -1514,10 +1514,8 @@ def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
 def read_running_job(ad: Ad) -> Job:
     received = ad.first_number("NetworkInputMb", "NetworkIn", required=False)
     sent = ad.first_number("NetworkOutputMb", "NetworkOut", required=False)
-    amounts = (
-        requested_amounts(ad, read_node_request(ad, running=True)) if needs_slot(ad) else Amounts()
-    )
-    amounts = amounts._replace(
+    request = read_node_request(ad, running=True) if needs_slot(ad) else Resources(0, 0, 0)
+    amounts = requested_amounts(ad, request)._replace(
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
     )
     if not (usage := read_usage(ad, current_run_seconds(ad), "Remote")):
@@ -1591,6 +1589,32 @@ def read_ended_job(ad: Ad) -> Job:
     return Job(JobKind(ending, invalid_attributes=ad.invalid_attributes), amounts)
 
 
+# ---- Surveys: what a source gave, with None for a part that could not be read --------------------
+
+
+class Survey(NamedTuple):
+    """What a collector or a dump gave."""
+
+    source: str
+    failures: Mapping[str, str]  # why each missing part is missing
+    warnings: Sequence[str] = ()
+    slots: list[Slot] | None = None
+    schedds: list[Schedd] | None = None
+    submitters: list[Submitter] | None = None
+    groups: list[Group] | None = None
+    negotiators: list[Negotiator] | None = None
+    jobs: list[Job] | None = None  # only from a dump
+    now: Number = None  # by the collector's clock
+    is_whole_pool: bool = True  # False for a dump that may leave out some kinds of ad
+
+
+class ScheddAnswer(NamedTuple):
+    name: str
+    failure: str  # why a part is missing
+    queue: list[Job] | None = None
+    history: list[Job] | None = None
+
+
 # ---- Figures: each key of the record, with its type, its meaning and its metric ------------------
 # The metrics and the tables in docs/record.md are made from these declarations.
 
@@ -1606,7 +1630,7 @@ class Figure(NamedTuple):
 
 
 class Slots(TypedDict):
-    total: Annotated[int, Figure("Slots of every kind")]
+    total: Annotated[int, Figure("Static, partitionable and dynamic slots")]
     claimed: Annotated[int, Figure("Slots whose State is Claimed")]
     unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
     by_state: Annotated[dict[str, int], Figure("Slots of every kind", "slots", by="state")]
@@ -1961,11 +1985,13 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]
     return groups
 
 
-def largest(rows: Iterable[T], size: Callable[[T], float], limit: int) -> tuple[list[T], int]:
-    """Return the largest rows, and how many are left out. Ties sort by name."""
+def largest(
+    rows: Iterable[T], size: Callable[[T], list[Number]], limit: int
+) -> tuple[list[T], int]:
+    """Return the rows with the largest total size, ties by name, and how many are left out."""
 
     def rank(row: Any) -> tuple[float, str, str]:
-        return -size(row), row["name"] if isinstance(row, dict) else row, repr(row)
+        return -known_total(size(row)), row["name"] if isinstance(row, dict) else row, repr(row)
 
     ranked = sorted(rows, key=rank)
     return ranked[:limit], len(ranked[limit:])
@@ -2170,9 +2196,9 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     owned = resources_of(slot for slot in slots if slot.use != "backfill")
     claimed = resources_of(slot for slot in slots if slot.use == "claimed")
     by_domain = count_slots(slots, lambda slot: slot.domain)
-    domains, more_domains = largest(by_domain, lambda domain: by_domain[domain], MAX_ROWS)
+    domains, more_domains = largest(by_domain, lambda domain: [by_domain[domain]], MAX_ROWS)
     all_sites = [summarise_site(*site) for site in grouped(slots, lambda slot: slot.site).items()]
-    sites, more_sites = largest(all_sites, lambda site: site["cores"] or 0, MAX_ROWS)
+    sites, more_sites = largest(all_sites, lambda site: [site["cores"]], MAX_ROWS)
     reading = Reading(
         slots=Slots(
             total=slot_count,
@@ -2279,39 +2305,36 @@ def seconds_to_clear(jobs: Number, starts_per_hour: Number) -> Number:
     return round(jobs * 3600 / starts_per_hour) if jobs and starts_per_hour else None
 
 
+def summarise_schedd(schedd: Schedd, jobs_in_line: Number, now: Number) -> ScheddRow:
+    rate = start_rate(schedd, now)
+    return ScheddRow(
+        name=schedd.name,
+        running=schedd.running,
+        idle=schedd.idle,
+        held=schedd.held,
+        starts_per_hour=total([rate]),
+        clear_seconds=seconds_to_clear(jobs_in_line, rate),
+    )
+
+
 def summarise_queue(schedds: list[Schedd], in_line: Mapping[str, float], now: Number) -> Queue:
     """`in_line`: by lower-cased schedd name, the jobs that start as others end."""
     namesakes = Counter(schedd.name.lower() for schedd in schedds)
-    rows = []
-    for schedd in schedds:
-        name, rate = schedd.name.lower(), start_rate(schedd, now)
-        row = ScheddRow(
-            name=schedd.name,
-            running=schedd.running,
-            idle=schedd.idle,
-            held=schedd.held,
-            starts_per_hour=total([rate]),
-            clear_seconds=seconds_to_clear(in_line.get(name), rate)
-            if namesakes[name] == 1
-            else None,
-        )
-        rows.append(row)
-    busiest, _ = largest(rows, lambda r: known_total([r["idle"], r["running"]]), MAX_SCHEDD_ROWS)
+    in_line = {name: jobs for name, jobs in in_line.items() if namesakes[name] == 1}
+    rows = [summarise_schedd(schedd, in_line.get(schedd.name.lower()), now) for schedd in schedds]
     return Queue(
         schedds=len(schedds),
         running=known_total(schedd.running for schedd in schedds),
         idle=known_total(schedd.idle for schedd in schedds),
         held=known_total(schedd.held for schedd in schedds),
         unmaterialized=total(schedd.unmaterialized for schedd in schedds) if schedds else None,
-        busiest=busiest,
+        busiest=largest(rows, lambda row: [row["idle"], row["running"]], MAX_SCHEDD_ROWS)[0],
     )
 
 
 def summarise_groups(submitters: list[Submitter], spellings: Mapping[str, str]) -> Reading:
     # A submitter's ad stays in the collector, with zeros, after its last job has gone.
-    active = [
-        s for s in submitters if any([s.running, s.idle, s.held, s.running_cores, s.idle_cores])
-    ]
+    active = [s for s in submitters if s.running or s.idle or s.held or s.idle_cores]
     rows = [
         GroupRow(
             name=name,
@@ -2323,9 +2346,7 @@ def summarise_groups(submitters: list[Submitter], spellings: Mapping[str, str]) 
         )
         for name, members in grouped(active, lambda s: groups_of(s, spellings)[0]).items()
     ]
-    kept, more = largest(
-        rows, lambda r: known_total([r["idle_cores"], r["running_cores"]]), MAX_ROWS
-    )
+    kept, more = largest(rows, lambda row: [row["idle_cores"], row["running_cores"]], MAX_ROWS)
     return Reading(groups=kept, groups_other=more)
 
 
@@ -2336,70 +2357,7 @@ def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
     return total(amounts)
 
 
-# ---- Reasons: why a submitter's idle jobs wait ---------------------------------------------------
-
-REASONS = """
-    schedd_silent negotiator_down schedd_limit quota pool_full machines_closed too_large not_matched
-""".split()
-
-
-class Evidence(NamedTuple):
-    """What the rules need to know about the pool."""
-
-    now: Number  # by the collector's clock
-    negotiator_down: bool
-    cycle_age: Number
-    schedds_at_limit: set[str]  # lower-cased
-    quotas: dict[str, Group]
-    running_cores: dict[str, Number]  # of each group, with its subgroups
-    wanted_cores: float  # by all the waiting jobs
-    cores: Cores
-    largest_opening: float
-
-
-def reason_for(submitter: Submitter, groups: list[str], pool: Evidence) -> str:
-    """Return the first reason that fits. A test that lacks its evidence is skipped."""
-    if is_silent(submitter.last_heard, pool.now):
-        return "schedd_silent"
-    if pool.negotiator_down:
-        return "negotiator_down"
-    if submitter.schedd.lower() in pool.schedds_at_limit:
-        return "schedd_limit"
-    if group_at_quota(submitter, groups, pool):
-        return "quota"
-    if is_full(pool):
-        return (
-            "machines_closed" if closed_cores(pool.cores) > used_cores(pool.cores) else "pool_full"
-        )
-    if (submitter.job_cores or 0) > pool.largest_opening:
-        return "too_large"
-    return "not_matched"
-
-
-def group_at_quota(submitter: Submitter, groups: list[str], pool: Evidence) -> str | None:
-    """Return the lowest of these groups that one more job would take past its quota."""
-    for name in reversed(groups):
-        group, running, cores = pool.quotas.get(name), pool.running_cores[name], submitter.job_cores
-        if not group or group.takes_surplus or group.quota is None or running is None or not cores:
-            continue
-        if round(running + cores - group.quota, 3) > 0:
-            return name
-    return None
-
-
-def is_full(pool: Evidence) -> bool:
-    free = pool.cores["available"] or 0
-    return not free or free < min(
-        round(FULL_BELOW_FREE_SHARE * pool.cores["total"], 3), pool.wanted_cores
-    )
-
-
-def closed_cores(cores: Cores) -> float:
-    return known_total([cores["draining"], cores["unavailable"]])
-
-
-def used_cores(cores: Cores) -> float:
-    return known_total([cores["claimed"], cores["stranded"]])
+# ---- Evidence: what the reasons to wait are drawn from -------------------------------------------
 
 
 class LastCycle(NamedTuple):
@@ -2422,8 +2380,12 @@ def last_cycle(negotiators: list[Negotiator], groups: list[Group], now: Number) 
     return min(cycles, key=lambda c: (c.age, -c.period, repr(c.seconds)), default=None)
 
 
-def is_overdue(cycle: LastCycle) -> bool:
-    return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
+def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
+    if survey.negotiators is None:
+        return False
+    if cycle:
+        return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
+    return survey.is_whole_pool and survey.negotiators == [] and survey.groups == []
 
 
 def quotas_of(groups: list[Group], spellings: Mapping[str, str]) -> dict[str, Group]:
@@ -2434,7 +2396,69 @@ def quotas_of(groups: list[Group], spellings: Mapping[str, str]) -> dict[str, Gr
     return {spellings[group.name.lower()]: group for group in kept}
 
 
-# ---- Wait: from the reasons to `queue.wait` ------------------------------------------------------
+class Evidence:
+    def __init__(self, survey: Survey, capacity: Reading, spellings: Mapping[str, str]) -> None:
+        schedds, submitters, groups = (
+            survey.schedds or [],
+            survey.submitters or [],
+            survey.groups or [],
+        )
+        self.now = survey.now
+        self.cycle = last_cycle(survey.negotiators or [], groups, survey.now)
+        self.negotiator_down = is_negotiator_down(survey, self.cycle)
+        self.schedds_at_limit = {s.name.lower() for s in schedds if s.at_limit and s.name}
+        self.quotas = quotas_of(groups, spellings)
+        members = defaultdict(list)
+        for submitter in submitters:
+            for group in groups_of(submitter, spellings):
+                members[group].append(submitter.running_cores)
+        self.running_cores = {group: total(cores) for group, cores in members.items()}
+        self.wanted_cores = known_total(s.idle_cores or s.idle for s in submitters)
+        self.cores = cores = capacity["cores"]
+        self.free_cores = cores["available"] or 0
+        self.used_cores = known_total([cores["claimed"], cores["stranded"]])
+        self.closed_cores = known_total([cores["draining"], cores["unavailable"]])
+        self.largest_opening = capacity["openings"]["largest_cores"]
+
+
+# ---- Reasons: why a submitter's idle jobs wait ---------------------------------------------------
+
+REASONS = """
+    schedd_silent negotiator_down schedd_limit quota pool_full machines_closed too_large not_matched
+""".split()
+
+
+def reason_for(submitter: Submitter, groups: list[str], pool: Evidence) -> str:
+    """Return the first reason that fits. A test that lacks its evidence is skipped."""
+    if is_silent(submitter.last_heard, pool.now):
+        return "schedd_silent"
+    if pool.negotiator_down:
+        return "negotiator_down"
+    if submitter.schedd.lower() in pool.schedds_at_limit:
+        return "schedd_limit"
+    if group_at_quota(submitter, groups, pool):
+        return "quota"
+    if is_full(pool):
+        return "machines_closed" if pool.closed_cores > pool.used_cores else "pool_full"
+    if (submitter.job_cores or 0) > pool.largest_opening:
+        return "too_large"
+    return "not_matched"
+
+
+def group_at_quota(submitter: Submitter, groups: list[str], pool: Evidence) -> str | None:
+    """Return the lowest of these groups that one more job would take past its quota."""
+    for name in reversed(groups):
+        group, running, cores = pool.quotas.get(name), pool.running_cores[name], submitter.job_cores
+        if not group or group.takes_surplus or group.quota is None or running is None or not cores:
+            continue
+        if round(running + cores - group.quota, 3) > 0:
+            return name
+    return None
+
+
+def is_full(pool: Evidence) -> bool:
+    few = round(FULL_BELOW_FREE_SHARE * pool.cores["total"], 3)
+    return not pool.free_cores or pool.free_cores < min(few, pool.wanted_cores)
 
 
 class Waiter(NamedTuple):
@@ -2449,20 +2473,17 @@ def count_jobs(waiters: Iterable[Waiter]) -> float:
     return known_total(waiter.submitter.idle for waiter in waiters)
 
 
-def commonest(waiters: list[Waiter], key: Callable[[Waiter], str]) -> str:
-    """Return the key with most jobs. Reasons tie by their order, and names by name."""
-    jobs = {name: count_jobs(some) for name, some in grouped(waiters, key).items()}
-    return max(
-        [*(reason for reason in REASONS if reason in jobs), *sorted(jobs)],
-        key=lambda name: jobs[name],
-    )
+def count_jobs_by(waiters: Iterable[Waiter], key: Callable[[Waiter], str]) -> dict[str, float]:
+    return {name: count_jobs(some) for name, some in sorted(grouped(waiters, key).items())}
 
 
-def jobs_in_line(waiters: list[Waiter]) -> dict[str, float]:
-    """Count, by lower-cased schedd name, the jobs that start as others end."""
-    in_line = [w for w in waiters if w.reason in ("pool_full", "quota", "schedd_limit")]
-    by_schedd = grouped(in_line, lambda waiter: waiter.submitter.schedd.lower())
-    return {schedd: count_jobs(some) for schedd, some in by_schedd.items()}
+def main_reason(waiters: list[Waiter]) -> str:
+    """Return the reason with most jobs. A tie goes to the first in REASONS."""
+    jobs = count_jobs_by(waiters, lambda waiter: waiter.reason)
+    return max(REASONS, key=lambda reason: jobs.get(reason, 0)) if jobs else "nothing_waiting"
+
+
+# ---- Sentences: the main reason in plain words ---------------------------------------------------
 
 
 def duration(seconds: float) -> str:
@@ -2489,44 +2510,50 @@ def describe_fullness(cores: Cores) -> str:
         return "no core is advertised"
     shares = {"of cores claimed": cores["claimed"], "short of memory or disk": cores["stranded"]}
     percents = {what: round(100 * (n or 0) / cores["total"]) for what, n in shares.items()}
-    return f"the pool is full ({', '.join(f'{n}% {what}' for what, n in percents.items() if n)})"
+    listed = ", ".join(f"{percent}% {what}" for what, percent in percents.items() if percent)
+    return f"the pool is full ({listed or 'no core is available'})"
 
 
-def describe_reason(waiters: list[Waiter], pool: Evidence, queue: Queue) -> str:
-    """Return what follows "because", for waiters that have one reason."""
-    reason, cores = waiters[0].reason, pool.cores
-    schedds = {waiter.submitter.schedd for waiter in waiters}
-    schedd = escape_and_truncate(commonest(waiters, lambda w: w.submitter.schedd), MAX_QUOTED_BYTES)
-    subject = (
-        f"schedd {schedd} is"
-        if len(schedds) == 1
-        else f"{len(schedds)} schedds, such as {schedd}, are"
-    )
+def most_jobs(waiters: list[Waiter], key: Callable[[Waiter], str]) -> str:
+    """Return the name, of a schedd or a group, that has most of these jobs."""
+    jobs = count_jobs_by(waiters, key)
+    return max(jobs, key=lambda name: jobs[name])
+
+
+def describe_schedds(waiters: list[Waiter]) -> str:
+    count = len({waiter.submitter.schedd for waiter in waiters})
+    name = escape_and_truncate(most_jobs(waiters, lambda w: w.submitter.schedd), MAX_QUOTED_BYTES)
+    return f"schedd {name} is" if count == 1 else f"{count} schedds, such as {name}, are"
+
+
+def describe_quota(waiters: list[Waiter], pool: Evidence) -> str:
+    name = most_jobs(waiters, lambda w: group_at_quota(w.submitter, w.groups, pool) or "")
+    quota = plural(known_total([pool.quotas[name].quota]), "core")
+    used = f"{escape_and_truncate(name, MAX_QUOTED_BYTES)} uses {pool.running_cores[name]:,}"
+    return f"a group is at its quota ({used} of {quota}). More start as its own jobs end."
+
+
+def describe_reason(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> str:
+    """Return what follows "because", for waiters that all have one reason."""
+    reason, free = waiters[0].reason, plural(pool.free_cores, "free core")
     if reason == "schedd_silent":
-        return f"{subject} silent (no update for {duration(SILENT_AFTER_SECONDS)} or more)."
+        silence = duration(SILENT_AFTER_SECONDS)
+        return f"{describe_schedds(waiters)} silent (no update for {silence} or more)."
     if reason == "negotiator_down":
-        age = pool.cycle_age
-        state = f"has had no cycle for {duration(age)}" if age else "is not running"
+        state = (
+            f"has had no cycle for {duration(pool.cycle.age)}" if pool.cycle else "is not running"
+        )
         return f"the negotiator {state}. No new match is made until it runs again."
     if reason == "schedd_limit":
-        rate = total(row["starts_per_hour"] for row in queue["busiest"] if row["name"] in schedds)
-        estimate = (
-            f" {describe_rate(count_jobs(waiters), rate)}" if len(schedds) == 1 and rate else ""
-        )
-        return f"{subject} at the limit of running jobs, or overloaded.{estimate}"
+        return f"{describe_schedds(waiters)} at the limit of running jobs, or overloaded."
     if reason == "quota":
-        name = commonest(waiters, lambda w: group_at_quota(w.submitter, w.groups, pool) or "")
-        quota = plural(known_total([pool.quotas[name].quota]), "core")
-        used = f"{pool.running_cores[name]:,} of {quota}"
-        group = escape_and_truncate(name, MAX_QUOTED_BYTES)
-        return f"a group is at its quota ({group} uses {used}). More start as its own jobs end."
+        return describe_quota(waiters, pool)
     if reason == "pool_full":
-        rate = queue["wait"]["starts_per_hour"]
-        return f"{describe_fullness(cores)}. {describe_rate(count_jobs(waiters), rate)}"
+        estimate = describe_rate(count_jobs(waiters), starts_per_hour)
+        return f"{describe_fullness(pool.cores)}. {estimate}"
     if reason == "machines_closed":
-        closed = f"{closed_cores(cores):,} of {plural(cores['total'], 'core')}"
+        closed = f"{pool.closed_cores:,} of {plural(pool.cores['total'], 'core')}"
         return f"machines are draining or unavailable ({closed})."
-    free = plural(cores["available"] or 0, "free core")
     if reason == "too_large":
         opening = plural(pool.largest_opening, "core")
         return f"the largest opening, {opening}, is too small ({free} in all)."
@@ -2536,42 +2563,73 @@ def describe_reason(waiters: list[Waiter], pool: Evidence, queue: Queue) -> str:
     )
 
 
+def describe_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> str:
+    if not waiters:
+        return "No jobs are waiting for this pool."
+    main = grouped(waiters, lambda waiter: waiter.reason)[main_reason(waiters)]
+    jobs, all_jobs = count_jobs(main), count_jobs(waiters)
+    subject = plural(jobs, "job") if jobs == all_jobs else f"{jobs:,} of {all_jobs:,} jobs"
+    verb = "waits" if jobs == 1 else "wait"
+    return f"{subject} {verb} because {describe_reason(main, pool, starts_per_hour)}"
+
+
+# ---- Wait: from the reasons to `queue.wait` ------------------------------------------------------
+
+
 def summarise_wait_group(name: str, waiters: list[Waiter], pool: Evidence) -> WaitGroup:
     group = pool.quotas.get(name)
     has_quota = group and (group.quota or not group.takes_surplus)
     return WaitGroup(
         name=name,
         jobs=count_jobs(waiters),
-        reason=commonest(waiters, lambda waiter: waiter.reason),
+        reason=main_reason(waiters),
         running_cores=pool.running_cores[name],
         quota_cores=total([group.quota]) if group and has_quota else None,
     )
 
 
 def summarise_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> Wait:
-    by_reason = grouped(waiters, lambda waiter: waiter.reason)
+    by_reason = dict.fromkeys(REASONS, 0) | count_jobs_by(waiters, lambda waiter: waiter.reason)
     by_group = grouped(waiters, lambda waiter: waiter.groups[-1])
     rows = [summarise_wait_group(name, some, pool) for name, some in by_group.items()]
-    groups, more_groups = largest(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
+    groups, more_groups = largest(rows, lambda row: [row["jobs"]], MAX_WAIT_GROUPS)
     return Wait(
         jobs=count_jobs(waiters),
-        by_reason={reason: count_jobs(by_reason[reason]) for reason in REASONS},
-        reason=commonest(waiters, lambda waiter: waiter.reason) if waiters else "nothing_waiting",
+        by_reason=by_reason,
+        reason=main_reason(waiters),
+        summary=describe_wait(waiters, pool, starts_per_hour),
         starts_per_hour=starts_per_hour,
-        clear_seconds=seconds_to_clear(count_jobs(by_reason["pool_full"]), starts_per_hour),
+        clear_seconds=seconds_to_clear(by_reason["pool_full"], starts_per_hour),
         groups=groups,
         groups_other=more_groups,
     )
 
 
-def describe_wait(waiters: list[Waiter], pool: Evidence, queue: Queue) -> str:
-    if not waiters:
-        return "No jobs are waiting for this pool."
-    main = [waiter for waiter in waiters if waiter.reason == queue["wait"]["reason"]]
-    jobs, all_jobs = count_jobs(main), count_jobs(waiters)
-    subject = plural(jobs, "job") if jobs == all_jobs else f"{jobs:,} of {all_jobs:,} jobs"
-    verb = "waits" if jobs == 1 else "wait"
-    return truncate_sentence(f"{subject} {verb} because {describe_reason(main, pool, queue)}")
+def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
+    """Return what is missing to tell why jobs wait, or "" if nothing is."""
+    idle_jobs = [submitter.idle for submitter in survey.submitters or []]
+    if not survey.schedds:
+        return "no schedd is advertised"
+    if total_waiting(idle_jobs, survey.schedds) is None:
+        return "no submitter ad could be read"
+    return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
+
+
+def queue_with_wait(survey: Survey, capacity: Reading, spellings: Mapping[str, str]) -> Queue:
+    schedds, waiters = survey.schedds or [], []
+    rate = total([start_rate(schedd, survey.now) for schedd in schedds] or [None])
+    if missing := why_wait_is_unknown(survey, capacity):
+        wait = Wait(jobs=None, reason="unknown", starts_per_hour=rate, clear_seconds=None)
+        wait["summary"] = f"It is unknown whether or why jobs wait: {missing}."
+    else:
+        pool = Evidence(survey, capacity, spellings)
+        for submitter in filter(lambda submitter: submitter.idle, survey.submitters or []):
+            groups = groups_of(submitter, spellings)
+            waiters.append(Waiter(submitter, groups, reason_for(submitter, groups, pool)))
+        wait = summarise_wait(waiters, pool, rate)
+    in_line = [w for w in waiters if w.reason in ("pool_full", "quota", "schedd_limit")]
+    by_schedd = count_jobs_by(in_line, lambda waiter: waiter.submitter.schedd.lower())
+    return summarise_queue(schedds, by_schedd, survey.now) | {"wait": wait}
 
 
 # ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
@@ -2663,7 +2721,7 @@ def summarise_holds(held: list[Job]) -> Jobs:
         )
         for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
     ]
-    kept, more = largest(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
+    kept, more = largest(rows, lambda row: [row["jobs"]], MAX_HOLD_REASONS)
     return Jobs(held_by_reason=kept, held_by_reason_other=more)
 
 
@@ -2721,7 +2779,7 @@ def summarise_ended(histories: list[list[Job]]) -> Ended:
 
 
 # ---- Sources: a collector, a schedd or a saved file, each read in a worker -----------------------
-# A worker yields each part with its name. A part that could not be read stays None.
+# A worker yields each part with its name in Survey or ScheddAnswer.
 
 
 class Query(NamedTuple):
@@ -2739,29 +2797,6 @@ QUERIES = {
     "groups": Query("Accounting", "accounting", Group, only_if="IsAccountingGroup"),
     "negotiators": Query("Negotiator", "negotiator", Negotiator),
 }
-
-
-class Survey(NamedTuple):
-    """What a collector or a dump gave."""
-
-    source: str
-    failures: Mapping[str, str]  # why each missing part is missing
-    warnings: Sequence[str] = ()
-    slots: list[Slot] | None = None
-    schedds: list[Schedd] | None = None
-    submitters: list[Submitter] | None = None
-    groups: list[Group] | None = None
-    negotiators: list[Negotiator] | None = None
-    jobs: list[Job] | None = None  # only from a dump
-    now: Number = None  # by the collector's clock
-    is_whole_pool: bool = True  # False for a dump that may leave out some kinds of ad
-
-
-class ScheddAnswer(NamedTuple):
-    name: str
-    failure: str  # why a part is missing
-    queue: list[Job] | None = None
-    history: list[Job] | None = None
 
 
 Parts = Iterator[tuple[str, Any]]
@@ -2807,8 +2842,15 @@ def ask_again(parts: Mapping[str, Callable[[], Any]], deadline: float) -> dict[s
     return dict(zip(parts, run_workers(tasks, deadline, at_once=len(tasks))))
 
 
+def needs_ads(slot: Slot) -> bool:
+    return slot.allocation is not None and slot.allocation.needs_ads
+
+
 def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
-    """Download the slots in one worker, and beside it the other parts in a second."""
+    """Download the slots in one worker, and beside it the other parts in a second.
+
+    Then ask again for what is missing, and for the dynamic slots that a parent cannot count.
+    """
     wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
     slots_with = partial(download_slots, address, detail)
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
@@ -2830,9 +2872,8 @@ def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
     if first.failure:
         return Survey(address, {"slots": first.failure})
     parts, slots = dict(second.values), list(chain(*first.values))
-    odd = [slot for slot in slots if slot.allocation and slot.allocation.needs_ads]
-    odd = replace_slots(odd, parts.get("slots_in_full", []))
-    if machines := {slot.machine for slot in odd if slot.allocation and slot.allocation.needs_ads}:
+    odd = replace_slots(list(filter(needs_ads, slots)), parts.get("slots_in_full", []))
+    if machines := {slot.machine for slot in odd if needs_ads(slot)}:
         rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
         others["busy_slots"] = lambda: list(slots_with(rolled_up))
     missing = {name: part for name, part in others.items() if name not in parts}
@@ -2923,6 +2964,13 @@ def end_of_recent_history(schedd: Any) -> Any:
     return classad2.ExprTree(" && ".join(f"{n} == {last[n]}" for n in names if n in last))
 
 
+def read_downloaded_jobs(classads: Iterable[Any], read: Callable[[Ad], Job]) -> Iterator[Job]:
+    """Read ads that are alike once, since the idle jobs of a cluster usually are."""
+    for batch in batches(classads, JOBS_PER_BATCH):
+        for text, alike in grouped(batch, json_text).items():
+            yield from [read(downloaded_ad(alike[0], text))] * len(alike)
+
+
 def survey_schedd(location: dict[str, str]) -> Parts:
     htcondor = load_bindings()
     import classad2
@@ -2931,11 +2979,11 @@ def survey_schedd(location: dict[str, str]) -> Parts:
         raise QueryError("its ad has no MyAddress")
     schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
     classads = call_bindings(schedd.query, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
-    yield "queue", add_up_by_kind(read_job(downloaded_ad(classad)) for classad in classads)
+    yield "queue", add_up_by_kind(read_downloaded_jobs(classads, read_job))
     stop = end_of_recent_history(schedd)
     attributes = USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
     classads = call_bindings(schedd.history, ENDED_LATELY, attributes, MAX_HISTORY_JOBS, stop)
-    yield "history", add_up_by_kind(read_ended_job(downloaded_ad(ad)) for ad in classads)
+    yield "history", add_up_by_kind(read_downloaded_jobs(classads, read_ended_job))
 
 
 def ask_schedds(schedds: list[Schedd], deadline: float) -> list[ScheddAnswer]:
@@ -2955,11 +3003,8 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
     except UsageError as error:
         cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
-    return (
-        Survey(f"file:{path}", {"slots": failure})
-        if failure
-        else Survey(f"file:{path}", {}, **dict(parts))
-    )
+    source = f"file:{path}"
+    return Survey(source, {"slots": failure}) if failure else Survey(source, {}, **dict(parts))
 
 
 def ask_collectors(settings: Settings, deadline: float) -> Survey:
@@ -3047,62 +3092,6 @@ def newest_update(survey: Survey) -> Number:
     return max((ad.last_heard for ad in ads if ad.last_heard), default=None)
 
 
-def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
-    if survey.negotiators is None:
-        return False
-    if cycle:
-        return is_overdue(cycle)
-    return survey.is_whole_pool and survey.negotiators == [] and survey.groups == []
-
-
-def why_wait_is_unknown(survey: Survey, reading: Reading) -> str:
-    """Return what is missing to tell why jobs wait, or "" if nothing is."""
-    if not survey.schedds:
-        return "no schedd is advertised"
-    if (
-        total_waiting([submitter.idle for submitter in survey.submitters or []], survey.schedds)
-        is None
-    ):
-        return "no submitter ad could be read"
-    if reading["cores"]["available"] is None:
-        return "the free cores could not be read"
-    return ""
-
-
-def summarise_demand(
-    survey: Survey, reading: Reading, cycle: LastCycle | None, spellings: Mapping[str, str]
-) -> Queue:
-    """Return `queue`, with why and how long jobs wait."""
-    schedds, submitters = survey.schedds or [], survey.submitters or []
-    rate = total([start_rate(schedd, survey.now) for schedd in schedds] or [None])
-    if missing := why_wait_is_unknown(survey, reading):
-        summary = f"It is not known whether or why jobs wait: {missing}."
-        wait = Wait(
-            jobs=None, reason="unknown", summary=summary, starts_per_hour=rate, clear_seconds=None
-        )
-        return summarise_queue(schedds, {}, survey.now) | {"wait": wait}
-    memberships = [(submitter, groups_of(submitter, spellings)) for submitter in submitters]
-    running = grouped(((g, s) for s, groups in memberships for g in groups), lambda pair: pair[0])
-    pool = Evidence(
-        now=survey.now,
-        negotiator_down=is_negotiator_down(survey, cycle),
-        cycle_age=cycle.age if cycle else None,
-        schedds_at_limit={s.name.lower() for s in schedds if s.at_limit and s.name},
-        quotas=quotas_of(survey.groups or [], spellings),
-        running_cores={g: total(s.running_cores for _, s in pairs) for g, pairs in running.items()},
-        wanted_cores=known_total(s.idle_cores or s.idle for s in submitters),
-        cores=reading["cores"],
-        largest_opening=reading["openings"]["largest_cores"],
-    )
-    waiters = [
-        Waiter(s, groups, reason_for(s, groups, pool)) for s, groups in memberships if s.idle
-    ]
-    queue = summarise_queue(schedds, jobs_in_line(waiters), survey.now)
-    queue["wait"] = summarise_wait(waiters, pool, rate)
-    queue["wait"]["summary"] = describe_wait(waiters, pool, queue)
-    return queue
-
-
 def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
     reading = summarise_capacity(slots, fullness)
     reading["silent_machines"] = count_silent_machines(slots, survey.now)
@@ -3118,7 +3107,7 @@ def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Readin
         failure = f"schedd query failed: {survey.failures['schedds']}"
         return reading | {"schedd_error": truncate_sentence(failure)}
     spellings = group_spellings(survey.groups or [], survey.submitters or [])
-    reading["queue"] = summarise_demand(survey, reading, cycle, spellings)
+    reading["queue"] = queue_with_wait(survey, reading, spellings)
     if survey.submitters is not None:
         reading |= summarise_groups(survey.submitters, spellings)
         idle_cores = [submitter.idle_cores for submitter in survey.submitters]
@@ -3142,9 +3131,8 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     reading = Reading(collector=truncate_sentence(survey.source))
     if survey.slots is None:
         # Any text in `error` makes the monitor hide every figure, so no lesser fault may set it.
-        return reading | {
-            "error": truncate_sentence(f"startd query failed: {survey.failures['slots']}")
-        }
+        reading["error"] = truncate_sentence(f"startd query failed: {survey.failures['slots']}")
+        return reading
     now = survey.now or newest_update(survey)
     startds, survey = startds_of(survey.slots, from_dump, now), survey._replace(now=now)
     slots = [slot for startd in startds for slot in startd.slots]
@@ -3155,10 +3143,8 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     asks_schedds = settings.detail and not from_dump and survey.schedds is not None
     if asks_schedds or survey.jobs:
         answers = ask_schedds(survey.schedds or [], deadline) if asks_schedds else []
-        knows_room = "openings" in reading and bool(slots or not from_dump)
-        reading["jobs"] = summarise_answers(
-            answers, survey.jobs or [], slots if knows_room else None
-        )
+        known_slots = slots if "openings" in reading and (slots or not from_dump) else None
+        reading["jobs"] = summarise_answers(answers, survey.jobs or [], known_slots)
         warnings += job_warnings(answers, survey.jobs or [])
     if warnings:
         reading["warnings"] = capped_warnings(warnings)
@@ -3226,167 +3212,357 @@ def as_one_line(reading: Reading, verb: str) -> str:
     return f"{claimed}, {idle} jobs waiting ahead"
 
 
-# ---- Terminal: the record, and nothing else, as bars on one screen -------------------------------
+# ---- Panels: the record, and nothing else, as what the text and the picture both show ------------
 
 
 class Bar(NamedTuple):
     label: str
-    parts: Sequence[Number]  # drawn as #, then +, then .
+    parts: Sequence[Number]  # up to three, end to end
     note: str
 
 
-def in_ascii(text: str) -> str:
-    """So that every locale shows it, and every character takes one column."""
-    return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in text)
+class Panel(NamedTuple):
+    title: str
+    facts: Sequence[tuple[str, str]] = ()  # each a label and a sentence
+    bars: Sequence[Bar] = ()  # on one scale, which the longest sets
+    legend: Sequence[str] = ()  # a name for each part of the bars, or ""
+    more: int = 0  # rows left out
 
 
 def amount(number: Number) -> str:
     if number is None:
         return "?"
-    return f"{number:.2e}" if number >= 1e9 else f"{number:,.1f}".removesuffix(".0")
+    return f"{number:.2e}" if number >= 1e7 else f"{number:,.1f}".removesuffix(".0")
 
 
 def percent(share: Number) -> str:
     return "?" if share is None else f"{share:.1%}"
 
 
-def chart(title: str, bars: Sequence[Bar], more: int = 0) -> list[str]:
-    """Bars on one scale, which the longest sets. With no bars there is no chart."""
-    lines = []
-    longest = max((known_total(bar.parts) for bar in bars), default=0) or 1
-    for label, parts, note in bars:
-        drawn = ""
-        for mark, reach in zip("#+.", accumulate(part or 0 for part in parts)):
-            drawn = drawn.ljust(round(BAR_COLUMNS * reach / longest), mark)
-        label = in_ascii(label) or "(no name)"
-        if len(label) > LABEL_COLUMNS:
-            label = label[: LABEL_COLUMNS - 1] + "~"
-        lines.append(f"  {label:{LABEL_COLUMNS}} {drawn:{BAR_COLUMNS}} {note}")
-    return [title, *lines, *([f"  and {more:,} more"] if more else [])] if lines else []
+def memory_size(mebibytes: Number) -> str:
+    scale, unit = (2**20, "TiB") if (mebibytes or 0) >= 10 * 2**20 else (2**10, "GiB")
+    return f"{amount(mebibytes and mebibytes / scale)} {unit}"
 
 
-def top_chart(title: str, rows: list[Any], count: int, draw: Callable[[Any], Bar]) -> list[str]:
-    shown = rows[:MAX_TEXT_ROWS]
-    return chart(title, [draw(row) for row in shown], more=count - len(shown))
+def share_bar(label: str, part: Number, whole: Number, note: str) -> Bar:
+    share = fraction(part, whole)
+    drawn = min(share or 0, 1)
+    return Bar(label, (drawn, 0, 1 - drawn), f"{percent(share):>6}  {note}")
 
 
-def gauge(label: str, part: Number, whole: float, note: str) -> Bar:
-    share = min((part or 0) / whole, 1)
-    return Bar(label, (share, 0, 1 - share), f"{percent(part and part / whole):>6}  {note}")
+def queue_sentence(queue: Queue) -> str:
+    """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
+    waiting, cores = queue.get("wait", Wait()).get("jobs"), queue.get("idle_cores")
+    totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
+    if queue.get("unmaterialized"):
+        totals += f", {amount(queue['unmaterialized'])} not yet materialized"
+    if waiting is None or waiting == queue["idle"]:
+        return totals + (f"; the idle jobs want {plural(cores, 'core')}" if cores else "")
+    wanted = f", for {plural(cores, 'core')}" if cores else ""
+    return f"{amount(waiting)} waiting here{wanted}. The schedds, for all pools: {totals}"
 
 
-def headlines(reading: Any) -> list[str]:
-    cores, slots, lines = reading["cores"], reading["slots"], []
+def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
+    cores, slots, queue = reading["cores"], reading["slots"], known_queue(reading)
     if slots["total"]:
-        lines += [
-            f"Full       {percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
-            f" ({slots['claimed']:,} of {plural(slots['total'], 'slot')},"
-            f" {plural(reading['machines'], 'machine')})",
-            f"Can start  jobs for up to {plural(cores['available'], 'core')} now",
-        ]
-    if (queue := reading.get("queue")) and queue["schedds"]:
-        wanted = f" for {plural(queue['idle_cores'], 'core')}" if queue.get("idle_cores") else ""
-        lines.append(
-            f"Queue      {plural(queue['idle'], 'job')} waiting{wanted};"
-            f" {amount(queue['running'])} running, {amount(queue['held'])} held"
-        )
-        if queue["unmaterialized"]:
-            lines.append(f"           and {amount(queue['unmaterialized'])} not yet materialized")
-    return lines
+        share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
+        claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
+        silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
+        yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
+    if "wait" in queue:
+        yield "Waiting", queue["wait"]["summary"]
+    if slots["total"] and cores["available"] is not None:
+        free = f"{plural(cores['available'], 'core')} free"
+        if (openings := reading.get("openings")) and openings["largest_cores"]:
+            free += f"; the largest opening is {plural(openings['largest_cores'], 'core')}"
+            free += f", {memory_size(openings['largest_memory_mib'])}"
+        yield "Room", free
+    yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
 
 
-def capacity_chart(reading: Any) -> list[str]:
+def reason_bars(wait: Wait) -> list[Bar]:
+    by_reason = wait.get("by_reason", {})
+    reasons = sorted(
+        (reason for reason in REASONS if by_reason.get(reason)), key=lambda r: -by_reason[r]
+    )
+    return [Bar(r.replace("_", " "), [by_reason[r]], plural(by_reason[r], "job")) for r in reasons]
+
+
+def group_bar(name: str, running: Number, quota: Number, waiting: Number) -> Bar:
+    used = running or 0
+    within = used if quota is None else min(used, quota)
+    of_quota = "" if quota is None else f" of {amount(quota)}"
+    cores = "core" if (running if quota is None else quota) == 1 else "cores"
+    note = f"{amount(running)}{of_quota} {cores}, {amount(waiting)} waiting"
+    return Bar(name, (within, used - within, (quota or within) - within), note)
+
+
+def group_panel(reading: Reading, wait: Wait) -> Panel:
+    """Show the groups with waiting jobs, and then the other top-level groups."""
+    waiting, top_level = wait.get("groups", []), reading.get("groups", [])
+    shown = {group["name"].partition(".")[0] for group in waiting}
+    others = [group for group in top_level if group["name"].partition(".")[0] not in shown]
+    more = len(top_level) + reading.get("groups_other", 0) - len(shown) - len(others)
+    bars = [group_bar(g["name"], g["running_cores"], g["quota_cores"], g["jobs"]) for g in waiting]
+    bars += [group_bar(g["name"], g["running_cores"], None, g["idle"]) for g in others]
+    legend = "running", "over quota", "quota left"
+    return Panel("Groups and quotas", bars=bars, legend=legend, more=max(more, 0))
+
+
+def capacity_bars(reading: Reading) -> Iterator[Bar]:
     cores, memory, gpus = reading["cores"], reading["memory_mib"], reading["gpus"]
-    bars = [
-        gauge(f"cores {use}", cores[use], cores["total"], amount(cores[use]))
-        for use in (*CORE_USES, "backfill")
-        if cores[use] and cores["total"]
-    ]
-    memory_unit = (2**20, "TiB") if (memory["total"] or 0) >= 10 * 2**20 else (2**10, "GiB")
-    for label, resource, (scale, unit) in ("memory", memory, memory_unit), ("GPUs", gpus, (1, "")):
-        if whole := resource["total"]:
-            claimed = resource["claimed"]
-            note = f"{amount(claimed and claimed / scale)} of {amount(whole / scale)} {unit}"
-            bars.append(gauge(f"{label} claimed", claimed, whole, note))
-    return chart("Capacity", bars)
+    for use in (*CORE_USES, "backfill"):
+        if count := cores[use]:  # type: ignore[literal-required]
+            yield share_bar(f"cores {use}", count, cores["total"], amount(count))
+    if memory["total"]:
+        note = f"{memory_size(memory['claimed'])} of {memory_size(memory['total'])}"
+        yield share_bar("memory claimed", memory["claimed"], memory["total"], note)
+    if gpus["total"]:
+        note = f"{amount(gpus['claimed'])} of {amount(gpus['total'])}"
+        yield share_bar("GPUs claimed", gpus["claimed"], gpus["total"], note)
 
 
-def site_bar(site: Any) -> Bar:
-    slots = dict(site["by_activity"])
-    busy, idle, other = slots.pop("busy", 0), slots.pop("idle", 0), sum(slots.values())
-    note = f"{busy:,} busy, {idle:,} idle" + (f", {other:,} other" if other else "")
-    return Bar(site["name"], (busy, other, idle), note)
+def site_bar(site: Site) -> Bar:
+    claimed, cores = site["claimed_cores"], site["cores"]
+    note = f"{percent(fraction(claimed, cores)):>6}  {amount(claimed)} of {amount(cores)}"
+    return Bar(site["name"], (claimed, 0, (cores or 0) - (claimed or 0)), note)
 
 
-def demand_bar(running_key: str, idle_key: str, row: Any) -> Bar:
-    running, idle = row[running_key], row[idle_key]
-    note = f"{amount(running)} running, {amount(idle)} waiting"
-    return Bar(row["name"], (running, 0, idle), note)
+def schedd_panel(queue: Queue) -> Panel:
+    bars = []
+    for row in queue.get("busiest", []):
+        clear = f"; {duration(seconds)}" if (seconds := row.get("clear_seconds")) else ""
+        note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
+        if row["running"] or row["idle"]:
+            bars.append(Bar(row["name"], (row["running"], row["idle"]), note))
+    title, more = "Jobs by schedd, and time to clear", queue.get("schedds", 0) - len(bars)
+    return Panel(title, bars=bars, legend=("running", "idle"), more=more)
 
 
-def demand_charts(reading: Any) -> Iterator[list[str]]:
-    sites, groups, queue = reading["sites"], reading.get("groups"), reading.get("queue")
-    count = len(sites) + reading["sites_other"]
-    yield top_chart("Slots by site (# busy, + other, . idle)", sites, count, site_bar)
-    if groups:
-        count = len(groups) + reading["groups_other"]
-        draw = partial(demand_bar, "running_cores", "idle_cores")
-        yield top_chart("Cores by group (# running, . waiting)", groups, count, draw)
-    if queue:
-        busy = [row for row in queue["busiest"] if row["running"] or row["idle"]]
-        draw = partial(demand_bar, "running", "idle")
-        yield top_chart("Jobs by schedd (# running, . waiting)", busy, queue["schedds"], draw)
+def job_facts(jobs: Jobs) -> Iterator[tuple[str, str]]:
+    def listed(counts: Iterable[tuple[str, Number]]) -> str:
+        return ", ".join(f"{amount(count)} {name}" for name, count in counts if count) or "none"
 
-
-def job_charts(jobs: Any) -> Iterator[list[str]]:
-    def span(bucket: Any) -> str:
-        return "3d or more" if bucket["name"] == "longer" else f"under {bucket['name']}"
-
-    waits = [Bar(span(b), [b["jobs"]], amount(b["jobs"])) for b in jobs["waiting"]["buckets"]]
+    yield "Jobs", listed(jobs["by_status"].items())
+    idle, running = (amount(jobs["requested"][status]["cores"]) for status in ("idle", "running"))
+    yield "Cores", f"{idle} requested by idle jobs, {running} by running jobs"
     if (longest := jobs["waiting"]["longest_seconds"]) is not None:
-        hours, minutes = divmod(int(longest) // 60, 60)
-        title = f"Idle jobs by time waited (longest {hours:,}h {minutes:02}m)"
-        yield chart(title, [bar for bar in waits if any(bar.parts)])
-    for size in ("single_core", "multi_core"):
-        bars = [
-            gauge(span(row), row["cpu_seconds"], row["core_seconds"], plural(row["jobs"], "job"))
-            for row in jobs["efficiency"][size]
-            if row["core_seconds"]
-        ]
-        yield chart(f"CPU efficiency of {size.replace('_', '-')} jobs by wall time", bars)
-
-
-def detail_lines(load: Any, jobs: Any) -> Iterator[str]:
-    mean, underused = load.get("mean_per_claimed_core"), load.get("underused_slots")
-    if mean is not None or underused:
-        per_core = "?" if mean is None else f"{mean:.2f}"
-        yield f"Load       {per_core} per claimed core; busy slots underused: {amount(underused)}"
-        if load["unmeasured_slots"]:
-            yield f"           and {plural(load['unmeasured_slots'], 'busy slot')} not measured"
-    if stalled := jobs.get("efficiency", {}).get("stalled_jobs"):
-        yield f"Stalled    {plural(stalled, 'job')} below 10% efficiency after an hour"
+        yield "Waited", f"{duration(longest)} at most"
+    if (blocked := jobs.get("blocked")) and any(blocked.values()):
+        no_room, limited = amount(blocked["no_room"]), amount(blocked["concurrency_limit"])
+        yield "Blocked", f"{no_room} with no room in any slot, {limited} at a concurrency limit"
+    if holds := jobs.get("held_by_reason"):
+        yield "Held", listed((row["name"], row["jobs"]) for row in holds)
+    if (efficiency := jobs["efficiency"]["overall"]["efficiency"]) is not None:
+        stalled = plural(jobs["efficiency"]["stalled_jobs"] or 0, "job")
+        yield "CPU", f"{percent(efficiency)} efficiency; {stalled} below 10% after an hour"
     if ended := jobs.get("ended"):
-        counts = ", ".join(
-            f"{amount(ended[ending]['jobs'])} {ending}"
-            for ending in ("completed", "failed", "removed")
+        counts = listed((key, ended[key]["jobs"]) for key in ("completed", "failed", "removed"))
+        yield "Ended", f"{counts} in the last {duration(ended['window_seconds'])}"
+
+
+def detail_panels(reading: Reading) -> Iterator[Panel]:
+    def span(bucket: str) -> str:
+        return "over 3d" if bucket == "longer" else f"under {bucket}"
+
+    jobs, facts = reading.get("jobs", Jobs()), []
+    if (load := reading.get("load")) and reading["cores"]["claimed"]:
+        mean = (
+            "?" if load["mean_per_claimed_core"] is None else f"{load['mean_per_claimed_core']:.2f}"
         )
-        yield f"Ended      {counts} in the last {ended['window_seconds'] // 60} minutes"
+        unmeasured = f", {count:,} not measured" if (count := load["unmeasured_slots"]) else ""
+        underused = f"{amount(load['underused_slots'])} underused{unmeasured}"
+        facts.append(("Load", f"{mean} per claimed core; busy slots: {underused}"))
+    yield Panel("Detail", [*facts, *(job_facts(jobs) if "by_status" in jobs else ())])
+    if "by_status" not in jobs:
+        return
+    waits = [(span(row["name"]), row["jobs"]) for row in jobs["waiting"]["buckets"]]
+    bars = [Bar(label, [count], plural(count, "job")) for label, count in waits if count]
+    yield Panel("Idle jobs by time waited", bars=bars)
+    efficiency = jobs["efficiency"]
+    sizes = {"single-core": efficiency["single_core"], "multi-core": efficiency["multi_core"]}
+    bars = [
+        share_bar(
+            f"{size}, {span(row['name'])}",
+            row["cpu_seconds"],
+            row["core_seconds"],
+            plural(row["jobs"] or 0, "job"),
+        )
+        for size, rows in sizes.items()
+        for row in rows
+        if row["core_seconds"]
+    ]
+    yield Panel("CPU efficiency by wall time", bars=bars, legend=("CPU time", "", "unused"))
 
 
-def as_text(record: Any) -> str:
+def panels_of(record: Record, rows: int) -> list[Panel]:
+    """Return the panels, the answer first, with at most `rows` groups, sites and schedds."""
+
+    def first_rows(panel: Panel) -> Panel:
+        return panel._replace(bars=panel.bars[:rows], more=panel.more + len(panel.bars[rows:]))
+
+    reading = record["reading"]
+    title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
+    if "error" in reading:
+        return [Panel(title)]
+    queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
+    wait, legend = queue.get("wait", Wait()), ("claimed", "", "not claimed")
+    panels = [
+        Panel(title, list(answer_facts(reading))),
+        Panel("Waiting jobs by reason", bars=reason_bars(wait)),
+        first_rows(group_panel(reading, wait)),
+        Panel("Capacity", bars=list(capacity_bars(reading))),
+        first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
+        first_rows(schedd_panel(queue)),
+        *detail_panels(reading),
+    ]
+    return [panel for panel in panels if panel.facts or len(panel.bars) > 1]
+
+
+def bar_ends(panel: Panel, width: int) -> Iterator[tuple[Bar, list[int]]]:
+    """Yield each bar with where its parts end, if the longest bar has this width."""
+    longest = max((known_total(bar.parts) for bar in panel.bars), default=0) or 1
+    for bar in panel.bars:
+        reaches = accumulate(part or 0 for part in bar.parts)
+        yield bar, [round(width * reach / longest) for reach in reaches]
+
+
+def legend_of(panel: Panel) -> Iterator[tuple[int, str]]:
+    """Yield the number and the name of each part that is drawn."""
+    for part, name in enumerate(panel.legend):
+        if any(bar.parts[part] for bar in panel.bars):
+            yield part, name
+
+
+def one_column_each(text: str, last: str) -> str:
+    """Escape the characters after `last`, and unprintable ones, whose width is not known."""
+    return "".join(c if c <= last and c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def clipped(text: str, columns: int) -> str:
+    return text if len(text) <= columns else text[: columns - 1] + "~"
+
+
+def wrapped(label: str, text: str, columns: int) -> list[str]:
+    """Wrap a sentence, to the right of its label if it has one."""
     import textwrap
 
-    reading, jobs = record["reading"], record["reading"].get("jobs", {})
-    title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
-    blocks = [problems_in(reading), [title]]
-    if "error" not in reading:
-        blocks[-1] += [*headlines(reading), *detail_lines(reading.get("load", {}), jobs)]
-        blocks += [capacity_chart(reading), *demand_charts(reading)]
-        blocks += job_charts(jobs) if "by_status" in jobs else []
-    wrap = textwrap.TextWrapper(SCREEN_COLUMNS, subsequent_indent="    ", break_on_hyphens=False)
-    return "\n\n".join(
-        "\n".join(wrap.fill(in_ascii(line)) for line in block) for block in blocks if block
+    first, rest = (f"{label:9}", " " * 9) if label else ("", " " * 4)
+    return textwrap.wrap(
+        text, columns, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
     )
+
+
+# ---- Terminal: the panels in ASCII, which is the same in every locale, pipe and mail -------------
+
+MARKS = "#+."
+LABEL_COLUMNS, BAR_COLUMNS = 22, 16
+
+
+def panel_lines(panel: Panel) -> Iterator[str]:
+    legend = ", ".join(f"{MARKS[part]} {name}" for part, name in legend_of(panel))
+    for label, text in ("", panel.title + (f" ({legend})" if legend else "")), *panel.facts:
+        yield from wrapped(label, one_column_each(text, "~"), SCREEN_COLUMNS)
+    for bar, ends in bar_ends(panel, BAR_COLUMNS):
+        drawn = ""
+        for mark, end in zip(MARKS, ends):
+            drawn = drawn.ljust(end, mark)
+        label = clipped(one_column_each(bar.label, "~") or "(no name)", LABEL_COLUMNS)
+        yield from wrapped(
+            "", f"  {label:{LABEL_COLUMNS}} {drawn:{BAR_COLUMNS}} {bar.note}", SCREEN_COLUMNS
+        )
+    if panel.more:
+        yield f"  and {panel.more:,} more"
+
+
+def as_text(record: Record) -> str:
+    problems = Panel("", [("", problem) for problem in problems_in(record["reading"])])
+    for rows in range(CHART_ROWS, 1, -1):
+        blocks = ("\n".join(panel_lines(panel)) for panel in (problems, *panels_of(record, rows)))
+        text = "\n\n".join(filter(None, blocks))
+        if text.count("\n") < SCREEN_LINES or "load" in record["reading"]:  # --detail may scroll
+            break
+    return text
+
+
+# ---- Picture: the panels as SVG ------------------------------------------------------------------
+# The font is monospaced, so that a text's width follows from its length. Sizes are in pixels.
+
+COLOURS = ("#0072b2", "#e69f00", "#d0d0d0")  # apart in brightness too, for colour-blind readers
+PROBLEM_COLOUR = "#a33b00"
+PICTURE_WIDTH, MARGIN, LINE_HEIGHT, CHAR_WIDTH = 920, 20, 20, 8
+BAR_LEFT, BAR_WIDTH, NOTE_LEFT = 252, 250, 512
+LAST_NARROW_LETTER = "\u04ff"  # Latin, Greek and Cyrillic
+
+
+def svg_escaped(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def svg_text(
+    x: int, text: str, y: int, right: int = PICTURE_WIDTH - MARGIN, style: str = ""
+) -> str:
+    shown = clipped(one_column_each(text, LAST_NARROW_LETTER), (right - x) // CHAR_WIDTH)
+    return f'<text x="{x}" y="{y}"{style} xml:space="preserve">{svg_escaped(shown)}</text>'
+
+
+def svg_box(x: int, width: int, part: int, y: int) -> str:
+    return f'<rect x="{x}" y="{y - 11}" width="{width}" height="13" fill="{COLOURS[part]}"/>'
+
+
+class Picture:
+    """SVG elements, added line by line from the top."""
+
+    def __init__(self) -> None:
+        self.elements: list[str] = []
+        self.y = MARGIN - 6  # the baseline of the last line
+
+    def add_sentence(self, label: str, text: str, style: str = "") -> None:
+        columns = (PICTURE_WIDTH - 2 * MARGIN) // CHAR_WIDTH
+        for line in wrapped(label, one_column_each(text, LAST_NARROW_LETTER), columns):
+            self.y += LINE_HEIGHT
+            self.elements.append(svg_text(MARGIN, line, self.y, style=style))
+
+    def add_bar(self, bar: Bar, ends: list[int]) -> None:
+        self.y += LINE_HEIGHT
+        label = bar.label or "(no name)"
+        self.elements.append(svg_text(MARGIN, label, self.y, right=BAR_LEFT - CHAR_WIDTH))
+        for part, (start, end) in enumerate(zip([0, *ends], ends)):
+            if end > start:
+                self.elements.append(svg_box(BAR_LEFT + start, end - start, part, self.y))
+        self.elements.append(svg_text(NOTE_LEFT, bar.note, self.y))
+
+    def add_panel(self, panel: Panel) -> None:
+        self.add_sentence("", panel.title, ' font-weight="bold"')
+        x = NOTE_LEFT
+        for part, name in legend_of(panel):
+            self.elements += [svg_box(x, 13, part, self.y), svg_text(x + 18, name, self.y)]
+            x += 32 + CHAR_WIDTH * len(name)
+        for label, text in panel.facts:
+            self.add_sentence(label, text)
+        for bar, ends in bar_ends(panel, BAR_WIDTH):
+            self.add_bar(bar, ends)
+        if panel.more:
+            self.add_sentence("", f"and {panel.more:,} more")
+
+
+def as_svg(record: Record) -> str:
+    picture, (first, *rest) = Picture(), panels_of(record, PICTURE_ROWS)
+    picture.add_panel(first)
+    for problem in problems_in(record["reading"]):
+        picture.add_sentence("", problem, f' fill="{PROBLEM_COLOUR}"')
+    for panel in rest:
+        picture.y += LINE_HEIGHT
+        picture.add_panel(panel)
+    width, height = PICTURE_WIDTH, picture.y + MARGIN
+    head = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"',
+        f' viewBox="0 0 {width} {height}" role="img" fill="#1a1a1a" font-size="13"',
+        ' font-family="DejaVu Sans Mono, Menlo, Consolas, monospace">',
+        f"<title>{svg_escaped(one_column_each(first.title, LAST_NARROW_LETTER))}</title>",
+        f'<rect width="{width}" height="{height}" fill="#ffffff"/>',
+    ]
+    return "\n".join([*head, *picture.elements, "</svg>"])
 
 
 # ---- Metrics: the record, and nothing else, for Prometheus ---------------------------------------
@@ -3483,7 +3659,7 @@ def as_prometheus(record: Record) -> str:
     return "\n".join(lines)
 
 
-VIEWS = {"json": as_json, "text": as_text, "prometheus": as_prometheus}
+VIEWS = {"json": as_json, "text": as_text, "svg": as_svg, "prometheus": as_prometheus}
 
 # ---- Delivery: POST the record; write the textfile -----------------------------------------------
 

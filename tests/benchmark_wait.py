@@ -28,9 +28,9 @@ def take_readings(pool):
     for phase, ticks, jobs in PHASES:
         for _ in range(ticks):
             record = json.loads(call(REPORTER, "--collector", pool.address, "--print"))
-            seconds = [chance.randint(*JOB_SECONDS) for _ in range(jobs)]
-            arguments = f"$CHOICE(Process, {', '.join(map(str, seconds))})"
-            cluster = pool.submit(SCHEDD, jobs, arguments=arguments, request_memory=128)
+            lengths = ", ".join(str(chance.randint(*JOB_SECONDS)) for _ in range(jobs + 1))
+            sleeps = {"lengths": lengths, "arguments": "$CHOICE(Process, lengths)"}
+            cluster = pool.submit(SCHEDD, jobs, request_memory=128, **sleeps)
             yield phase, record["reading"]["queue"]["wait"]["clear_seconds"], cluster
             due += TICK_SECONDS
             time.sleep(max(due - time.monotonic(), 0))

@@ -35,6 +35,7 @@ def as_sorted_metrics(record):
 VIEWS = {
     "record.json": pool_reporter.as_json,
     "view.txt": pool_reporter.as_text,
+    "picture.svg": pool_reporter.as_svg,
     "metrics.txt": as_sorted_metrics,
 }
 

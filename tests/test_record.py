@@ -132,25 +132,6 @@ def test_what_is_unknown_is_null(reporter):
     assert reading["queue"]["idle_cores"] is reading["queue"]["busiest"][0]["held"] is None
 
 
-def hostile_pool(letter, count):
-    def name(n):
-        return str(n) + (letter * (2**20 if n == 0 else 300))[: 2**20]
-
-    huge = 2**53 - 0.5
-    sizes = dict.fromkeys(("Cpus", "Memory", "Disk", "GPUs"), huge)
-    for n in range(count):
-        # Thirty large sites, each with more activities than it can list; then the small ones.
-        words = {"CloudSite": name(n % 30 + 1), "State": name(n), "Activity": name(n)}
-        yield ads.slot(f"s{n}", Machine=f"node.{name(n)}", **words, **sizes)
-        yield ads.slot(f"t{n}", CloudSite=name(n))
-        recent = {"RecentJobsStarted": huge, "RecentJobsExited": huge, "RecentStatsLifetime": 7}
-        yield ads.schedd(name(n), huge, huge, huge, **recent)
-        yield ads.submitter(f"group_{name(n)}.user@x", huge, huge, at=name(n)) | {"HeldJobs": huge}
-        yield ads.group(f"group_{name(n)}", huge / 3)
-        yield ads.job(5, HoldReasonCode=huge - n)
-        yield ads.running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge)
-
-
 def assert_small_and_valid(ingest, count):
     (body,) = ingest.bodies
     reading = parse_as_jsonb(body)["reading"]
@@ -160,7 +141,7 @@ def assert_small_and_valid(ingest, count):
 
 
 def test_a_hostile_pool_gives_a_small_valid_record(reporter, ingest, start_collector):
-    pool = [ad for ad in hostile_pool('\x1b\t"\U0001f600', 2000) if ad["MyType"] != "Job"]
+    pool = [ad for ad in ads.hostile_pool('\x1b\t"\U0001f600', 2000) if ad["MyType"] != "Job"]
     assert reporter("--collector", start_collector(pool).address).status == 0
     assert_small_and_valid(ingest, 2000)
     assert ingest.reading["sites_other"] > 1900 and ingest.reading["groups_other"] == 1976
@@ -168,13 +149,13 @@ def test_a_hostile_pool_gives_a_small_valid_record(reporter, ingest, start_colle
 
 @pytest.mark.parametrize("letter", ["\0\n\\", "\udcff", "\ud800"], ids=ascii)
 def test_so_does_text_that_only_a_dump_can_hold(reporter, ingest, letter):
-    path = reporter.save(ads.as_json(hostile_pool(letter, 100)))
+    path = reporter.save(ads.as_json(ads.hostile_pool(letter, 100)))
     assert reporter("--ads", path, "--detail").status == 0
     assert_small_and_valid(ingest, 100)
 
 
 def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest):
-    reporter("--ads", reporter.save(ads.as_json(hostile_pool("x", 400))), "--detail")
+    reporter("--ads", reporter.save(ads.as_json(ads.hostile_pool("x", 400))), "--detail")
     sentences = pool_reporter.MAX_WARNINGS + 1  # and `collector`
     room_for_history = 1024
     assert ingest.reading["sites"][0]["by_activity"]["other"]

@@ -1,17 +1,20 @@
 """--print text."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from support import ads
 
+KNOWN = Path(__file__).with_name("pools") / "waiting"
+
 
 @pytest.fixture
 def show(reporter):
     def run(pool, *arguments, env=None):
-        reporter.save(ads.as_json(pool), "pool.json")
-        result = reporter("--ads", "pool.json", "--print", "text", *arguments, env=env)
+        reporter.save(ads.as_json(pool) if isinstance(pool, list) else pool.read_text(), "pool")
+        result = reporter("--ads", "pool", "--print", "text", *arguments, env=env)
         assert (result.status, result.stderr) == (0, "")
         assert re.fullmatch(r"([ -~]{0,80}\n)+", result.stdout)
         return result.stdout
@@ -19,58 +22,74 @@ def show(reporter):
     return run
 
 
-def test_the_first_lines_say_how_full_what_can_start_and_how_deep(show):
-    assert show(ads.small_pool()).splitlines()[1:4] == [
-        "Full       40.0% of 10 cores (3 of 5 slots, 2 machines)",
-        "Can start  jobs for up to 6 cores now",
-        "Queue      7 jobs waiting for 7 cores; 3 running, 1 held",
+def test_the_first_lines_are_the_answer(show):
+    assert show(KNOWN / "fragmented.ads").splitlines()[1:5] == [
+        "In use   75.0% of 32 cores (4 of 8 slots, 1 machine)",
+        "Waiting  1 job waits because the largest opening, 2 cores, is too small (8 free",
+        "         cores in all).",
+        "Room     8 cores free; the largest opening is 2 cores, 3.8 GiB",
     ]
 
 
-def test_bars_are_in_proportion(show):
-    text = show(ads.small_pool())
-    assert re.search(r"cores claimed +#{8}\.{12} +40\.0%", text)
-    assert re.search(r"group_atlas +#{6}\.{14} 3 running, 7 waiting", text)
+def test_bars_are_in_proportion_and_sites_are_by_cores(show):
+    pool = [*ads.machine("n.a", 64, [{}] * 16), *ads.machine("n.b", 32, [{"Cpus": 32}])]
+    text = show(pool)
+    assert re.search(r"cores claimed +#{8}\.{8} +50\.0%", text)
+    assert re.search(r"\n  a +#{4}\.{12} +25\.0%  16 of 64\n  b +#{8} +100\.0%", text)
 
 
-def test_warnings_come_first_and_empty_sections_are_left_out(show):
+def test_groups_are_drawn_against_their_quotas(show):
+    pool = [ads.slot(), ads.schedd(), ads.group("a", 16), ads.group("b", 4, "byquota")]
+    pool += [ads.submitter("a.u@x", 8, 3), ads.submitter("b.u@x", 6, 2), ads.submitter("u@x", 1)]
+    text = show(pool)
+    assert re.search(r"  a +#{8}\.{8} 8 of 16 cores, 3 waiting\n", text)
+    assert re.search(r"  b +#{4}\+{2} +6 of 4 cores, 2 waiting\n  other +# +1 core,", text)
+
+
+def test_warnings_come_first_and_charts_of_one_row_are_left_out(show):
     text = show([ads.slot()])
-    assert text.startswith("warning: no schedds are advertised\n")
-    assert not re.search("GPUs|group|Queue|stranded|efficiency", text)
+    assert text.startswith("warning: no schedds are advertised\n") and "Queue    unknown" in text
+    assert not re.search("GPUs|Groups|site|reason|stranded|efficiency", text)
+
+
+def test_this_pools_demand_comes_before_a_flocking_schedds_totals(show):
+    text = show(KNOWN / "flocked-in.ads")
+    assert re.search(r"Queue +10 waiting here, for 10 cores. The schedds, .*20,000 idle", text)
+    assert text.count("20,000") == 1
 
 
 def test_an_unread_pool_shows_no_figures(reporter, closed_address):
     text = reporter("--collector", closed_address, "--print", "text").stdout
-    assert text.startswith("error: startd query failed") and "Full" not in text
+    assert text.startswith("error: startd query failed") and "In use" not in text
 
 
 def test_a_huge_pool_fits_a_screen_and_says_how_many_more(show):
-    pool = [ads.slot(f"s@node.site{n}", **ads.busy(Cpus=10**7, GPUs=9)) for n in range(100)]
-    pool += [ads.schedd(f"submit{n}", running=10**8, idle=10**12) for n in range(60)]
-    pool += [ads.submitter(f"group_{n}.user@x", idle=10**6) for n in range(30)]
+    pool = [ads.slot(f"s@node.site{n}", **ads.busy(Cpus=10**5, GPUs=9)) for n in range(100)]
+    pool += [ads.slot(f"{state}@node.site1", State=state) for state in ("Owner", "Drained")]
+    pool += [ads.schedd(f"s{n}", 10**8, 10**12, CurbMatchmaking=n == 1) for n in range(60)]
+    pool += [ads.submitter(f"group_{n}.user@x", idle=10**6, at=f"s{n}") for n in range(30)]
     text = show(pool)
-    assert re.findall(r"and (\d+) more", text) == ["95", "25", "55"]
+    assert re.findall(r"and (\d+) more", text) == ["26", "96", "56"]
     assert len(text.splitlines()) <= 40
-    assert "10 of 10 TiB" in show([ads.slot(**ads.busy(Memory=10 * 2**20))])
+    assert "10 TiB of 10 TiB" in show([ads.slot(**ads.busy(Memory=10 * 2**20))])
 
 
 def test_names_stay_text_in_any_locale(show):
     name = "\x1b[2J\x07\r\n\x9b\u202eZürich\U0001f600" * 20
-    pool = [ads.slot(CloudSite=name), ads.schedd(name, idle=1)]
+    pool = [ads.slot(CloudSite=name), ads.slot("slot1@b.test"), ads.schedd(name, idle=1)]
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "\\x1b[2" in show(pool, env=locale)
 
 
 def test_the_load_says_how_many_slots_it_leaves_out(show):
     parent, *_ = ads.machine("h.test", 4, [{}, {}], TotalCondorLoadAvg=1.5)
-    text = show([parent], "--detail")
-    assert re.search(r"Load +0\.75 .*underused: \?\n +and 2 busy slots not measured", text)
+    assert re.search(r"Load +0\.75 .*\? underused, 2 not measured", show([parent], "--detail"))
 
 
-def test_detail_adds_the_waits_and_the_efficiency(show):
-    jobs = [ads.idle_job(5400), ads.running_job(7200, 360), ads.running_job(60, 180, cores=4)]
-    text = show(ads.small_pool() + jobs, "--detail")
-    assert re.search(r"waited \(longest 1h 30m\)\n  under 4h +#{20} 1\n", text)
-    assert re.search(r"single-core.*\n  under 4h +#\.{19} +5\.0%  1 job\n", text)
-    assert re.search(r"multi-core.*\n  under 10m +#{15}\.{5} +75\.0%  1 job\n", text)
-    assert "Stalled    1 job " in text
+def test_a_dump_of_jobs_alone_shows_their_figures(show):
+    jobs = [ads.idle_job(5400), ads.idle_job(5), ads.running_job(7200, 360)]
+    text = show([*jobs, ads.running_job(60, 180, cores=4)], "--detail")
+    assert "Jobs     2 idle, 2 running\n" in text and "Waited   1.5 hours at most" in text
+    assert re.search(r"under 4h +#{16} 1 job\n", text) and "1 job below 10%" in text
+    assert re.search(r"single-core, under 4h +#\.{15} +5\.0%  1 job\n", text)
+    assert re.search(r"multi-core, under 10m +#{12}\.{4} +75\.0%  1 job\n", text)

@@ -138,6 +138,27 @@ def small_pool():
     ]
 
 
+def hostile_pool(letter, count):
+    """Long names and huge numbers in every row, to make the largest record."""
+
+    def name(n):
+        return str(n) + (letter * (2**20 if n == 0 else 300))[: 2**20]
+
+    huge = 2**53 - 0.5
+    sizes = dict.fromkeys(("Cpus", "Memory", "Disk", "GPUs"), huge)
+    for n in range(count):
+        # Thirty large sites, each with more activities than it can list; then the small ones.
+        words = {"CloudSite": name(n % 30 + 1), "State": name(n), "Activity": name(n)}
+        yield slot(f"s{n}", Machine=f"node.{name(n)}", **words, **sizes)
+        yield slot(f"t{n}", CloudSite=name(n))
+        recent = {"RecentJobsStarted": huge, "RecentJobsExited": huge, "RecentStatsLifetime": 7}
+        yield schedd(name(n), huge, huge, huge, **recent)
+        yield submitter(f"group_{name(n)}.user@x", huge, huge, at=name(n)) | {"HeldJobs": huge}
+        yield group(f"group_{name(n)}", huge / 3)
+        yield job(5, HoldReasonCode=huge - n)
+        yield running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge)
+
+
 def as_long(ads):
     def spell(value):
         if isinstance(value, str) and not isinstance(value, Expr):

@@ -1,0 +1,56 @@
+# Prometheus alert rules for the metrics of pool-reporter. Add this file to rule_files.
+groups:
+  - name: htcondor-pool
+    rules:
+      # node_exporter serves the last file for ever, so its age must be checked.
+      - alert: PoolReadingIsStale
+        expr: time() - htcondor_pool_reading_timestamp_seconds > 900
+        annotations:
+          summary: "No reading of {{ $labels.pool }} for 15 minutes; check cron"
+
+      - alert: PoolCannotBeRead
+        expr: htcondor_pool_up == 0
+        for: 10m
+        annotations:
+          summary: "{{ $labels.pool }} cannot be read; run pool-reporter --print text"
+
+      # The second test covers a pool in which no job waits.
+      - alert: NegotiatorIsDown
+        expr: >-
+          sum without (reason) (htcondor_pool_wait_reason_jobs{reason="negotiator_down"}) > 0
+          or htcondor_pool_negotiator_cycle_age_seconds
+          > 600 + 3 * htcondor_pool_negotiator_cycle_seconds
+        for: 5m
+        annotations:
+          summary: "The negotiator of {{ $labels.pool }} makes no matches; see its NegotiatorLog"
+
+      # No delay: the collector drops a silent ad about four minutes later.
+      - alert: ScheddIsSilent
+        expr: htcondor_pool_wait_reason_jobs{reason="schedd_silent"} > 0
+        annotations:
+          summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that sends no updates"
+
+      - alert: ScheddIsAtItsLimit
+        expr: htcondor_pool_wait_reason_jobs{reason="schedd_limit"} > 0
+        for: 15m
+        annotations:
+          summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that takes no matches"
+
+      # New jobs are unmatched until the next cycle, so fewer than ten minutes' starts are normal.
+      - alert: JobsStayUnmatchedWhileCoresAreFree
+        expr: >-
+          sum without (reason) (htcondor_pool_wait_reason_jobs{reason=~"not_matched|too_large"})
+          > (htcondor_pool_wait_starts_per_hour / 6 or 0 * htcondor_pool_wait_jobs)
+          and ignoring (use) htcondor_pool_cores{use="available"} > 0
+        for: 30m
+        annotations:
+          summary: "{{ $value }} jobs of {{ $labels.pool }} stay unmatched; run with --detail"
+
+      - alert: JobsWaitWhileCoresAreStranded
+        expr: >-
+          htcondor_pool_cores{use="stranded"}
+          / ignoring (use) sum without (use) (htcondor_pool_cores) > 0.05
+          and ignoring (use, status) htcondor_pool_queue_jobs{status="idle"} > 0
+        for: 30m
+        annotations:
+          summary: "Over 5% of the cores of {{ $labels.pool }} lack memory or disk, and jobs wait"

@@ -1,0 +1,77 @@
+"""docs/alerts.yml, tested by promtool on the metrics that the command gives for known pools."""
+
+import json
+import re
+from pathlib import Path
+
+from support import ads
+from support.command import PROJECT
+from support.daemons import call
+
+RULES = PROJECT / "docs/alerts.yml"
+KNOWN = Path(__file__).with_name("pools") / "waiting"
+
+
+def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
+    reporter, prometheus, closed_address, tmp_path
+):
+    def known(name):
+        return "--ads", KNOWN / f"{name}.ads"
+
+    def made_up(name, *pool):
+        pool = [{"LastHeardFrom": ads.NOW} | ad for ad in pool]
+        return "--ads", reporter.save(pool, f"{name}.ads")
+
+    waiting, slot = ads.submitter("user@x", idle=5), ads.slot(Cpus=8, PartitionableSlot=True)
+    flowing = ads.schedd(
+        idle=5, RecentJobsStarted=90, RecentJobsExited=90, RecentStatsLifetime=1200
+    )
+    cases = {
+        "full": (None, known("full-flowing")),
+        "full-of-long-jobs": (None, known("full-standing")),
+        "at-quota": (None, known("quota")),
+        "new-jobs": (None, made_up("new", slot, flowing, waiting)),
+        "stale": ("PoolReadingIsStale", known("full-flowing")),
+        "unread": ("PoolCannotBeRead", ("--collector", closed_address)),
+        "frozen": ("NegotiatorIsDown", known("negotiator-frozen")),
+        "frozen-and-idle": (
+            "NegotiatorIsDown",
+            made_up("idle", slot, ads.negotiator(ads.NOW - 700)),
+        ),
+        "silent": (
+            "ScheddIsSilent",
+            made_up("silent", slot, flowing, waiting | {"LastHeardFrom": 1}),
+        ),
+        "limited": ("ScheddIsAtItsLimit", known("schedd-limit")),
+        "unmatched": ("JobsStayUnmatchedWhileCoresAreFree", known("no-match")),
+        "no-rate": (
+            "JobsStayUnmatchedWhileCoresAreFree",
+            made_up("rate", slot, ads.schedd(), waiting),
+        ),
+        "stranded": (
+            "JobsWaitWhileCoresAreStranded",
+            made_up("low", slot | {"Memory": 9}, flowing, waiting),
+        ),
+    }
+    series = []
+    for pool, (_, source) in cases.items():
+        text = reporter(*source, "--pool", pool, "--print", "prometheus").stdout
+        for name, value in re.findall(r"(?m)^(htcondor.*) (\S+)$", text):
+            if "timestamp" in name:
+                value = "0" if pool == "stale" else "0+60"
+            series.append({"series": name, "values": f"{value}x60"})
+    expected = [
+        {"labels": f'{{alertname="{alert}", pool="{pool}"}}', "value": 1}
+        for pool, (alert, _) in cases.items()
+        if alert
+    ]
+    expr = 'count by (alertname, pool) (ALERTS{alertstate="firing"})'
+    firing = {"expr": expr, "eval_time": "45m", "exp_samples": expected}
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    (tmp_path / "case.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))
+    assert "SUCCESS" in call(prometheus["promtool"], "check", "rules", RULES)
+    assert "SUCCESS" in call(prometheus["promtool"], "test", "rules", tmp_path / "case.yml")
+    assert {alert for alert, _ in cases.values()} == {
+        None,
+        *re.findall(r"alert: (\w+)", RULES.read_text()),
+    }
