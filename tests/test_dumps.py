@@ -47,7 +47,7 @@ def test_standard_input(reporter, clean, pack):
 
 
 def test_the_daemons_own_ads_are_not_slots(reporter, clean):
-    others = [ads.slot("node1.example.org", MyType=kind) for kind in ("StartD", "Collector")]
+    others = [ads.slot("node1.example.org", MyType=kind) for kind in ("StartD", "DaemonMaster")]
     assert figures_of(reporter.read(ads.small_pool() + others)) == clean
 
 
