@@ -3899,7 +3899,7 @@ def run(flags: argparse.Namespace) -> int:
 
 @contextmanager
 def process_state() -> Iterator[None]:
-    """Install the signal handlers, and afterwards restore them and the environment."""
+    """Install the signal handlers and pause gc. Afterwards restore both, and the environment."""
     # If the caller closed a standard stream, a worker's pipe must not take its number.
     with suppress(OSError):  # no descriptor is free, which the first worker will report
         while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -3911,9 +3911,13 @@ def process_state() -> Iterator[None]:
     handlers = {number: signal.signal(number, interrupt) for number in stops}
     if signal.getsignal(signal.SIGCHLD) is not None:
         handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    was_collecting = gc.isenabled()
+    gc.disable()  # slots hold no cycles, and scanning them would nearly double the summary's time
     try:
         yield
     finally:
+        if was_collecting:
+            gc.enable()
         for number, handler in handlers.items():
             signal.signal(number, handler)
         for key in os.environ.keys() - keys:  # the settings file only adds keys

@@ -1,5 +1,6 @@
 """What a program that imports the module relies on, from release 2.0.0."""
 
+import gc
 import json
 import os
 import signal
@@ -70,7 +71,8 @@ def test_the_views_take_a_record_that_2_0_0_made():
 
 def test_main_leaves_the_process_as_it_found_it(reporter, dump):
     def state():
-        return dict(os.environ), [signal.getsignal(number) for number in signal.valid_signals()]
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+        return dict(os.environ), handlers, gc.isenabled()
 
     before = state()
     with Ingest() as first, Ingest() as second:
