@@ -150,7 +150,6 @@ CASES = {
     "pilots": partial(slots_case, "Pilots", 20_000, shapes.pilot),
     "small-pilots": partial(slots_case, "Small pilots", 17_000, shapes.small_pilot),
     "static": partial(slots_case, "Static slots", 51_000, shapes.static_node),
-    "static-full": partial(slots_case, "Static, full-size ads", 51_000, shapes.full_static_node),
     "no-disk": partial(
         slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
     ),

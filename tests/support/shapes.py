@@ -70,14 +70,10 @@ def farm_host(number):
     return f"node{number}.site{number % 12}.example.org"
 
 
-def static_node(number, chance, policy=PLAIN_POLICY):
+def static_node(number, chance):
     states = enumerate(chance.choices([ads.busy(), {}], [19, 1], k=32), 1)
-    shared = policy | started(number)
+    shared = PLAIN_POLICY | started(number)
     return [ads.slot(f"slot{n}@{farm_host(number)}", **state, **shared) for n, state in states]
-
-
-def full_static_node(number, chance):
-    return list(map(with_totals, static_node(number, chance, FULL_SIZE)))
 
 
 def farm_node(number, chance):
