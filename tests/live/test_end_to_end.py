@@ -30,9 +30,12 @@ def test_the_ingest_receives_what_the_tools_show(
 
 
 def test_every_form_of_a_real_dump_gives_the_collectors_figures(pool, reporter):
-    live = figures_of(reporter("--collector", pool.address, "--print").reading)
-    for form in ("-long", "-json", "-xml"):
-        saved = figures_of(reporter.read(pool.tool("status", "-any", form)))
+    # A running schedd's start rate changes at every update, as its window grows.
+    with pool.frozen("submit1.test"), pool.frozen("submit2.test"):
+        live = figures_of(reporter("--collector", pool.address, "--print").reading)
+        dumps = [pool.tool("status", "-any", form) for form in ("-long", "-json", "-xml")]
+    for dump in dumps:
+        saved = figures_of(reporter.read(dump))
         # Free disk is measured anew at every update, and the negotiator cycles on.
         assert without(saved, "disk_kib", "negotiator") == without(live, "disk_kib", "negotiator")
 
