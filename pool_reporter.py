@@ -2640,6 +2640,11 @@ def add_amounts(jobs: Iterable[Job]) -> Amounts:
     return Amounts(*map(total, zip(*amounts)))
 
 
+def job_count(jobs: Iterable[Job]) -> float:
+    """Not len(), since one Job can be the sum of several."""
+    return known_total(job.amounts.jobs for job in jobs)
+
+
 def longest_wait(jobs: Iterable[Job]) -> Number:
     return max((job.longest_wait for job in jobs if job.longest_wait is not None), default=None)
 
@@ -2662,7 +2667,7 @@ def summarise_requests(jobs: list[Job]) -> Request:
 
 def summarise_waiting(idle: list[Job]) -> Waiting:
     by_bucket = grouped(idle, lambda job: job.kind.bucket)
-    buckets = [WaitBucket(name=name, jobs=add_amounts(by_bucket[name]).jobs) for name in BUCKETS]
+    buckets = [WaitBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
     return Waiting(buckets=buckets, longest_seconds=longest_wait(idle))
 
 
@@ -2697,9 +2702,7 @@ def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
         return any(cores <= c and gpus <= g and memory <= m for (c, g), m in most_memory.items())
 
     by_request = grouped(idle, lambda job: job.kind.node_request)
-    return total(
-        add_amounts(jobs).jobs for size, jobs in by_request.items() if size and not fits(size)
-    )
+    return total(job_count(jobs) for size, jobs in by_request.items() if size and not fits(size))
 
 
 def count_at_concurrency_limit(queue: list[Job]) -> Number:
@@ -2709,7 +2712,7 @@ def count_at_concurrency_limit(queue: list[Job]) -> Number:
         _, at_limit = max(job.kind.rejection or (-1, False) for job in jobs)
         if at_limit:
             blocked += jobs
-    return add_amounts(blocked).jobs
+    return job_count(blocked)
 
 
 def summarise_holds(held: list[Job]) -> Jobs:
@@ -2717,7 +2720,7 @@ def summarise_holds(held: list[Job]) -> Jobs:
         HoldRow(
             code=code,
             name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
-            jobs=add_amounts(jobs).jobs,
+            jobs=job_count(jobs),
         )
         for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
     ]
@@ -2731,7 +2734,7 @@ def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
     by_status = grouped(jobs, lambda job: job.kind.status)
     running, idle = by_status["running"], by_status["idle"]
     summary = Jobs(
-        by_status={s: add_amounts(by_status[s]).jobs for s in (*JOB_STATUSES.values(), "unknown")},
+        by_status={s: job_count(by_status[s]) for s in (*JOB_STATUSES.values(), "unknown")},
         requested=Requested(running=summarise_requests(running), idle=summarise_requests(idle)),
         unsized=add_amounts(jobs).unsized_jobs,
         waiting=summarise_waiting(idle),
@@ -2758,7 +2761,7 @@ def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
 
 
 def is_capped(history: list[Job]) -> bool:
-    return (add_amounts(history).jobs or 0) >= MAX_HISTORY_JOBS
+    return job_count(history) >= MAX_HISTORY_JOBS
 
 
 def summarise_ended(histories: list[list[Job]]) -> Ended:
