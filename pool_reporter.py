@@ -1954,13 +1954,18 @@ class DerivedMetrics(TypedDict):
 # ---- Sums: the one way to add up, and the caps on rows -------------------------------------------
 
 
+def rounded(number: float) -> float:
+    """Round to three places, and make a whole number an int, so that it prints with no point."""
+    near = round(number, 3)
+    return int(near) if near == int(near) else near
+
+
 def total(values: Iterable[Number]) -> Number:
     """Add up the known values. Return 0 for no values, and None if all are unknown."""
     given = list(values)
     if given and given.count(None) == len(given):
         return None
-    exact = round(math.fsum(filter(None, given)), 3)
-    return int(exact) if exact.is_integer() else exact
+    return rounded(math.fsum(filter(None, given)))
 
 
 def known_total(values: Iterable[Number]) -> float:
@@ -2232,9 +2237,7 @@ def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
     openings: Counter[tuple[Resources, bool]] = Counter()
     for slot in slots:
         if slot.use == "available" and slot.size.cores:
-            cores, memory, _, gpus = (
-                amount and total([amount / slot.slots]) for amount in slot.size
-            )
+            cores, memory, _, gpus = (n and rounded(n / slot.slots) for n in slot.size)
             openings[Resources(cores, memory, gpus=gpus), slot.allocation is not None] += slot.slots
     return openings
 
@@ -2312,7 +2315,7 @@ def summarise_schedd(schedd: Schedd, jobs_in_line: Number, now: Number) -> Sched
         running=schedd.running,
         idle=schedd.idle,
         held=schedd.held,
-        starts_per_hour=total([rate]),
+        starts_per_hour=None if rate is None else rounded(rate),
         clear_seconds=seconds_to_clear(jobs_in_line, rate),
     )
 
@@ -2491,7 +2494,7 @@ def duration(seconds: float) -> str:
     for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
         if seconds / length < up_to:
             digits = 1 if unit == "hour" else 0
-            return plural(known_total([round(seconds / length, digits)]), unit)
+            return plural(rounded(round(seconds / length, digits)), unit)
     return plural(round(seconds / 86_400), "day")
 
 
@@ -2528,7 +2531,7 @@ def describe_schedds(waiters: list[Waiter]) -> str:
 
 def describe_quota(waiters: list[Waiter], pool: Evidence) -> str:
     name = most_jobs(waiters, lambda w: group_at_quota(w.submitter, w.groups, pool) or "")
-    quota = plural(known_total([pool.quotas[name].quota]), "core")
+    quota = plural(rounded(pool.quotas[name].quota or 0), "core")
     used = f"{escape_and_truncate(name, MAX_QUOTED_BYTES)} uses {pool.running_cores[name]:,}"
     return f"a group is at its quota ({used} of {quota}). More start as its own jobs end."
 
@@ -2578,13 +2581,13 @@ def describe_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number
 
 def summarise_wait_group(name: str, waiters: list[Waiter], pool: Evidence) -> WaitGroup:
     group = pool.quotas.get(name)
-    has_quota = group and (group.quota or not group.takes_surplus)
+    quota = group.quota if group and (group.quota or not group.takes_surplus) else None
     return WaitGroup(
         name=name,
         jobs=count_jobs(waiters),
         reason=main_reason(waiters),
         running_cores=pool.running_cores[name],
-        quota_cores=total([group.quota]) if group and has_quota else None,
+        quota_cores=None if quota is None else rounded(quota),
     )
 
 
