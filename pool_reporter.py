@@ -2369,8 +2369,9 @@ class LastCycle(NamedTuple):
     seconds: Number
 
 
-def last_cycle(negotiators: list[Negotiator], groups: list[Group], now: Number) -> LastCycle | None:
+def last_cycle(survey: Survey) -> LastCycle | None:
     """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
+    negotiators, groups, now = survey.negotiators or [], survey.groups or [], survey.now
     by_name = {negotiator.name: negotiator for negotiator in negotiators}
     default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
     signs = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
@@ -2401,16 +2402,12 @@ def quotas_of(groups: list[Group], spellings: Mapping[str, str]) -> dict[str, Gr
 
 class Evidence:
     def __init__(self, survey: Survey, capacity: Reading, spellings: Mapping[str, str]) -> None:
-        schedds, submitters, groups = (
-            survey.schedds or [],
-            survey.submitters or [],
-            survey.groups or [],
-        )
+        schedds, submitters = survey.schedds or [], survey.submitters or []
         self.now = survey.now
-        self.cycle = last_cycle(survey.negotiators or [], groups, survey.now)
+        self.cycle = last_cycle(survey)
         self.negotiator_down = is_negotiator_down(survey, self.cycle)
         self.schedds_at_limit = {s.name.lower() for s in schedds if s.at_limit and s.name}
-        self.quotas = quotas_of(groups, spellings)
+        self.quotas = quotas_of(survey.groups or [], spellings)
         members = defaultdict(list)
         for submitter in submitters:
             for group in groups_of(submitter, spellings):
@@ -3106,7 +3103,7 @@ def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Readin
         reading["gpus"] = Gpus(total=None, claimed=None)
     else:
         reading["openings"] = summarise_openings(slots)
-    cycle = last_cycle(survey.negotiators or [], survey.groups or [], survey.now)
+    cycle = last_cycle(survey)
     if cycle and survey.negotiators:
         reading["negotiator"] = Cycle(cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds)
     if survey.schedds is None:
