@@ -788,8 +788,7 @@ class Ad:
 
     def value(self, name: str, types: tuple[type, ...], required: bool = False) -> Any:
         """Return the attribute's value if it has one of these types."""
-        key = name.lower()
-        value = self.parse(self.attributes[key]) if key in self.attributes else None
+        value = self.as_written(name)
         if type(value) is Expression:
             value = self.evaluate(name)
         if type(value) in types:  # not isinstance, to which true and error are both integers
