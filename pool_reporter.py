@@ -742,7 +742,10 @@ class Expression(str):
 
 
 class Ad:
-    """One ad. A value that cannot be read is None, and its name goes in `invalid_attributes`."""
+    """One ad. A value that cannot be read is None, and its name goes in `invalid_attributes`.
+
+    A missing attribute is None too, but is invalid only if it is read with `required=True`.
+    """
 
     def __init__(
         self, attributes: dict[str, Any], parse: Callable[[Any], Any], classad: Any = None
@@ -750,7 +753,11 @@ class Ad:
         self.attributes = attributes  # by lower-cased name, and not yet parsed
         self.parse = parse
         self.classad = classad  # the same ad in the bindings, if it came from them
-        self.invalid_attributes: tuple[str, ...] = ()
+        self.invalid_attributes: list[str] = []
+
+    def without_warnings(self) -> Ad:
+        """Return the same ad, for reading values that get no warning if they are invalid."""
+        return type(self)(self.attributes, self.parse, self.classad)
 
     def as_written(self, name: str) -> Any:
         """Return a plain value or an Expression, or None if the ad lacks the attribute."""
@@ -794,19 +801,19 @@ class Ad:
         if type(value) in types:  # not isinstance, to which true and error are both integers
             return value
         if required or value is not None:
-            self.invalid_attributes += (name,)
+            self.invalid_attributes.append(name)
         return None
 
-    def number(self, name: str, required: bool = True) -> Number:
+    def number(self, name: str, required: bool = False) -> Number:
         raw = self.attributes.get(name.lower())
         # An integer from JSON, the usual case, needs no parsing.
         value: Number = raw if type(raw) is int else self.value(name, (int, float), required)
         if value is None or 0 <= value <= MAX_NUMBER:
             return value
-        self.invalid_attributes += (name,)
+        self.invalid_attributes.append(name)
         return None
 
-    def first_number(self, *names: str, required: bool = True) -> Number:
+    def first_number(self, *names: str, required: bool = False) -> Number:
         """Return the value of the first of these attributes that has one."""
         for name in names:
             if (value := self.number(name, required and name == names[-1])) is not None:
@@ -815,7 +822,7 @@ class Ad:
 
     def number_or_zero(self, name: str) -> Number:
         """Read a count that ads leave out when it is 0."""
-        value = self.number(name, required=False)
+        value = self.number(name)
         return value if name.lower() in self.attributes else 0
 
     def sum_of_list(self, name: str, length: float) -> Number:
@@ -828,16 +835,16 @@ class Ad:
         is_valid = len(values) == length and min(values) >= 0 and sum(values) <= MAX_NUMBER
         return sum(values) if is_valid else None
 
-    def seconds_between(self, start: str, end: str, required: bool = True) -> Number:
+    def seconds_between(self, start: str, end: str, required: bool = False) -> Number:
         """Return `end` less `start`, but at least 0, since two hosts' clocks may disagree."""
         first, last = self.number(start, required), self.number(end, required)
         return None if first is None or last is None else max(last - first, 0)
 
-    def text(self, name: str, required: bool = True) -> str:
+    def text(self, name: str, required: bool = False) -> str:
         """Return a string, or "". Bytes that are not UTF-8 become escapes."""
         text: str = self.value(name, (str,), required) or ""
         if not text.isascii() and (escaped := escape_bytes(text, UNDECODED)) != text:
-            self.invalid_attributes += (name,)
+            self.invalid_attributes.append(name)
             return escaped
         return text
 
@@ -1096,7 +1103,7 @@ class Slot(NamedTuple):
     allocation: Allocation | None  # only of a partitionable slot
     underused: bool | None  # None if its load was not asked for, or not given
     startd_load: Number  # of all the jobs under its startd
-    invalid_attributes: tuple[str, ...]
+    invalid_attributes: Sequence[str]
     slots: int = 1
 
 
@@ -1179,13 +1186,13 @@ def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[N
     # Subtraction is wrong when something else fills the disk, or a GPU is taken offline.
     if name in ("Disk", "GPUs") and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
         return listed, True
-    whole = ad.number(f"TotalSlot{name}", required=False)
+    whole = ad.number(f"TotalSlot{name}")
     if whole is None and name == "GPUs" and left == 0:
         whole = 0
     if whole is not None and left is not None and (whole >= left or name == "Disk"):
         return max(whole - left, 0), False  # free disk is measured anew, and can grow
     if (listed := ad.sum_of_list(f"Child{name}", slots)) is None and left is not None:
-        ad.invalid_attributes += (f"TotalSlot{name}",)
+        ad.invalid_attributes.append(f"TotalSlot{name}")
     return listed, True
 
 
@@ -1203,10 +1210,10 @@ def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Alloca
 
 def is_underused(ad: Ad, cores: Number) -> bool | None:
     """Return whether a busy slot's load is low, or None if the ad does not say."""
-    busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom", required=False)
+    busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom")
     if busy_for is not None and busy_for < SETTLING_SECONDS:
         return False
-    load = ad.number("CondorLoadAvg", required=False)
+    load = ad.number("CondorLoadAvg")
     if load is None or cores is None:
         return None
     if load >= UNDERUSED_BELOW_LOAD * cores:
@@ -1215,14 +1222,21 @@ def is_underused(ad: Ad, cores: Number) -> bool | None:
 
 
 def read_slot(ad: Ad, detail: bool) -> Slot:
-    name, _, startd = ad.text("Name").lower().partition("@")
-    machine = ad.text("Machine").lower()
+    name, _, startd = ad.text("Name", required=True).lower().partition("@")
+    machine = ad.text("Machine", required=True).lower()
     domain = escape_and_truncate(domain_of(machine))
-    site = ad.text("CloudSite", required=False) or ad.text("GLIDEIN_Site", required=False)
-    state = escape_and_truncate(ad.text("State").lower() or "unknown", MAX_WORD_BYTES)
-    activity = escape_and_truncate(ad.text("Activity").lower() or "unknown", MAX_WORD_BYTES)
+    site = ad.text("CloudSite") or ad.text("GLIDEIN_Site")
+    state = escape_and_truncate(
+        ad.text("State", required=True).lower() or "unknown", MAX_WORD_BYTES
+    )
+    activity = escape_and_truncate(
+        ad.text("Activity", required=True).lower() or "unknown", MAX_WORD_BYTES
+    )
     size = Resources(
-        ad.number("Cpus"), ad.number("Memory"), ad.number("Disk"), ad.number_or_zero("GPUs")
+        ad.number("Cpus", required=True),
+        ad.number("Memory", required=True),
+        ad.number("Disk", required=True),
+        ad.number_or_zero("GPUs"),
     )
     partitionable = ad.flag("PartitionableSlot")
     use = core_use(ad, state, size, partitionable)
@@ -1230,13 +1244,13 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     has_parent = not partitionable and ad.flag("PslotRollupInformation")
     taken = size
     if dynamic and size.cores == 0:  # a broken slot shows its size only in its totals
-        totals = (ad.number(f"TotalSlot{name}", required=False) for name in RESOURCE_ATTRIBUTES)
+        totals = (ad.number(f"TotalSlot{name}") for name in RESOURCE_ATTRIBUTES)
         taken = Resources(*(whole or part for whole, part in zip(totals, size)))
     return Slot(
         names=(name,),
         startd=startd or machine,
-        started=ad.number("DaemonStartTime", required=False),
-        last_heard=ad.number("LastHeardFrom", required=False),
+        started=ad.number("DaemonStartTime"),
+        last_heard=ad.number("LastHeardFrom"),
         machine=machine,
         domain=domain,
         site=escape_and_truncate(site.lower()) or domain,
@@ -1249,7 +1263,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
         taken_from_parent=taken,
         allocation=read_allocation(ad, size, use, bool(name)) if partitionable else None,
         underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
-        startd_load=ad.number("TotalCondorLoadAvg", required=False) if detail else None,
+        startd_load=ad.number("TotalCondorLoadAvg") if detail else None,
         invalid_attributes=ad.invalid_attributes,
     )
 
@@ -1280,20 +1294,20 @@ def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slo
 
 class Schedd:
     def __init__(self, ad: Ad) -> None:
-        self.name = escape_and_truncate(ad.text("Name"))
-        self.running = ad.number("TotalRunningJobs")
-        self.idle = ad.number("TotalIdleJobs")
-        self.held = ad.number("TotalHeldJobs")
+        self.name = escape_and_truncate(ad.text("Name", required=True))
+        self.running = ad.number("TotalRunningJobs", required=True)
+        self.idle = ad.number("TotalIdleJobs", required=True)
+        self.held = ad.number("TotalHeldJobs", required=True)
         self.unmaterialized = ad.number_or_zero("JobsUnmaterialized")
-        self.location = {n: ad.text(n, required=False) for n in ("MyAddress", "CondorVersion")}
+        self.location = {n: ad.text(n) for n in ("MyAddress", "CondorVersion")}
         self.invalid_attributes = ad.invalid_attributes
-        # The rest explains waits. If a value is missing or odd, a rule is skipped, with no warning.
-        self.last_heard = ad.number("LastHeardFrom")
-        shadows, limit = ad.number("ShadowsRunning"), ad.number("MaxJobsRunning")
-        curbed = bool(ad.value("CurbMatchmaking", (bool, int)))
+        hints = ad.without_warnings()  # without one of these, a rule about waits is skipped
+        self.last_heard = hints.number("LastHeardFrom")
+        shadows, limit = hints.number("ShadowsRunning"), hints.number("MaxJobsRunning")
+        curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
-        started, exited = ad.number("RecentJobsStarted"), ad.number("RecentJobsExited")
-        seconds = ad.number("RecentStatsLifetime") or 0
+        started, exited = hints.number("RecentJobsStarted"), hints.number("RecentJobsExited")
+        seconds = hints.number("RecentStatsLifetime") or 0
         self.starts_per_hour: Number = None
         if started is not None and exited is not None and seconds >= 1:
             # The lesser, because a pool that has just filled has many starts and no turnover.
@@ -1302,15 +1316,17 @@ class Schedd:
 
 class Submitter:
     def __init__(self, ad: Ad) -> None:
-        self.name = ad.text("Name").partition("@")[0]  # it names a user: never put it in the record
-        self.schedd = escape_and_truncate(ad.text("ScheddName", required=False))
-        self.running = ad.number("RunningJobs")
-        self.idle = ad.number("IdleJobs")
-        self.held = ad.number("HeldJobs")
+        self.name = ad.text("Name", required=True).partition("@")[
+            0
+        ]  # it names a user: never put it in the record
+        self.schedd = escape_and_truncate(ad.text("ScheddName"))
+        self.running = ad.number("RunningJobs", required=True)
+        self.idle = ad.number("IdleJobs", required=True)
+        self.held = ad.number("HeldJobs", required=True)
         self.running_cores = self.weight(ad, "WeightedRunningJobs", self.running)
         self.idle_cores = self.weight(ad, "WeightedIdleJobs", self.idle)
         self.invalid_attributes = ad.invalid_attributes
-        self.last_heard = ad.number("LastHeardFrom")
+        self.last_heard = ad.without_warnings().number("LastHeardFrom")
         self.job_cores = self.idle_cores / self.idle if self.idle and self.idle_cores else None
 
     def weight(self, ad: Ad, name: str, jobs: Number) -> Number:
@@ -1456,21 +1472,21 @@ def bucket_of(seconds: Number) -> str:
 
 
 def needs_slot(ad: Ad) -> bool:
-    return ad.number("JobUniverse", required=False) not in UNIVERSES_WITHOUT_A_SLOT
+    return ad.number("JobUniverse") not in UNIVERSES_WITHOUT_A_SLOT
 
 
 def count_nodes(ad: Ad) -> float:
     """A parallel job's request, and what it was given, are for each of its nodes."""
-    return ad.first_number("MaxHosts", "MinHosts", required=False) or 1
+    return ad.first_number("MaxHosts", "MinHosts") or 1
 
 
 def read_usage(ad: Ad, wall_seconds: Number, *prefixes: str) -> Usage | None:
     """Read the cores, and the CPU time under the first of these prefixes that the ad has."""
     if wall_seconds is None or not needs_slot(ad):
         return None
-    cores = ad.first_number("CpusProvisioned", "RequestCpus")
-    user = ad.first_number(*(f"{prefix}UserCpu" for prefix in prefixes))
-    system = ad.first_number(*(f"{prefix}SysCpu" for prefix in prefixes), required=False)
+    cores = ad.first_number("CpusProvisioned", "RequestCpus", required=True)
+    user = ad.first_number(*(f"{prefix}UserCpu" for prefix in prefixes), required=True)
+    system = ad.first_number(*(f"{prefix}SysCpu" for prefix in prefixes))
     if cores is None or user is None:
         return None
     return Usage(cores * count_nodes(ad), wall_seconds, user + (system or 0))
@@ -1478,15 +1494,15 @@ def read_usage(ad: Ad, wall_seconds: Number, *prefixes: str) -> Usage | None:
 
 def current_run_seconds(ad: Ad) -> Number:
     """Return how long the job has run since its last start, less any time suspended."""
-    executing = ad.number("JobCurrentStartExecutingDate", required=False)
-    if executing is None or executing < (ad.number("JobCurrentStartDate", required=False) or 0):
+    executing = ad.number("JobCurrentStartExecutingDate")
+    if executing is None or executing < (ad.number("JobCurrentStartDate") or 0):
         return None  # its input is still being transferred
-    suspended = ad.number("CumulativeSuspensionTime", required=False) or 0
-    if suspended and ad.number("RemoteWallClockTime", required=False):
+    suspended = ad.number("CumulativeSuspensionTime") or 0
+    if suspended and ad.number("RemoteWallClockTime"):
         return None  # the ad does not say in which of its runs it was suspended
-    if (now := ad.number("ServerTime")) is None:
+    if (now := ad.number("ServerTime", required=True)) is None:
         return None
-    suspended_since = ad.number("LastSuspensionTime", required=False) or 0
+    suspended_since = ad.number("LastSuspensionTime") or 0
     return max((suspended_since if suspended_since > executing else now) - executing - suspended, 0)
 
 
@@ -1497,7 +1513,7 @@ def read_request(ad: Ad, resource: str, running: bool) -> Number:
         value = ad.number(name, required=not running)
         if value is not None or not running:
             return value
-    return ad.number(f"{resource}Provisioned") if running else None
+    return ad.number(f"{resource}Provisioned", required=True) if running else None
 
 
 def read_node_request(ad: Ad, running: bool) -> Resources:
@@ -1511,8 +1527,8 @@ def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
 
 
 def read_running_job(ad: Ad) -> Job:
-    received = ad.first_number("NetworkInputMb", "NetworkIn", required=False)
-    sent = ad.first_number("NetworkOutputMb", "NetworkOut", required=False)
+    received = ad.first_number("NetworkInputMb", "NetworkIn")
+    sent = ad.first_number("NetworkOutputMb", "NetworkOut")
     request = read_node_request(ad, running=True) if needs_slot(ad) else Resources(0, 0, 0)
     amounts = requested_amounts(ad, request)._replace(
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
@@ -1520,7 +1536,7 @@ def read_running_job(ad: Ad) -> Job:
     if not (usage := read_usage(ad, current_run_seconds(ad), "Remote")):
         return Job(JobKind("running", needs_slot=needs_slot(ad)), amounts)
     cores, wall, cpu = usage
-    hs06 = ad.number("MachineAttrScalingFactorHEPSPEC060", required=False) or 0
+    hs06 = ad.number("MachineAttrScalingFactorHEPSPEC060") or 0
     amounts = amounts._replace(
         core_seconds=cores * wall,
         cpu_seconds=cpu,
@@ -1534,15 +1550,15 @@ def read_running_job(ad: Ad) -> Job:
 
 
 def read_idle_job(ad: Ad) -> Job:
-    waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime")
+    waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime", required=True)
     if not needs_slot(ad):
         return Job(JobKind("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
     request = read_node_request(ad, running=False)
-    gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs", required=False)
-    schedd = ad.text("GlobalJobId", required=False).partition("#")[0]  # only a dump has it
+    gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs")
+    schedd = ad.text("GlobalJobId").partition("#")[0]  # only a dump has it
     cluster = ad.value("AutoClusterId", (int,))
-    reason = ad.text("LastRejMatchReason", required=False).lower()
-    rejected_at = ad.number("LastRejMatchTime", required=False) or 0
+    reason = ad.text("LastRejMatchReason").lower()
+    rejected_at = ad.number("LastRejMatchTime") or 0
     kind = JobKind(
         "idle",
         bucket_of(waited),
@@ -1554,22 +1570,22 @@ def read_idle_job(ad: Ad) -> Job:
 
 
 def read_job(ad: Ad) -> Job:
-    status = JOB_STATUSES.get(ad.number("JobStatus"), "unknown")
+    status = JOB_STATUSES.get(ad.number("JobStatus", required=True), "unknown")
     if status == "idle":
         job = read_idle_job(ad)
     elif status == "running":
         job = read_running_job(ad)
     elif status == "held":
-        job = Job(JobKind(status, hold_code=ad.number("HoldReasonCode", required=False)))
+        job = Job(JobKind(status, hold_code=ad.number("HoldReasonCode")))
     else:
         job = Job(JobKind(status))
     if ad.invalid_attributes:
-        return job._replace(kind=job.kind._replace(invalid_attributes=ad.invalid_attributes))
+        return job._replace(kind=job.kind._replace(invalid_attributes=tuple(ad.invalid_attributes)))
     return job
 
 
 def read_ended_job(ad: Ad) -> Job:
-    status, last_status = ad.number("JobStatus"), ad.number("LastJobStatus", required=False)
+    status, last_status = ad.number("JobStatus", required=True), ad.number("LastJobStatus")
     if JOB_STATUSES.get(status) == "removed" and JOB_STATUSES.get(last_status) != "completed":
         ending = "removed"
     else:
@@ -1577,7 +1593,7 @@ def read_ended_job(ad: Ad) -> Job:
         ending = "failed" if failed else "completed"
     # RemoteWallClockTime covers every run, so the CPU time must too. A job that never ran has none.
     wall = ad.number("RemoteWallClockTime", required=ending != "removed") or None
-    wall = wall and max(wall - (ad.number("CumulativeSuspensionTime", required=False) or 0), 0)
+    wall = wall and max(wall - (ad.number("CumulativeSuspensionTime") or 0), 0)
     if usage := read_usage(ad, wall, "CumulativeRemote", "Remote"):
         core_seconds = usage.cores * usage.wall_seconds
         amounts = Amounts(core_seconds=core_seconds, cpu_seconds=usage.cpu_seconds)
@@ -1585,7 +1601,7 @@ def read_ended_job(ad: Ad) -> Job:
         amounts = Amounts(core_seconds=None, cpu_seconds=None)
     else:
         amounts = Amounts()
-    return Job(JobKind(ending, invalid_attributes=ad.invalid_attributes), amounts)
+    return Job(JobKind(ending, invalid_attributes=tuple(ad.invalid_attributes)), amounts)
 
 
 # ---- Surveys: what a source gave, with None for a part that could not be read --------------------
@@ -2001,7 +2017,7 @@ def largest(
     return ranked[:limit], len(ranked[limit:])
 
 
-def invalid_warnings(kind: str, ads: Iterable[tuple[tuple[str, ...], Number]]) -> list[str]:
+def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> list[str]:
     """Return a warning, if needed. Each pair is invalid attributes, and how many ads have them."""
     counts: Counter[str] = Counter()
     for names, count in ads:
@@ -2888,7 +2904,7 @@ def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
 
 def type_in_dump(ad: Ad, number: int) -> str:
     """Return the lower-cased MyType, with Machine as "slot". Job ads may lack one."""
-    my_type = ad.text("MyType", required=False).lower()
+    my_type = ad.text("MyType").lower()
     if not (my_type or ad.number("JobStatus")):
         raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
     return "slot" if my_type == "machine" else my_type or "job"
@@ -2929,7 +2945,7 @@ class DumpContents:
                 part, query = queries[my_type]
                 if not query.only_if or ad.flag(query.only_if):
                     self.parts[part].append(query.read(ad))
-            names = [ad.text(name, required=False).lower() for name in NAMED_BY.get(my_type, ())]
+            names = [ad.text(name).lower() for name in NAMED_BY.get(my_type, ())]
             if any(names) and (self.detail or my_type != "job"):
                 self.names[hash((my_type, *names))] += 1
 
