@@ -59,7 +59,7 @@ from typing import (
 )
 
 __all__ = ["__version__", "main"]
-__version__ = "2.1.0"
+__version__ = "2.2.0"
 
 Number = Optional[float]  # None means unknown
 T = TypeVar("T")
@@ -105,7 +105,6 @@ MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is 
 SILENT_AFTER_SECONDS = 660  # two missed updates
 NEGOTIATOR_AD_SECONDS = 360  # the age that a healthy negotiator's ad can reach
 USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
-FULL_BELOW_FREE_SHARE = 0.1
 OPENING_CORES = (1, 2, 4, 8, 16, 32)
 CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
 UNDERUSED_BELOW_LOAD = 0.5  # per core
@@ -511,6 +510,7 @@ VIEW_NAMES = ("json", "text", "svg", "prometheus")
 HELP_EPILOG = """\
 examples:
   pool-reporter --print text              look at the pool
+  pool-reporter --print text --group cms  why one group's jobs wait
   pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
   pool-reporter --print                   show the record that would be posted
   pool-reporter --quiet --strict --fullness cores    the crontab line
@@ -551,6 +551,7 @@ class Settings(NamedTuple):
     strict: bool
     quiet: bool
     cautions: tuple[str, ...]  # about the settings file; for stderr, not for the record
+    group: str | None = None
 
 
 def timeout_seconds(text: str) -> float:
@@ -566,6 +567,12 @@ def pool_name(text: str) -> str:
     raise argparse.ArgumentTypeError(
         "the name is part of the URL; give up to 253 letters, digits, '.', '_' and '-'"
     )
+
+
+def group_name(text: str) -> str:
+    if text.strip():
+        return text.strip()
+    raise argparse.ArgumentTypeError("give the name of an accounting group, such as group_atlas")
 
 
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -590,6 +597,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="bound on the whole run, delivery included (default: %(default)s)")
     flag("--fullness", choices=("slots", "cores"), default="slots",
          help="what claimed_fraction is a share of (default: %(default)s)")
+    flag("--group", metavar="NAME", type=group_name,
+         help="report for this accounting group: add queue.ours, and show its answer first")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
     flag("--print", dest="view", nargs="?", const="json", choices=VIEW_NAMES,
@@ -729,6 +738,7 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
+        group=flags.group,
     )
 
 
@@ -764,21 +774,25 @@ class Ad:
         key = name.lower()
         return self.parse(self.attributes[key]) if key in self.attributes else None
 
-    def evaluate(self, name: str) -> Any:
-        """Evaluate an attribute within this ad. Undefined gives None."""
+    def sources(self, *names: str) -> dict[str, str]:
+        """Return these attributes, and all that they refer to, in ClassAd syntax."""
+        sources: dict[str, str] = {}
+        needed = [name.lower() for name in names]
+        while needed:
+            if (key := needed.pop()) in self.attributes and key not in sources:
+                sources[key] = classad_source(self.as_written(key))
+                needed += words_in(sources[key])
+        return sources
+
+    def evaluate(self, name: str, **replaced: float) -> Any:
+        """Evaluate an attribute in this ad, with some values replaced. Undefined gives None."""
         import classad2
 
         classad = self.classad
         try:
-            if classad is None:
-                classad, needed = classad2.ClassAd(), {name.lower()}
-                while missing := needed - set(classad):
-                    for key in missing:
-                        value = self.as_written(key)
-                        if isinstance(value, Expression):
-                            needed |= self.attributes.keys() & re.findall(r"\w+", value.lower())
-                            value = classad2.ExprTree(str(value))
-                        classad[key] = value
+            if classad is None or replaced:
+                numbers = {key: str(number) for key, number in replaced.items()}
+                classad = classad2.ClassAd(ad_source(self.sources(name) | numbers))
             value = classad.eval(name)
         except MemoryError:
             raise
@@ -809,6 +823,14 @@ class Ad:
         # An integer from JSON, the usual case, needs no parsing.
         value: Number = raw if type(raw) is int else self.value(name, (int, float), required)
         if value is None or 0 <= value <= MAX_NUMBER:
+            return value
+        self.invalid_attributes.append(name)
+        return None
+
+    def count(self, name: str, required: bool = False) -> Number:
+        """Read a number of jobs, which must be whole."""
+        value = self.number(name, required)
+        if value is None or value == int(value):
             return value
         self.invalid_attributes.append(name)
         return None
@@ -855,6 +877,24 @@ class Ad:
 def escape_bytes(text: str, characters: str) -> str:
     """Write each of these characters as the byte that it stands for: \\xNN."""
     return re.sub(f"[{characters}]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
+
+
+@lru_cache(maxsize=1024)
+def words_in(source: str) -> list[str]:
+    return sorted(set(re.findall(r"\w+", source.lower())))
+
+
+def classad_source(value: Any) -> str:
+    """Write a value in ClassAd syntax, which is JSON's for numbers, booleans and strings."""
+    if type(value) is list:
+        return "{" + ", ".join(classad_source(json_value(item)) for item in value) + "}"
+    if type(value) is dict:
+        return ad_source({name: classad_source(json_value(item)) for name, item in value.items()})
+    return value if type(value) is Expression else json.dumps(value, ensure_ascii=False)
+
+
+def ad_source(sources: Mapping[str, str]) -> str:
+    return "[" + "; ".join(f"{name} = ({source})" for name, source in sources.items()) + "]"
 
 
 def json_value(value: Any) -> Any:
@@ -1096,22 +1136,23 @@ class Slot(NamedTuple):
     state: str
     activity: str
     use: str  # the key in the record's `cores`
-    size: Resources  # of one slot as read; of all its `slots` once they are counted
+    size: Resources  # of one slot as read; of all its copies once they are counted
     is_dynamic: bool
     is_rolled_up: bool  # a busy dynamic slot, which is counted from its parent
     taken_from_parent: Resources  # more than its size if it is broken
     allocation: Allocation | None  # only of a partitionable slot
+    weight_is_cores: bool
     underused: bool | None  # None if its load was not asked for, or not given
     startd_load: Number  # of all the jobs under its startd
     invalid_attributes: Sequence[str]
-    slots: int = 1
+    copies: int = 1  # how many slots it stands for, once they are counted
 
 
 RESOURCE_ATTRIBUTES = ("Cpus", "Memory", "Disk", "GPUs")
 SLOT_ATTRIBUTES = """
     Name Machine State Activity Cpus Memory Disk GPUs CloudSite GLIDEIN_Site BackfillSlot Draining
     Offline PartitionableSlot DynamicSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
-    TotalSlotMemory TotalSlotDisk TotalSlotGPUs ChildDisk DaemonStartTime LastHeardFrom
+    TotalSlotMemory TotalSlotDisk TotalSlotGPUs ChildDisk DaemonStartTime LastHeardFrom SlotWeight
 """.split()
 LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg EnteredCurrentActivity".split()
 # These are large: the collector sends an expression with every attribute that it refers to.
@@ -1208,6 +1249,20 @@ def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Alloca
     return Allocation(slots, Resources(*sums), from_lists, needs_ads=rolls_up and None in sums)
 
 
+def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> bool:
+    """Return False if the slot shows that SLOT_WEIGHT is not cores."""
+    if ad.as_written("SlotWeight") in (None, "Cpus"):
+        return True
+    cores, memory = size.cores, size.memory_mib
+    if not cores and allocation and allocation.slots:
+        # A full machine's busy slots are not downloaded, so weigh one of their mean size.
+        cores, memory = (scaled(amount, 1 / allocation.slots) for amount in allocation.held[:2])
+    if not cores:
+        return True
+    weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
+    return type(weight) not in (int, float) or weight == 0 or math.isclose(weight, cores)
+
+
 def is_underused(ad: Ad, cores: Number) -> bool | None:
     """Return whether a busy slot's load is low, or None if the ad does not say."""
     busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom")
@@ -1240,6 +1295,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     )
     partitionable = ad.flag("PartitionableSlot")
     use = core_use(ad, state, size, partitionable)
+    allocation = read_allocation(ad, size, use, bool(name)) if partitionable else None
     dynamic = ad.flag("DynamicSlot")
     has_parent = not partitionable and ad.flag("PslotRollupInformation")
     taken = size
@@ -1261,7 +1317,8 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
         is_dynamic=dynamic or has_parent,
         is_rolled_up=dynamic and has_parent and activity == "busy" and use != "backfill",
         taken_from_parent=taken,
-        allocation=read_allocation(ad, size, use, bool(name)) if partitionable else None,
+        allocation=allocation,
+        weight_is_cores=weight_is_cores(ad, size, allocation),
         underused=is_underused(ad, size.cores) if detail and activity == "busy" else None,
         startd_load=ad.number("TotalCondorLoadAvg") if detail else None,
         invalid_attributes=ad.invalid_attributes,
@@ -1294,55 +1351,77 @@ def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slo
 
 class Schedd:
     def __init__(self, ad: Ad) -> None:
-        self.name = escape_and_truncate(ad.text("Name", required=True))
-        self.running = ad.number("TotalRunningJobs", required=True)
-        self.idle = ad.number("TotalIdleJobs", required=True)
-        self.held = ad.number("TotalHeldJobs", required=True)
-        self.unmaterialized = ad.number_or_zero("JobsUnmaterialized")
-        self.location = {n: ad.text(n) for n in ("MyAddress", "CondorVersion")}
         self.invalid_attributes = ad.invalid_attributes
+        self.name = escape_and_truncate(ad.text("Name", required=True))
+        self.running = ad.count("TotalRunningJobs", required=True)
+        self.idle = ad.count("TotalIdleJobs", required=True)
+        self.held = ad.count("TotalHeldJobs", required=True)
+        self.unmaterialized = ad.number_or_zero("JobsUnmaterialized")
+        self.location = {name: ad.text(name) for name in ("MyAddress", "CondorVersion")}
+
         hints = ad.without_warnings()  # without one of these, a rule about waits is skipped
         self.last_heard = hints.number("LastHeardFrom")
-        shadows, limit = hints.number("ShadowsRunning"), hints.number("MaxJobsRunning")
+        shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
-        started, exited = hints.number("RecentJobsStarted"), hints.number("RecentJobsExited")
-        seconds = hints.number("RecentStatsLifetime") or 0
-        self.starts_per_hour: Number = None
-        if started is not None and exited is not None and seconds >= 1:
-            # The lesser, because a pool that has just filled has many starts and no turnover.
-            self.starts_per_hour = min(started, exited) * 3600 / seconds
+        self.window = hints.count("RecentStatsLifetime") or 0  # the seconds that Recent... covers
+        self.started = hints.count("RecentJobsStarted")
+        self.exited = hints.count("RecentJobsExited")
+        self.requeued = known_total(
+            hints.count(f"RecentJobs{how}")
+            for how in ("ShouldRequeue", "ExitException", "NotStarted")
+        )
+
+    def turnover(self, now: Number) -> Number:
+        """Return how many jobs left the queue and made room for another, within the window."""
+        if self.started is None or self.exited is None or not self.window:
+            return None
+        if is_silent(self.last_heard, now):
+            return None
+        # The lesser, because a pool that has just filled has many starts and no turnover.
+        return min(self.started, max(self.exited - self.requeued, 0))
+
+    def starts_per_hour(self, now: Number) -> Number:
+        turnover = self.turnover(now)
+        return None if turnover is None else turnover * 3600 / self.window
 
 
 class Submitter:
-    def __init__(self, ad: Ad) -> None:
-        self.name = ad.text("Name", required=True).partition("@")[
-            0
-        ]  # it names a user: never put it in the record
-        self.schedd = escape_and_truncate(ad.text("ScheddName"))
-        self.running = ad.number("RunningJobs", required=True)
-        self.idle = ad.number("IdleJobs", required=True)
-        self.held = ad.number("HeldJobs", required=True)
-        self.running_cores = self.weight(ad, "WeightedRunningJobs", self.running)
-        self.idle_cores = self.weight(ad, "WeightedIdleJobs", self.idle)
-        self.invalid_attributes = ad.invalid_attributes
-        self.last_heard = ad.without_warnings().number("LastHeardFrom")
-        self.job_cores = self.idle_cores / self.idle if self.idle and self.idle_cores else None
+    """One user's jobs on one schedd. A weight is slot weight, which is cores by default."""
 
-    def weight(self, ad: Ad, name: str, jobs: Number) -> Number:
+    def __init__(self, ad: Ad) -> None:
+        self.invalid_attributes = ad.invalid_attributes
+        self.name = ad.text("Name", required=True)  # it names a user: never put it in the record
+        self.schedd = escape_and_truncate(ad.text("ScheddName"))
+        self.running = ad.count("RunningJobs", required=True)
+        self.idle = ad.count("IdleJobs", required=True)
+        self.held = ad.count("HeldJobs", required=True)
+        self.running_weight = self.read_weight(ad, "WeightedRunningJobs", self.running)
+        self.idle_weight = self.read_weight(ad, "WeightedIdleJobs", self.idle)
+        self.job_weight = self.idle_weight / self.idle if self.idle and self.idle_weight else None
+        self.last_heard = ad.without_warnings().number("LastHeardFrom")
+
+    def read_weight(self, ad: Ad, name: str, jobs: Number) -> Number:
         """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
-        weight = ad.number(name, required=bool(jobs) and self.name != "DedicatedScheduler")
+        is_dedicated = self.name.partition("@")[0] == "DedicatedScheduler"
+        weight = ad.number(name, required=bool(jobs) and not is_dedicated)
         return 0 if weight is None and jobs == 0 else weight
 
 
-class Group:
-    """An accounting group, as one negotiator advertises it."""
+class Account:
+    """An Accounting ad: a group or a user, as one negotiator sees it."""
+
+    # Of the users, only those with a ceiling matter, and there can be thousands of others.
+    CONSTRAINT = "IsAccountingGroup =?= true || Ceiling > 0"
 
     def __init__(self, ad: Ad) -> None:
         self.name = ad.text("Name")
+        self.is_group = ad.flag("IsAccountingGroup")
         self.negotiator = ad.text("NegotiatorName").lower()
         self.quota = ad.number("SubtreeQuota")
-        self.takes_surplus = ad.text("SurplusPolicy").lower() != "no"
+        self.surplus_policy = ad.text("SurplusPolicy").lower()
+        self.ceiling = ad.number("Ceiling")
+        self.used_weight = ad.number("WeightedResourcesUsed")
         self.last_heard = ad.first_number("LastHeardFrom", "LastUpdate")  # sent after each cycle
 
 
@@ -1353,10 +1432,92 @@ class Negotiator:
         self.cycle_end = ad.number("LastNegotiationCycleEnd0")
         self.cycle_seconds = ad.number("LastNegotiationCycleDuration0")
         self.cycle_period = ad.number("LastNegotiationCyclePeriod0")
+        failed = ad.text("LastNegotiationCycleSubmittersFailed0")
+        self.failed_submitters = {name.strip().lower() for name in failed.split(",")} - {""}
+
+
+class Collector:
+    def __init__(self, ad: Ad) -> None:
+        self.started = ad.number("DaemonStartTime")
+        self.last_heard = ad.number("LastHeardFrom")
+
+
+class JobStart(NamedTuple):
+    """When the job in a slot started, and whose it is."""
+
+    account: str  # group.user@domain, or "" with no group
+    time: Number
+
+
+def read_job_start(ad: Ad) -> JobStart:
+    return JobStart(ad.text("AccountingGroup"), ad.number("JobStart"))
 
 
 def is_silent(last_heard: Number, now: Number) -> bool:
     return now is not None and last_heard is not None and now - last_heard >= SILENT_AFTER_SECONDS
+
+
+LEFTOVER_AFTER_SECONDS = 360  # a schedd sends its Submitter ads at least every 300 s
+
+
+def schedds_by_name(schedds: list[Schedd]) -> dict[str, Schedd]:
+    """Key them in lower case. Leave out namesakes, since no submitter can be traced to one."""
+    named = grouped(schedds, lambda schedd: schedd.name.lower())
+    return {name: alike[0] for name, alike in named.items() if name and len(alike) == 1}
+
+
+def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> list[Submitter]:
+    """Empty each ad that its schedd has stopped sending, since it has no jobs for this pool."""
+    heard = {name: schedd.last_heard for name, schedd in schedds_by_name(schedds).items()}
+    empty = Submitter(json_ad({"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0}))
+
+    def is_leftover(submitter: Submitter) -> bool:
+        ours, schedds = submitter.last_heard, heard.get(submitter.schedd.lower())
+        return bool(ours and schedds and schedds - ours > LEFTOVER_AFTER_SECONDS)
+
+    return [empty if is_leftover(submitter) else submitter for submitter in submitters]
+
+
+ROOT_GROUP = "<none>"  # in HTCondor
+NO_GROUP = ""  # of a user who is in none
+NO_GROUP_NAME = "other"  # in the record; a real group may have this name too
+
+
+class GroupNames:
+    """The pool's groups, which are matched in any case, and spelled as the pool spells them."""
+
+    def __init__(
+        self, accounts: list[Account], submitters: list[Submitter], ours: str | None
+    ) -> None:
+        advertised = sorted(a.name for a in accounts if a.is_group and a.name != ROOT_GROUP)
+        prefixes = (re.match(r"(?i)(group_[^.@]+)\.", submitter.name) for submitter in submitters)
+        guessed = sorted(prefix[1] for prefix in prefixes if prefix)
+        if ours and not advertised:  # the operator's word is all that there is
+            guessed.insert(0, ours)
+        self.advertised = {name.lower() for name in advertised}
+        self.spellings = {name.lower(): escape_and_truncate(name) for name in guessed + advertised}
+
+    def path_of(self, account: str) -> list[str]:
+        """Return the groups of group.user@domain, from the top level down, or [NO_GROUP]."""
+        name = account.partition("@")[0].lower()
+        prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
+        return [self.spellings[p] for p in prefixes if p in self.spellings] or [NO_GROUP]
+
+
+def shared_schedds(
+    schedds: list[Schedd], submitters: list[Submitter], names: GroupNames
+) -> list[Schedd]:
+    """Return the schedds that run the jobs of several groups, one of which has waiting jobs."""
+    waiting = {names.path_of(submitter.name)[-1] for submitter in submitters if submitter.idle}
+    running = defaultdict(set)
+    for submitter in submitters:
+        if submitter.running:
+            running[submitter.schedd.lower()].add(names.path_of(submitter.name)[-1])
+    return [
+        schedd
+        for name, schedd in schedds_by_name(schedds).items()
+        if schedd.window and len(running[name]) > 1 and running[name] & waiting
+    ]
 
 
 def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
@@ -1616,11 +1777,15 @@ class Survey(NamedTuple):
     slots: list[Slot] | None = None
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
-    groups: list[Group] | None = None
+    accounts: list[Account] | None = None
     negotiators: list[Negotiator] | None = None
+    collectors: list[Collector] | None = None
+    job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
     jobs: list[Job] | None = None  # only from a dump
     now: Number = None  # by the collector's clock
-    is_whole_pool: bool = True  # False for a dump that may leave out some kinds of ad
+
+    def groups(self) -> list[Account]:
+        return [account for account in self.accounts or [] if account.is_group]
 
 
 class ScheddAnswer(NamedTuple):
@@ -1733,15 +1898,19 @@ class ScheddRow(TypedDict):
     idle: ScheddJobs
     held: ScheddJobs
     starts_per_hour: Annotated[Number, Figure("A schedd's start rate", "schedd_starts_per_hour")]
-    clear_seconds: Annotated[Number, Figure("Time to clear its queue", "schedd_clear_seconds")]
+    clear_seconds: Annotated[Number, Figure("Time for its jobs to start", "schedd_clear_seconds")]
 
 
 class WaitGroup(TypedDict):
     name: Annotated[str, Figure("A group or subgroup, or other")]
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
     reason: Annotated[str, Figure("The reason with most of them")]
+    clear_seconds: Annotated[
+        Number, Figure("Time until those have started", "wait_group_clear_seconds")
+    ]
+    starts_per_hour: Annotated[Number, Figure("A group's turnover", "wait_group_starts_per_hour")]
     running_cores: Annotated[
-        Number, Figure("Cores held by a group and its subgroups", "wait_group_running_cores")
+        Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
     ]
     quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
 
@@ -1752,11 +1921,30 @@ class Wait(TypedDict, total=False):
         dict[str, float], Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason")
     ]
     reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
-    summary: Annotated[str, Figure("One or two sentences, fit to show as they are")]
+    summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
     starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
-    clear_seconds: Annotated[Number, Figure("Time to clear pool_full jobs", "wait_clear_seconds")]
+    clear_seconds: Annotated[
+        Number, Figure("Longest time of a pool_full group", "wait_clear_seconds")
+    ]
+    age_seconds: Annotated[Number, Figure("Age of the oldest count of jobs", "wait_age_seconds")]
+    weight_is_cores: Annotated[bool, Figure("Whether SLOT_WEIGHT is cores", "wait_weight_is_cores")]
     groups: Annotated[list[WaitGroup], Figure("Most waiting jobs first", by="group")]
     groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
+
+
+OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="status")]
+
+
+class Ours(TypedDict):
+    name: Annotated[str, Figure("The group, as the pool spells it")]
+    running: OurJobs
+    idle: OurJobs
+    held: OurJobs
+    running_cores: Annotated[Number, Figure("Slot weight that it holds", "ours_running_cores")]
+    quota_cores: Annotated[Number, Figure("Its quota", "ours_quota_cores")]
+    reason: Annotated[str, Figure("The reason with most of its jobs, nothing_waiting or unknown")]
+    clear_seconds: Annotated[Number, Figure("Longest time of its subgroups", "ours_clear_seconds")]
+    summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
 
 class Queue(TypedDict, total=False):
@@ -1765,9 +1953,10 @@ class Queue(TypedDict, total=False):
     idle: QueueJobs
     held: QueueJobs
     unmaterialized: QueueJobs
-    idle_cores: Annotated[Number, Figure("Cores that idle jobs wait for", "queue_idle_cores")]
+    idle_cores: Annotated[Number, Figure("Slot weight of idle jobs", "queue_idle_cores")]
     busiest: Annotated[list[ScheddRow], Figure("Most idle plus running jobs first", by="schedd")]
     wait: Wait
+    ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
 
 
 class GroupRow(TypedDict):
@@ -1776,9 +1965,9 @@ class GroupRow(TypedDict):
     idle: GroupJobs
     held: GroupJobs
     running_cores: Annotated[
-        Number, Figure("Cores that a group's jobs hold", "group_running_cores")
+        Number, Figure("Slot weight that a group's jobs hold", "group_running_cores")
     ]
-    idle_cores: Annotated[Number, Figure("Cores that a group's jobs wait for", "group_idle_cores")]
+    idle_cores: Annotated[Number, Figure("Slot weight of its idle jobs", "group_idle_cores")]
 
 
 class Request(TypedDict):
@@ -1992,6 +2181,11 @@ def fraction(part: Number, whole: Number) -> Number:
     return None if part is None or whole is None or whole < 0.001 else round(part / whole, 4)
 
 
+def scaled(amount: Number, factor: float) -> Number:
+    """Multiply an amount, unless it is unknown."""
+    return None if amount is None else amount * factor
+
+
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     stream = iter(items)
     while batch := list(islice(stream, size)):
@@ -2112,7 +2306,7 @@ def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> I
             size=allocation.held,
             allocation=None,
             invalid_attributes=("Cpus",) if backfill else (),
-            slots=int(allocation.slots),
+            copies=int(allocation.slots),
         )
 
 
@@ -2120,7 +2314,7 @@ def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
     parents: dict[str, tuple[Slot, Allocation]] = {}
     for slot in ads:
         if (count := len(slot.names)) > 1:
-            yield slot._replace(size=Resources(*[n and n * count for n in slot.size]), slots=count)
+            yield slot._replace(size=Resources(*[n and n * count for n in slot.size]), copies=count)
         elif not slot.is_dynamic:
             yield slot
         if allocation := slot.allocation:
@@ -2158,7 +2352,9 @@ USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # always kept, whatever 
 
 
 def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[str]:
-    return Counter({word: sum(s.slots for s in some) for word, some in grouped(slots, key).items()})
+    return Counter(
+        {word: sum(s.copies for s in some) for word, some in grouped(slots, key).items()}
+    )
 
 
 def commonest_words(counts: Mapping[str, int], limit: int) -> dict[str, int]:
@@ -2252,8 +2448,10 @@ def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
     openings: Counter[tuple[Resources, bool]] = Counter()
     for slot in slots:
         if slot.use == "available" and slot.size.cores:
-            cores, memory, _, gpus = (n and rounded(n / slot.slots) for n in slot.size)
-            openings[Resources(cores, memory, gpus=gpus), slot.allocation is not None] += slot.slots
+            cores, memory, _, gpus = (n and rounded(n / slot.copies) for n in slot.size)
+            openings[Resources(cores, memory, gpus=gpus), slot.allocation is not None] += (
+                slot.copies
+            )
     return openings
 
 
@@ -2279,7 +2477,7 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
         for slot in busy_ads:
             verdicts[slot.underused] += len(slot.names)
         # A collector leaves out only slots that are not underused. A dump may leave out any.
-        unseen = sum(s.slots for s in slots if s.activity == "busy") - sum(
+        unseen = sum(s.copies for s in slots if s.activity == "busy") - sum(
             len(s.names) for s in busy_ads
         )
         verdicts[None if from_dump else False] += max(unseen, 0)
@@ -2297,49 +2495,20 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
 
 # ---- Demand: pure functions from schedds and submitters to `queue` and `groups` ------------------
 
-ROOT_GROUP = "<none>"  # in HTCondor
-NO_GROUP = "other"  # in the record
 
-
-def group_spellings(groups: list[Group], submitters: list[Submitter]) -> dict[str, str]:
-    """Return each group's name by its lower-cased name: as the pool spells it, if it is known."""
-    guessed = [match[1] for s in submitters if (match := re.match(r"(?i)(group_[^.]+)\.", s.name))]
-    known = [group.name for group in groups if group.name != ROOT_GROUP]
-    return {name.lower(): escape_and_truncate(name) for name in sorted(guessed) + sorted(known)}
-
-
-def groups_of(submitter: Submitter, spellings: Mapping[str, str]) -> list[str]:
-    """Return the submitter's groups, from the top level down. The rest of its name is a user's."""
-    name = submitter.name.lower()
-    prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
-    return [spellings[prefix] for prefix in prefixes if prefix in spellings] or [NO_GROUP]
-
-
-def start_rate(schedd: Schedd, now: Number) -> Number:
-    return None if is_silent(schedd.last_heard, now) else schedd.starts_per_hour
-
-
-def seconds_to_clear(jobs: Number, starts_per_hour: Number) -> Number:
-    return round(jobs * 3600 / starts_per_hour) if jobs and starts_per_hour else None
-
-
-def summarise_schedd(schedd: Schedd, jobs_in_line: Number, now: Number) -> ScheddRow:
-    rate = start_rate(schedd, now)
-    return ScheddRow(
-        name=schedd.name,
-        running=schedd.running,
-        idle=schedd.idle,
-        held=schedd.held,
-        starts_per_hour=None if rate is None else rounded(rate),
-        clear_seconds=seconds_to_clear(jobs_in_line, rate),
-    )
-
-
-def summarise_queue(schedds: list[Schedd], in_line: Mapping[str, float], now: Number) -> Queue:
-    """`in_line`: by lower-cased schedd name, the jobs that start as others end."""
-    namesakes = Counter(schedd.name.lower() for schedd in schedds)
-    in_line = {name: jobs for name, jobs in in_line.items() if namesakes[name] == 1}
-    rows = [summarise_schedd(schedd, in_line.get(schedd.name.lower()), now) for schedd in schedds]
+def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Number) -> Queue:
+    """`times` is how long each schedd's waiting jobs will take to start, by lower-cased name."""
+    rows = [
+        ScheddRow(
+            name=schedd.name,
+            running=schedd.running,
+            idle=schedd.idle,
+            held=schedd.held,
+            starts_per_hour=total([schedd.starts_per_hour(now)]),
+            clear_seconds=times.get(schedd.name.lower()),
+        )
+        for schedd in schedds
+    ]
     return Queue(
         schedds=len(schedds),
         running=known_total(schedd.running for schedd in schedds),
@@ -2350,19 +2519,20 @@ def summarise_queue(schedds: list[Schedd], in_line: Mapping[str, float], now: Nu
     )
 
 
-def summarise_groups(submitters: list[Submitter], spellings: Mapping[str, str]) -> Reading:
+def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
     # A submitter's ad stays in the collector, with zeros, after its last job has gone.
-    active = [s for s in submitters if s.running or s.idle or s.held or s.idle_cores]
+    active = [s for s in submitters if s.running or s.idle or s.held or s.idle_weight]
+    top_level = grouped(active, lambda s: names.path_of(s.name)[0] or NO_GROUP_NAME)
     rows = [
         GroupRow(
             name=name,
             running=total(member.running for member in members),
             idle=total(member.idle for member in members),
             held=total(member.held for member in members),
-            running_cores=total(member.running_cores for member in members),
-            idle_cores=total(member.idle_cores for member in members),
+            running_cores=total(member.running_weight for member in members),
+            idle_cores=total(member.idle_weight for member in members),
         )
-        for name, members in grouped(active, lambda s: groups_of(s, spellings)[0]).items()
+        for name, members in top_level.items()
     ]
     kept, more = largest(rows, lambda row: [row["idle_cores"], row["running_cores"]], MAX_ROWS)
     return Reading(groups=kept, groups_other=more)
@@ -2375,130 +2545,350 @@ def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
     return total(amounts)
 
 
-# ---- Evidence: what the reasons to wait are drawn from -------------------------------------------
+# ---- Waits: why each group's jobs wait, and for how long -----------------------------------------
+# A group gets a time only from the turnover of its own jobs. A missing ad is no evidence, unless it
+# has had time to arrive. docs/waiting.md has the rules in words.
+
+REASONS = """
+    schedd_silent negotiator_down negotiation_failed schedd_limit quota pool_full machines_closed
+    too_large not_matched
+""".split()
+REASONS_WITH_A_TIME = ("pool_full", "schedd_limit", "quota")  # such jobs start as others end
+MIN_TURNOVER_JOBS = 3  # fewer give no rate
+FULL_BELOW_FREE_SHARE = 0.1  # of the cores; fast turnover raises it
+MAX_FULL_BELOW_FREE_SHARE = 0.25
+CYCLES_TO_REFILL = 5  # how long a freed core may stay free in a full pool
+FULL_ABOVE_MEMORY_SHARE = 0.9
+NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 
-class LastCycle(NamedTuple):
+class CycleSign(NamedTuple):
+    """What an ad shows of the last negotiation cycle."""
+
     age: float
     period: float
     seconds: Number
 
 
-def last_cycle(survey: Survey) -> LastCycle | None:
+def last_cycle(survey: Survey) -> CycleSign | None:
     """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
-    negotiators, groups, now = survey.negotiators or [], survey.groups or [], survey.now
+    negotiators, now = survey.negotiators or [], survey.now
     by_name = {negotiator.name: negotiator for negotiator in negotiators}
     default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
-    signs = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
-    signs += [(group.last_heard, by_name.get(group.negotiator, default)) for group in groups]
-    cycles = [
-        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
-        for end, n in signs
+    ends = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
+    ends += [(g.last_heard, by_name.get(g.negotiator, default)) for g in survey.groups()]
+    signs = [
+        CycleSign(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
+        for end, n in ends
         if end and now
     ]
-    return min(cycles, key=lambda c: (c.age, -c.period, repr(c.seconds)), default=None)
+    return min(signs, key=lambda sign: (sign.age, -sign.period, repr(sign.seconds)), default=None)
 
 
-def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
+def is_negotiator_down(survey: Survey, cycle: CycleSign | None) -> bool:
     if survey.negotiators is None:
         return False
     if cycle:
         return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
-    return survey.is_whole_pool and survey.negotiators == [] and survey.groups == []
+    if survey.negotiators or survey.accounts is None or survey.groups():
+        return False
+    if any(s.started and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
+        return False
+    # A collector that has just started, or a partial dump, lacks even the Collector ad.
+    starts = [collector.started for collector in survey.collectors or []]
+    return bool(starts) and all(start is None or is_silent(start, survey.now) for start in starts)
 
 
-def quotas_of(groups: list[Group], spellings: Mapping[str, str]) -> dict[str, Group]:
+def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     """Return the groups of the negotiator with the largest root group, by their names."""
     sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
     chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
     kept = (group for group in groups if group.negotiator == chosen and group.name != ROOT_GROUP)
-    return {spellings[group.name.lower()]: group for group in kept}
+    return {names.spellings[group.name.lower()]: group for group in kept if group.name}
 
 
-class Evidence:
-    def __init__(self, survey: Survey, capacity: Reading, spellings: Mapping[str, str]) -> None:
+def largest_slot_cores(slots: list[Slot]) -> Number:
+    """Return the cores of the largest slot as if it were empty, or None if that is not known."""
+    largest = 0.0
+    for slot in slots:
+        if needs_ads(slot):
+            return None
+        allocated = slot.allocation.held.cores if slot.allocation else 0
+        largest = max(largest, (slot.size.cores or 0) / slot.copies + (allocated or 0))
+    return rounded(largest) or None
+
+
+def idle_jobs(submitters: Iterable[Submitter]) -> float:
+    return known_total(submitter.idle for submitter in submitters)
+
+
+def idle_weight(submitters: Iterable[Submitter]) -> float:
+    """A job that has no weight, as a parallel job has none, counts as 1."""
+    return math.fsum(submitter.idle_weight or submitter.idle or 0 for submitter in submitters)
+
+
+def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], str]) -> list[str]:
+    """Return the values of `key`, such as schedds or groups, with the most idle jobs first."""
+    by_key = grouped(submitters, key)
+    return sorted(by_key, key=lambda name: (-idle_jobs(by_key[name]), name))
+
+
+class Turnover:
+    """Divides each schedd's rate among its submitters. Rates are for one hour."""
+
+    def __init__(self, survey: Survey, names: GroupNames) -> None:
         schedds, submitters = survey.schedds or [], survey.submitters or []
+        running = [submitter for submitter in submitters if submitter.running]
+        self.group_of = {submitter: names.path_of(submitter.name)[-1] for submitter in running}
+        self.running_jobs = {
+            group: known_total(member.running for member in members)
+            for group, members in grouped(running, lambda s: self.group_of[s]).items()
+        }
+        shared = set(shared_schedds(schedds, submitters, names))
+        window = max((schedd.window for schedd in shared), default=0)
+        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's young jobs
+        for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
+            ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
+            if young := [age for age in ages if age <= window]:
+                self.ages[names.path_of(account)[-1]] += young
+
+        self.rates: dict[Submitter, float] = {}
+        self.unknown_groups: set[str] = set()  # they share a schedd, and no job's age is known
+        by_schedd = grouped(running, lambda submitter: submitter.schedd.lower())
+        for name, schedd in schedds_by_name(schedds).items():
+            if (schedd.turnover(survey.now) or 0) >= MIN_TURNOVER_JOBS:
+                self.divide(schedd, by_schedd[name], survey.now, is_shared=schedd in shared)
+
+    def divide(
+        self, schedd: Schedd, members: list[Submitter], now: Number, is_shared: bool
+    ) -> None:
+        paces = {self.group_of[member]: 1.0 for member in members}
+        if is_shared and self.ages:
+            paces = {group: self.pace(group, schedd.window) for group in paces}
+        elif is_shared:
+            self.unknown_groups.update(paces)
+        shares = {
+            member: (member.running or 0) * paces[self.group_of[member]] for member in members
+        }
+        if all_shares := math.fsum(shares.values()):
+            # A schedd that flocks runs some of its jobs in other pools.
+            here = known_total(member.running for member in members)
+            rate = (schedd.starts_per_hour(now) or 0) * here / max(here, schedd.running or 0)
+            self.rates |= {member: rate * share / all_shares for member, share in shares.items()}
+
+    def pace(self, group: str, window: float) -> float:
+        """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
+        ages = [age for age in self.ages.get(group, ()) if age <= window]
+        if len(ages) < MIN_TURNOVER_JOBS:
+            return 0
+        mean_age = max(math.fsum(ages) / len(ages), 1)
+        return len(ages) / mean_age / self.running_jobs[group]
+
+    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
+
+    def weight_freed(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(
+            self.rates[s] * (s.running_weight or s.running) / s.running
+            for s in submitters
+            if s in self.rates and s.running
+        )
+
+
+class Waits:
+    """Holds the evidence, and gives the reason and the time for any group's waiting jobs."""
+
+    def __init__(
+        self, survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames
+    ) -> None:
+        submitters = survey.submitters or []
         self.now = survey.now
+        self.capacity = capacity
+        self.schedds = schedds_by_name(survey.schedds or [])
+        self.turnover = Turnover(survey, names)
+
         self.cycle = last_cycle(survey)
+        self.period = self.cycle.period if self.cycle else USUAL_CYCLE_PERIOD_SECONDS
         self.negotiator_down = is_negotiator_down(survey, self.cycle)
-        self.schedds_at_limit = {s.name.lower() for s in schedds if s.at_limit and s.name}
-        self.quotas = quotas_of(survey.groups or [], spellings)
-        members = defaultdict(list)
-        for submitter in submitters:
-            for group in groups_of(submitter, spellings):
-                members[group].append(submitter.running_cores)
-        self.running_cores = {group: total(cores) for group, cores in members.items()}
-        self.wanted_cores = known_total(s.idle_cores or s.idle for s in submitters)
-        self.cores = cores = capacity["cores"]
+        heard = [n for n in survey.negotiators or [] if not is_silent(n.last_heard, self.now)]
+        self.failed_submitters = {name for n in heard for name in n.failed_submitters}
+        self.schedds_at_limit = {s.name.lower() for s in survey.schedds or [] if s.at_limit} - {""}
+
+        self.quotas = quotas_of(survey.groups(), names)
+        with_ceiling = (a for a in survey.accounts or [] if a.ceiling and not a.is_group)
+        self.ceilings = grouped(with_ceiling, lambda account: account.name.lower())
+        self.paths = {submitter: names.path_of(submitter.name) for submitter in submitters}
+        self.own_members = grouped(submitters, self.group_of)
+        self.members: defaultdict[str, list[Submitter]] = defaultdict(list)  # with subgroups'
+        for submitter, path in self.paths.items():
+            for group in path:
+                self.members[group].append(submitter)
+        self.held = {g: total(s.running_weight for s in some) for g, some in self.members.items()}
+
+        cores, claimed = capacity["cores"], [slot for slot in slots if slot.use == "claimed"]
+        self.weight_is_cores = all(slot.weight_is_cores for slot in slots)
         self.free_cores = cores["available"] or 0
-        self.used_cores = known_total([cores["claimed"], cores["stranded"]])
         self.closed_cores = known_total([cores["draining"], cores["unavailable"]])
-        self.largest_opening = capacity["openings"]["largest_cores"]
+        self.is_closed = self.closed_cores > known_total([cores["claimed"], cores["stranded"]])
+        self.idle_claimed_cores = cores_of(s for s in claimed if s.activity == "idle") or 0
+        self.mean_claimed_cores = fraction(cores["claimed"], sum(slot.copies for slot in claimed))
+        self.largest_slot = largest_slot_cores(slots)
+        self.largest_opening = capacity["openings"]["largest_cores"] if self.free_cores else 0
+        self.is_full = self.lacks_cores(submitters) or self.lacks_memory()
 
+        self.reasons = {s: self.reason_for(s) for s in submitters if s.idle}
+        self.waiting = grouped(self.reasons, self.group_of)
+        stopped = {g for g, waiting in self.waiting.items() if self.main_reason(waiting) == "quota"}
+        # What a group that is stopped by its quota frees goes back to that group.
+        others = (s for s in submitters if self.group_of(s) not in stopped)
+        self.weight_freed_for_all = self.turnover.weight_freed(others)
+        self.times = {group: self.estimate(group) for group in self.waiting}
 
-# ---- Reasons: why a submitter's idle jobs wait ---------------------------------------------------
+    # The evidence
 
-REASONS = """
-    schedd_silent negotiator_down schedd_limit quota pool_full machines_closed too_large not_matched
-""".split()
+    def group_of(self, submitter: Submitter) -> str:
+        return self.paths[submitter][-1]
 
+    def job_cores(self, submitter: Submitter) -> float:
+        """Return the mean size of its idle jobs, or 0 if that is not known."""
+        return submitter.job_weight or 0 if self.weight_is_cores else 0
 
-def reason_for(submitter: Submitter, groups: list[str], pool: Evidence) -> str:
-    """Return the first reason that fits. A test that lacks its evidence is skipped."""
-    if is_silent(submitter.last_heard, pool.now):
-        return "schedd_silent"
-    if pool.negotiator_down:
-        return "negotiator_down"
-    if submitter.schedd.lower() in pool.schedds_at_limit:
-        return "schedd_limit"
-    if group_at_quota(submitter, groups, pool):
-        return "quota"
-    if is_full(pool):
-        return "machines_closed" if pool.closed_cores > pool.used_cores else "pool_full"
-    if (submitter.job_cores or 0) > pool.largest_opening:
-        return "too_large"
-    return "not_matched"
+    def cores_wanted(self, submitters: list[Submitter]) -> float:
+        return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
 
+    def lacks_cores(self, submitters: list[Submitter]) -> bool:
+        hourly = self.turnover.weight_freed if self.weight_is_cores else self.turnover.jobs_started
+        refilling = hourly(submitters) * CYCLES_TO_REFILL * self.period / 3600
+        cores = self.capacity["cores"]["total"]
+        few = min(max(FULL_BELOW_FREE_SHARE * cores, refilling), MAX_FULL_BELOW_FREE_SHARE * cores)
+        wanted = self.cores_wanted(submitters)
+        return not self.free_cores or self.free_cores < round(min(few, wanted), 3)
 
-def group_at_quota(submitter: Submitter, groups: list[str], pool: Evidence) -> str | None:
-    """Return the lowest of these groups that one more job would take past its quota."""
-    for name in reversed(groups):
-        group, running, cores = pool.quotas.get(name), pool.running_cores[name], submitter.job_cores
-        if not group or group.takes_surplus or group.quota is None or running is None or not cores:
-            continue
-        if round(running + cores - group.quota, 3) > 0:
-            return name
-    return None
+    def lacks_memory(self) -> bool:
+        memory = self.capacity["memory_mib"]
+        return (fraction(memory["claimed"], memory["total"]) or 0) > FULL_ABOVE_MEMORY_SHARE
 
+    def quota(self, group: str) -> Number:
+        """Return a group's quota. One of 0 that takes surplus has none."""
+        account = self.quotas.get(group)
+        if account and (account.quota or account.surplus_policy == "no"):
+            return account.quota
+        return None
 
-def is_full(pool: Evidence) -> bool:
-    few = round(FULL_BELOW_FREE_SHARE * pool.cores["total"], 3)
-    return not pool.free_cores or pool.free_cores < min(few, pool.wanted_cores)
+    def room_under_quota(self, group: str) -> Number:
+        quota, held = self.quota(group), self.held.get(group)
+        return None if quota is None or held is None else quota - held
 
+    def hard_quotas(self, submitter: Submitter) -> Iterator[tuple[str, float]]:
+        """Yield each of its groups that takes no surplus, lowest first, with the room left."""
+        for group in reversed(self.paths[submitter]):
+            policy = self.quotas[group].surplus_policy if group in self.quotas else ""
+            if policy == "regroup":  # its jobs get a second turn, outside the groups above it
+                return
+            if policy == "no" and (room := self.room_under_quota(group)) is not None:
+                yield group, room
 
-class Waiter(NamedTuple):
-    """One submitter's idle jobs."""
+    def group_at_quota(self, submitter: Submitter) -> str:
+        """Return the lowest group that one more job would take past its quota, or ""."""
+        weight = submitter.job_weight
+        quotas = self.hard_quotas(submitter) if weight else ()
+        return next((group for group, room in quotas if round((weight or 0) - room, 3) > 0), "")
 
-    submitter: Submitter
-    groups: list[str]  # from the top level down
-    reason: str
+    def is_at_ceiling(self, submitter: Submitter) -> bool:
+        return any(
+            round(user.used_weight + submitter.job_weight - user.ceiling, 3) > 0
+            for user in self.ceilings.get(submitter.name.lower(), ())
+            if user.ceiling and user.used_weight is not None and submitter.job_weight
+        )
 
+    def fits_no_slot(self, submitter: Submitter) -> bool:
+        return self.job_cores(submitter) > (self.largest_slot or math.inf)
 
-def count_jobs(waiters: Iterable[Waiter]) -> float:
-    return known_total(waiter.submitter.idle for waiter in waiters)
+    def is_starved(self, submitter: Submitter) -> bool:
+        """Return whether its jobs are too large for the room that ending jobs will leave."""
+        too_large = max(self.largest_opening, 2 * (self.mean_claimed_cores or math.inf))
+        return (
+            submitter.running == 0 and self.job_cores(submitter) > too_large and not self.is_closed
+        )
 
+    # The answers
 
-def count_jobs_by(waiters: Iterable[Waiter], key: Callable[[Waiter], str]) -> dict[str, float]:
-    return {name: count_jobs(some) for name, some in sorted(grouped(waiters, key).items())}
+    def reason_for(self, submitter: Submitter) -> str:
+        """Return the first reason that fits. A test that lacks its evidence is skipped."""
+        if is_silent(submitter.last_heard, self.now):
+            return "schedd_silent"
+        if self.negotiator_down:
+            return "negotiator_down"
+        has_failed = submitter.name.lower() in self.failed_submitters
+        if has_failed and not self.turnover.jobs_started([submitter]):
+            return "negotiation_failed"
+        if submitter.schedd.lower() in self.schedds_at_limit:
+            return "schedd_limit"
+        if self.group_at_quota(submitter) or self.is_at_ceiling(submitter):
+            return "quota"
+        if self.fits_no_slot(submitter) or self.is_starved(submitter):
+            return "too_large"
+        if self.is_full:
+            return "machines_closed" if self.is_closed else "pool_full"
+        if self.job_cores(submitter) > self.largest_opening:
+            return "too_large"
+        return "not_matched"
 
+    def jobs_by_reason(self, waiting: Iterable[Submitter]) -> dict[str, float]:
+        by_reason = grouped(waiting, lambda submitter: self.reasons[submitter])
+        return {reason: idle_jobs(by_reason[reason]) for reason in REASONS}
 
-def main_reason(waiters: list[Waiter]) -> str:
-    """Return the reason with most jobs. A tie goes to the first in REASONS."""
-    jobs = count_jobs_by(waiters, lambda waiter: waiter.reason)
-    return max(REASONS, key=lambda reason: jobs.get(reason, 0)) if jobs else "nothing_waiting"
+    def main_reason(self, waiting: list[Submitter]) -> str:
+        """Return the reason with most jobs. A tie goes to the first in REASONS."""
+        jobs = self.jobs_by_reason(waiting)
+        return max(REASONS, key=lambda reason: jobs[reason]) if waiting else "nothing_waiting"
 
+    def with_main_reason(self, waiting: list[Submitter]) -> list[Submitter]:
+        reason = self.main_reason(waiting)
+        return [submitter for submitter in waiting if self.reasons[submitter] == reason]
 
-# ---- Sentences: the main reason in plain words ---------------------------------------------------
+    def starts_per_hour(self, group: str) -> float:
+        """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
+        is_known = group not in self.turnover.unknown_groups
+        return rounded(self.turnover.jobs_started(self.own_members[group])) if is_known else 0
+
+    def estimate(self, group: str) -> Number:
+        """Return the seconds until the jobs that wait for the group's main reason have started."""
+        waiting, members = self.with_main_reason(self.waiting[group]), self.own_members[group]
+        reason, demand = self.reasons[waiting[0]], idle_weight(waiting)
+        must_take_turns = reason == "not_matched" and self.cores_wanted(waiting) > self.free_cores
+        if reason not in REASONS_WITH_A_TIME and not must_take_turns:
+            return None
+        own_rate = self.turnover.weight_freed(members)
+        if not (self.starts_per_hour(group) and own_rate) or any(map(self.is_at_ceiling, waiting)):
+            return None
+        hours, first_in_line = 0.0, 0.0
+        if reason == "pool_full" and (room := self.room_under_quota(group)):
+            rooms_above = (above for _, above in self.hard_quotas(waiting[0]))
+            first_in_line = max(min(demand, room, *rooms_above), 0)
+            hours = first_in_line / self.weight_freed_for_all
+        held = math.fsum(member.running_weight or member.running or 0 for member in members)
+        hours += (demand - first_in_line) / own_rate * (held / (held + first_in_line))
+        return round(max(hours * 3600, self.period)) if hours * 3600 <= MAX_NUMBER else None
+
+    def clear_seconds(self, waiting: list[Submitter]) -> Number:
+        """Return the longest time of their groups; None if one with the main reason has none."""
+        if any(self.times[self.group_of(s)] is None for s in self.with_main_reason(waiting)):
+            return None
+        return max(filter(None, (self.times[self.group_of(s)] for s in waiting)), default=None)
+
+    def times_by_schedd(self) -> dict[str, Number]:
+        """Return, for each schedd, the time of the group whose jobs there take longest to start."""
+        times: dict[str, Number] = {}
+        for group, waiting in self.waiting.items():
+            in_line = [s for s in waiting if self.reasons[s] in REASONS_WITH_A_TIME]
+            members = grouped(self.own_members[group], lambda member: member.schedd.lower())
+            for schedd, there in grouped(in_line, lambda s: s.schedd.lower()).items():
+                if (seconds := self.times[group]) is not None and schedd in self.schedds:
+                    if rate := rounded(self.turnover.jobs_started(members[schedd])):
+                        seconds = round(idle_jobs(there) * 3600 / rate)
+                    times[schedd] = max(times.get(schedd) or 0, seconds)
+        return times
 
 
 def duration(seconds: float) -> str:
@@ -2510,141 +2900,237 @@ def duration(seconds: float) -> str:
     return plural(round(seconds / 86_400), "day")
 
 
-def describe_rate(jobs: float, starts_per_hour: Number) -> str:
-    if starts_per_hour is None:
-        return "The start rate is not known, so there is no estimate of the wait."
-    if (seconds := seconds_to_clear(jobs, starts_per_hour)) is None:
-        return "No job has lately made room for another, so there is no estimate of the wait."
-    rate = round(starts_per_hour) or round(starts_per_hour, 2)
-    clear = "it clears" if jobs == 1 else "they clear"
-    return f"At {plural(rate, 'start')} an hour {clear} in about {duration(max(seconds, 1))}."
+def quoted(name: str) -> str:
+    return escape_and_truncate(name, MAX_QUOTED_BYTES)
 
 
-def describe_fullness(cores: Cores) -> str:
+AT_A_CEILING = "has a user at a ceiling"
+
+
+def why_no_time(reason: str, running: Number, starts_per_hour: Number) -> str:
+    """Return what follows "the group". It takes only what a group's row holds, for the views."""
+    if running == 0:
+        return "runs nothing"
+    if reason in (*REASONS_WITH_A_TIME, "not_matched") and not starts_per_hour:
+        return "has no measured turnover"
+    return {
+        "schedd_silent": "has only old counts",
+        "negotiator_down": "gets no matches",
+        "negotiation_failed": "gets no matches",
+        "schedd_limit": AT_A_CEILING,
+        "quota": AT_A_CEILING,
+        "machines_closed": "needs machines to reopen",
+        "too_large": "needs a larger opening",
+        "not_matched": "fits in the free cores",
+    }.get(reason, "has no steady rate")
+
+
+def describe_fullness(waits: Waits) -> str:
+    cores, memory = waits.capacity["cores"], waits.capacity["memory_mib"]
     if not cores["total"]:
         return "no core is advertised"
-    shares = {"of cores claimed": cores["claimed"], "short of memory or disk": cores["stranded"]}
-    percents = {what: round(100 * (n or 0) / cores["total"]) for what, n in shares.items()}
-    listed = ", ".join(f"{percent}% {what}" for what, percent in percents.items() if percent)
+    shares = {
+        "of cores claimed": (cores["claimed"] or 0) / cores["total"],
+        "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
+    }
+    if waits.lacks_memory():
+        shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
+    listed = ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share > 0.005)
     return f"the pool is full ({listed or 'no core is available'})"
 
 
-def most_jobs(waiters: list[Waiter], key: Callable[[Waiter], str]) -> str:
-    """Return the name, of a schedd or a group, that has most of these jobs."""
-    jobs = count_jobs_by(waiters, key)
-    return max(jobs, key=lambda name: jobs[name])
+def describe_quota(waits: Waits, waiting: list[Submitter]) -> str:
+    if not (group := with_most_jobs(waiting, waits.group_at_quota)[0]):
+        return "a user has reached their ceiling"
+    quota = rounded(waits.quota(group) or 0)
+    limit = plural(quota, "core") if waits.weight_is_cores else f"{quota:,} in slot weight"
+    return f"a group is at its quota ({quoted(group)} uses {waits.held[group]:,} of {limit})"
 
 
-def describe_schedds(waiters: list[Waiter]) -> str:
-    count = len({waiter.submitter.schedd for waiter in waiters})
-    name = escape_and_truncate(most_jobs(waiters, lambda w: w.submitter.schedd), MAX_QUOTED_BYTES)
-    return f"schedd {name} is" if count == 1 else f"{count} schedds, such as {name}, are"
-
-
-def describe_quota(waiters: list[Waiter], pool: Evidence) -> str:
-    name = most_jobs(waiters, lambda w: group_at_quota(w.submitter, w.groups, pool) or "")
-    quota = plural(rounded(pool.quotas[name].quota or 0), "core")
-    used = f"{escape_and_truncate(name, MAX_QUOTED_BYTES)} uses {pool.running_cores[name]:,}"
-    return f"a group is at its quota ({used} of {quota}). More start as its own jobs end."
-
-
-def describe_reason(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> str:
-    """Return what follows "because", for waiters that all have one reason."""
-    reason, free = waiters[0].reason, plural(pool.free_cores, "free core")
+def describe_cause(waits: Waits, waiting: list[Submitter]) -> str:
+    """Return what follows "because", for submitters that all have one reason."""
+    reason = waits.reasons[waiting[0]]
+    schedds = with_most_jobs(waiting, lambda submitter: submitter.schedd)
+    named = f"schedd {quoted(schedds[0])}"
+    if len(schedds) > 1:
+        named += f", like {plural(len(schedds) - 1, 'other')},"
     if reason == "schedd_silent":
-        silence = duration(SILENT_AFTER_SECONDS)
-        return f"{describe_schedds(waiters)} silent (no update for {silence} or more)."
+        return f"{named} has sent no update for {duration(SILENT_AFTER_SECONDS)} or more"
     if reason == "negotiator_down":
-        state = (
-            f"has had no cycle for {duration(pool.cycle.age)}" if pool.cycle else "is not running"
-        )
-        return f"the negotiator {state}. No new match is made until it runs again."
+        since = f"for {duration(waits.cycle.age)}" if waits.cycle else "and is not advertised"
+        return f"the negotiator has reported no cycle {since}"
+    if reason == "negotiation_failed":
+        return f"{named} failed to negotiate in the last cycle that was reported"
     if reason == "schedd_limit":
-        return f"{describe_schedds(waiters)} at the limit of running jobs, or overloaded."
+        return f"{named} is at its limit of running jobs, or overloaded"
     if reason == "quota":
-        return describe_quota(waiters, pool)
+        return describe_quota(waits, waiting)
     if reason == "pool_full":
-        estimate = describe_rate(count_jobs(waiters), starts_per_hour)
-        return f"{describe_fullness(pool.cores)}. {estimate}"
+        return describe_fullness(waits)
     if reason == "machines_closed":
-        closed = f"{pool.closed_cores:,} of {plural(pool.cores['total'], 'core')}"
-        return f"machines are draining or unavailable ({closed})."
+        cores = plural(waits.capacity["cores"]["total"], "core")
+        return f"machines are draining or unavailable ({waits.closed_cores:,} of {cores})"
     if reason == "too_large":
-        opening = plural(pool.largest_opening, "core")
-        return f"the largest opening, {opening}, is too small ({free} in all)."
-    return (
-        f"no match has been made yet, despite {free}. New jobs start in the next cycle; others are"
-        " kept out by their requirements, memory or a concurrency limit."
-    )
+        size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
+        return f"a job wants {size}, and the largest opening is {waits.largest_opening:,}"
+    return f"no match has been made, despite {plural(waits.free_cores, 'free core')}"
 
 
-def describe_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> str:
-    if not waiters:
-        return "No jobs are waiting for this pool."
-    main = grouped(waiters, lambda waiter: waiter.reason)[main_reason(waiters)]
-    jobs, all_jobs = count_jobs(main), count_jobs(waiters)
-    subject = plural(jobs, "job") if jobs == all_jobs else f"{jobs:,} of {all_jobs:,} jobs"
-    verb = "waits" if jobs == 1 else "wait"
-    return f"{subject} {verb} because {describe_reason(main, pool, starts_per_hour)}"
+def describe_group(waits: Waits, group: str, stated_reason: str, is_alone: bool) -> str:
+    """Give a group's time or why it has none, and its reason if that is not the stated one."""
+    waiting = waits.with_main_reason(waits.waiting[group])
+    reason, count = waits.reasons[waiting[0]], idle_jobs(waiting)
+    jobs = f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
+    cause = ""
+    if reason != stated_reason:
+        cause = (
+            f"{jobs} {'waits' if count == 1 else 'wait'} because {describe_cause(waits, waiting)}. "
+        )
+    if is_alone or cause:
+        jobs = "that job" if count == 1 else "those jobs"
+    if (seconds := waits.times[group]) is not None:
+        return f"{cause}At the recent rate, {jobs} would clear in about {duration(seconds)}."
+    running = total(member.running for member in waits.own_members[group])
+    why = why_no_time(reason, running, waits.starts_per_hour(group))
+    if reason == "quota" and any(map(waits.is_at_ceiling, waiting)):
+        why = AT_A_CEILING
+    elif reason in REASONS_WITH_A_TIME and group in waits.turnover.unknown_groups:
+        why = "shares a schedd, and the ages of its running jobs are not known"
+    return f"{cause}There is no estimate for {jobs}: the group {why}."
 
 
-# ---- Wait: from the reasons to `queue.wait` ------------------------------------------------------
+def describe_oddities(waits: Waits, waiting: list[Submitter]) -> Iterator[str]:
+    """Yield what else the ads show that can keep these jobs waiting."""
+    if oversized := idle_jobs(filter(waits.fits_no_slot, waiting)):
+        slot = plural(waits.largest_slot or 0, "core")
+        yield f"The largest slot in the pool has {slot}, too few for {plural(oversized, 'job')}."
+    names = {submitter.schedd.lower() for submitter in waiting}
+    schedds = [waits.schedds[name] for name in names & waits.schedds.keys()]
+    if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
+        yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
+    gpus, claimed = waits.capacity["gpus"], waits.capacity["cores"]["claimed"] or 0
+    if gpus["total"] and gpus["claimed"] == gpus["total"]:
+        yield "All GPUs are claimed."
+    if waits.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
+        yield f"Claimed cores are idle ({waits.idle_claimed_cores:,} of {claimed:,})."
+    if waits.main_reason(waiting) == "not_matched":
+        yield "Unmatched jobs may be new, or be held back by requirements or a concurrency limit."
 
 
-def summarise_wait_group(name: str, waiters: list[Waiter], pool: Evidence) -> WaitGroup:
-    group = pool.quotas.get(name)
-    quota = group.quota if group and (group.quota or not group.takes_surplus) else None
+def describe_wait(waits: Waits, waiting: list[Submitter], prefix: str = "") -> str:
+    """Give the main reason, then two groups' answers, then the oddities, as far as they fit."""
+    chief = waits.with_main_reason(waiting)
+    reason, jobs, all_jobs = waits.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
+    subject = plural(all_jobs, "job") + (" waits" if all_jobs == 1 else " wait")
+    share = "" if jobs == all_jobs else f", {jobs:,} of them"
+    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(waits, chief)}.")
+
+    first, *others = with_most_jobs(waiting, waits.group_of)
+    slowest = sorted(others, key=lambda group: -(waits.times[group] or math.inf))[:1]
+    answers = [describe_group(waits, group, reason, not others) for group in (first, *slowest)]
+    for sentence in chain(answers, describe_oddities(waits, waiting)):
+        if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
+            text += f" {sentence}"
+    return text
+
+
+def summarise_wait_group(waits: Waits, name: str, waiting: list[Submitter]) -> WaitGroup:
+    groups = {waits.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
     return WaitGroup(
         name=name,
-        jobs=count_jobs(waiters),
-        reason=main_reason(waiters),
-        running_cores=pool.running_cores[name],
-        quota_cores=None if quota is None else rounded(quota),
+        jobs=idle_jobs(waiting),
+        reason=waits.main_reason(waiting),
+        clear_seconds=waits.clear_seconds(waiting),
+        starts_per_hour=total(map(waits.starts_per_hour, groups)) or None,
+        running_cores=total(waits.held[group] for group in groups),
+        quota_cores=None if NO_GROUP in groups else total([waits.quota(name)]),
     )
 
 
-def summarise_wait(waiters: list[Waiter], pool: Evidence, starts_per_hour: Number) -> Wait:
-    by_reason = dict.fromkeys(REASONS, 0) | count_jobs_by(waiters, lambda waiter: waiter.reason)
-    by_group = grouped(waiters, lambda waiter: waiter.groups[-1])
-    rows = [summarise_wait_group(name, some, pool) for name, some in by_group.items()]
-    groups, more_groups = largest(rows, lambda row: [row["jobs"]], MAX_WAIT_GROUPS)
+def summarise_wait(waits: Waits, unknown_because: str) -> Wait:
+    if unknown_because:
+        summary = f"It is unknown whether or why jobs wait: {unknown_because}."
+        return Wait(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
+    waiting = list(waits.reasons)
+    by_name = grouped(waiting, lambda submitter: waits.group_of(submitter) or NO_GROUP_NAME)
+    rows = [summarise_wait_group(waits, *group) for group in by_name.items()]
+    kept, more = largest(rows, lambda row: [row["jobs"]], MAX_WAIT_GROUPS)
+    times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
+    dates = [s.last_heard for s in waiting if s.last_heard and waits.reasons[s] != "schedd_silent"]
     return Wait(
-        jobs=count_jobs(waiters),
-        by_reason=by_reason,
-        reason=main_reason(waiters),
-        summary=describe_wait(waiters, pool, starts_per_hour),
-        starts_per_hour=starts_per_hour,
-        clear_seconds=seconds_to_clear(by_reason["pool_full"], starts_per_hour),
-        groups=groups,
-        groups_other=more_groups,
+        jobs=idle_jobs(waiting),
+        by_reason=waits.jobs_by_reason(waiting),
+        reason=waits.main_reason(waiting),
+        summary=describe_wait(waits, waiting) if waiting else "No jobs are waiting for this pool.",
+        clear_seconds=max(filter(None, times), default=None),
+        age_seconds=max(waits.now - min(dates), 0) if dates and waits.now else None,
+        groups=kept,
+        groups_other=more,
+    )
+
+
+def summarise_ours(waits: Waits, names: GroupNames, asked: str, unknown_because: str) -> Ours:
+    name = names.spellings.get(asked.lower(), escape_and_truncate(asked))
+    members = waits.members[name]
+    if asked.lower() == NO_GROUP_NAME:
+        members = members + waits.members[NO_GROUP]
+    elif asked.lower() not in names.spellings:
+        unknown_because = "the pool advertises no such group"
+    waiting = [] if unknown_because else [member for member in members if member.idle]
+    if members and total(member.idle for member in members) is None:
+        unknown_because = "its submitter ads could not be read"
+
+    def add_up(amount: Callable[[Submitter], Number]) -> Number:
+        return None if unknown_because and not members else total(map(amount, members))
+
+    if unknown_because:
+        summary = f"{quoted(name)}: it is unknown whether or why jobs wait: {unknown_because}."
+    elif waiting:
+        summary = describe_wait(waits, waiting, prefix=f"{quoted(name)}: ")
+    else:
+        summary = f"{quoted(name)}: no jobs are waiting for this pool."
+    return Ours(
+        name=name,
+        running=add_up(lambda member: member.running),
+        idle=add_up(lambda member: member.idle),
+        held=add_up(lambda member: member.held),
+        running_cores=add_up(lambda member: member.running_weight),
+        quota_cores=total([waits.quota(name)]),
+        reason="unknown" if unknown_because else waits.main_reason(waiting),
+        clear_seconds=waits.clear_seconds(waiting),
+        summary=summary,
     )
 
 
 def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
     """Return what is missing to tell why jobs wait, or "" if nothing is."""
-    idle_jobs = [submitter.idle for submitter in survey.submitters or []]
     if not survey.schedds:
         return "no schedd is advertised"
-    if total_waiting(idle_jobs, survey.schedds) is None:
+    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
         return "no submitter ad could be read"
     return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
 
 
-def queue_with_wait(survey: Survey, capacity: Reading, spellings: Mapping[str, str]) -> Queue:
-    schedds, waiters = survey.schedds or [], []
-    rate = total([start_rate(schedd, survey.now) for schedd in schedds] or [None])
-    if missing := why_wait_is_unknown(survey, capacity):
-        wait = Wait(jobs=None, reason="unknown", starts_per_hour=rate, clear_seconds=None)
-        wait["summary"] = f"It is unknown whether or why jobs wait: {missing}."
-    else:
-        pool = Evidence(survey, capacity, spellings)
-        for submitter in filter(lambda submitter: submitter.idle, survey.submitters or []):
-            groups = groups_of(submitter, spellings)
-            waiters.append(Waiter(submitter, groups, reason_for(submitter, groups, pool)))
-        wait = summarise_wait(waiters, pool, rate)
-    in_line = [w for w in waiters if w.reason in ("pool_full", "quota", "schedd_limit")]
-    by_schedd = count_jobs_by(in_line, lambda waiter: waiter.submitter.schedd.lower())
-    return summarise_queue(schedds, by_schedd, survey.now) | {"wait": wait}
+def summarise_demand(
+    survey: Survey, slots: list[Slot], capacity: Reading, ours: str | None
+) -> Reading:
+    schedds, submitters = survey.schedds or [], survey.submitters or []
+    names = GroupNames(survey.accounts or [], submitters, ours)
+    waits, unknown_because = (
+        Waits(survey, slots, capacity, names),
+        why_wait_is_unknown(survey, capacity),
+    )
+    queue = summarise_queue(schedds, {} if unknown_because else waits.times_by_schedd(), survey.now)
+    queue["wait"] = summarise_wait(waits, unknown_because) | {
+        "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
+        "weight_is_cores": waits.weight_is_cores,
+    }
+    if ours:
+        queue["ours"] = summarise_ours(waits, names, ours, unknown_because)
+    if survey.submitters is None:
+        return Reading(queue=queue)
+    queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
+    return summarise_groups(submitters, names) | {"queue": queue}
 
 
 # ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
@@ -2806,14 +3292,15 @@ class Query(NamedTuple):
     ad_type: str  # in the bindings' AdType
     my_type: str  # in a dump, lower-cased
     read: Callable[[Ad], Any]
-    only_if: str = ""  # an attribute that must be true
+    constraint: str = ""  # it only saves bytes: a dump is read without it
 
 
 QUERIES = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
-    "groups": Query("Accounting", "accounting", Group, only_if="IsAccountingGroup"),
+    "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
     "negotiators": Query("Negotiator", "negotiator", Negotiator),
+    "collectors": Query("Collector", "collector", Collector),
 }
 
 
@@ -2829,13 +3316,35 @@ def download(address: str, ad_type: str, constraint: str, *attributes: str) -> A
 
 
 def download_ads(address: str, query: Query) -> list[Any]:
-    classads = download(address, query.ad_type, query.only_if, *attributes_read_by(query.read))
+    classads = download(address, query.ad_type, query.constraint, *attributes_read_by(query.read))
     return [query.read(downloaded_ad(classad)) for classad in classads]
 
 
 def download_slots(address: str, detail: bool, constraint: str, *more: str) -> Iterator[Slot]:
     attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
     return read_downloaded_slots(download(address, "Startd", constraint, *attributes), detail)
+
+
+def pace_window(
+    schedds: list[Schedd], submitters: list[Submitter], accounts: list[Account], ours: str | None
+) -> float:
+    """Return how many seconds of job starts the estimates need, or 0 if no schedd is shared."""
+    submitters = current_submitters(submitters, schedds)
+    shared = shared_schedds(schedds, submitters, GroupNames(accounts, submitters, ours))
+    return max((schedd.window for schedd in shared), default=0)
+
+
+def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
+    """Ask for the slots whose jobs have just started, if groups share a schedd."""
+    demand = (
+        download_ads(address, QUERIES[part]) for part in ("schedds", "submitters", "accounts")
+    )
+    schedds, submitters, accounts = demand
+    if not (window := pace_window(schedds, submitters, accounts, ours)):
+        return []
+    attributes = attributes_read_by(read_job_start)
+    classads = download(address, "Startd", f"JobStart >= time() - {window}", *attributes)
+    return [read_job_start(downloaded_ad(classad)) for classad in classads]
 
 
 def collector_time(address: str) -> Number:
@@ -2864,11 +3373,12 @@ def needs_ads(slot: Slot) -> bool:
     return slot.allocation is not None and slot.allocation.needs_ads
 
 
-def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
+def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
     """Download the slots in one worker, and beside it the other parts in a second.
 
     Then ask again for what is missing, and for the dynamic slots that a parent cannot count.
     """
+    detail = settings.detail
     wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
     slots_with = partial(download_slots, address, detail)
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
@@ -2876,6 +3386,7 @@ def ask_collector(address: str, detail: bool, deadline: float) -> Survey:
         **{name: ads[name] for name in ("schedds", "submitters")},
         "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
         **ads,
+        "job_starts": partial(download_job_starts, address, settings.group),
         "now": partial(collector_time, address),
     }
 
@@ -2926,7 +3437,7 @@ class DumpContents:
         self.detail = detail
         self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
         self.now: Number = None
-        self.has_collector_ad = False
+        self.job_starts: list[JobStart] = []
         self.names: Counter[int] = Counter()  # hashed, since there is one for each job
 
     def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
@@ -2934,17 +3445,17 @@ class DumpContents:
         queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
         for number, ad in enumerate(ads, 1):
             my_type = type_in_dump(ad, number)
-            self.has_collector_ad |= my_type == "collector"
             if type(heard := ad.as_written("LastHeardFrom")) is int and 0 < heard <= MAX_NUMBER:
                 self.now = max(self.now or 0, heard)
             if my_type == "job" and self.detail:
                 yield read_job(ad)
             elif my_type == "slot":
                 self.parts["slots"].append(read_slot(ad, self.detail))
+                if (start := read_job_start(ad.without_warnings())).time:
+                    self.job_starts.append(start)
             elif my_type in queries:
                 part, query = queries[my_type]
-                if not query.only_if or ad.flag(query.only_if):
-                    self.parts[part].append(query.read(ad))
+                self.parts[part].append(query.read(ad))
             names = [ad.text(name).lower() for name in NAMED_BY.get(my_type, ())]
             if any(names) and (self.detail or my_type != "job"):
                 self.names[hash((my_type, *names))] += 1
@@ -2964,7 +3475,10 @@ def survey_dump(path: str, detail: bool) -> Parts:
         warnings.append("the file says that a query failed, so it may lack some ads")
     yield from contents.parts.items()
     yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
-    yield "is_whole_pool", contents.has_collector_ad
+    slots = contents.parts["slots"]
+    has_parents = any(slot.allocation and slot.allocation.slots for slot in slots)
+    if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
+        yield "job_starts", contents.job_starts
 
 
 def end_of_recent_history(schedd: Any) -> Any:
@@ -3030,7 +3544,7 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
     surveys = []
     for turn, address in enumerate(settings.collectors):
         until = next_deadline(deadline, len(settings.collectors) - turn)
-        surveys.append(ask_collector(address, settings.detail, until))
+        surveys.append(ask_collector(address, settings, until))
         if surveys[-1].slots:
             break
     if not (answered := [survey for survey in surveys if survey.slots is not None]):
@@ -3052,23 +3566,30 @@ TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 INTERNAL_ERROR = "internal error"
 FAILED_QUERIES = {
     "submitters": "submitter query failed, so no groups",
-    "groups": "accounting query failed, so no quotas, and only groups named group_...",
+    "accounts": "accounting query failed, so no quotas, and only groups named group_...",
     "negotiators": "negotiator query failed, so its state is not known",
+    "collectors": "collector query failed, so a missing negotiator is not called down",
+    "job_starts": "the query for recently started slots failed, so no times on shared schedds",
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
 }
 
 
-def survey_warnings(survey: Survey, slots: list[Slot]) -> Iterator[str]:
+def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iterator[str]:
     if not slots:
         yield "no slots are advertised"
     if survey.schedds == []:
         yield "no schedds are advertised"
-    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.slots) for slot in slots))
+    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
     for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
+    advertised = GroupNames(survey.accounts or [], [], None).advertised
+    if ours and advertised and ours.lower() not in (*advertised, NO_GROUP_NAME):
+        examples = ", ".join(map(quoted, sorted(advertised)[:3]))
+        yield f"--group {quoted(ours)} is not a group of this pool; name one, such as {examples}"
+    demand = survey.schedds or [], survey.submitters or [], survey.accounts or []
     for part, what in FAILED_QUERIES.items():
-        if part in survey.failures:
+        if part in survey.failures and (part != "job_starts" or pace_window(*demand, ours)):
             yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
@@ -3110,8 +3631,8 @@ def newest_update(survey: Survey) -> Number:
     return max((ad.last_heard for ad in ads if ad.last_heard), default=None)
 
 
-def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
-    reading = summarise_capacity(slots, fullness)
+def summarise_survey(survey: Survey, slots: list[Slot], settings: Settings) -> Reading:
+    reading = summarise_capacity(slots, settings.fullness)
     reading["silent_machines"] = count_silent_machines(slots, survey.now)
     if "slots_in_full" in survey.failures:
         reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
@@ -3124,13 +3645,7 @@ def summarise_survey(survey: Survey, slots: list[Slot], fullness: str) -> Readin
     if survey.schedds is None:
         failure = f"schedd query failed: {survey.failures['schedds']}"
         return reading | {"schedd_error": truncate_sentence(failure)}
-    spellings = group_spellings(survey.groups or [], survey.submitters or [])
-    reading["queue"] = queue_with_wait(survey, reading, spellings)
-    if survey.submitters is not None:
-        reading |= summarise_groups(survey.submitters, spellings)
-        idle_cores = [submitter.idle_cores for submitter in survey.submitters]
-        reading["queue"]["idle_cores"] = total_waiting(idle_cores, survey.schedds)
-    return reading
+    return reading | summarise_demand(survey, slots, reading, settings.group)
 
 
 def capped_warnings(warnings: list[str]) -> list[str]:
@@ -3154,8 +3669,10 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     now = survey.now or newest_update(survey)
     startds, survey = startds_of(survey.slots, from_dump, now), survey._replace(now=now)
     slots = [slot for startd in startds for slot in startd.slots]
-    reading |= summarise_survey(survey, slots, settings.fullness)
-    warnings = list(survey_warnings(survey, slots))
+    if survey.submitters and survey.schedds:
+        survey = survey._replace(submitters=current_submitters(survey.submitters, survey.schedds))
+    reading |= summarise_survey(survey, slots, settings)
+    warnings = list(survey_warnings(survey, slots, settings.group))
     if settings.detail:
         reading["load"] = summarise_load(startds, from_dump)
     asks_schedds = settings.detail and not from_dump and survey.schedds is not None
@@ -3245,6 +3762,7 @@ class Panel(NamedTuple):
     bars: Sequence[Bar] = ()  # on one scale, which the longest sets
     legend: Sequence[str] = ()  # a name for each part of the bars, or ""
     more: int = 0  # rows left out
+    table: Sequence[Sequence[str]] = ()  # each row is a name, a count and other cells
 
 
 def amount(number: Number) -> str:
@@ -3268,20 +3786,29 @@ def share_bar(label: str, part: Number, whole: Number, note: str) -> Bar:
     return Bar(label, (drawn, 0, 1 - drawn), f"{percent(share):>6}  {note}")
 
 
+def weight_text(weight: Number, wait: Wait) -> str:
+    """Give a slot weight with its unit."""
+    if not wait.get("weight_is_cores", True):
+        return f"{amount(weight)} in weight"
+    return "1 core" if weight == 1 else f"{amount(weight)} cores"
+
+
 def queue_sentence(queue: Queue) -> str:
     """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
-    waiting, cores = queue.get("wait", Wait()).get("jobs"), queue.get("idle_cores")
+    wait, weight = queue.get("wait", Wait()), queue.get("idle_cores")
     totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
     if queue.get("unmaterialized"):
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
-    if waiting is None or waiting == queue["idle"]:
-        return totals + (f"; the idle jobs want {plural(cores, 'core')}" if cores else "")
-    wanted = f", for {plural(cores, 'core')}" if cores else ""
-    return f"{amount(waiting)} waiting here{wanted}. The schedds, for all pools: {totals}"
+    if wait.get("jobs") in (None, queue["idle"]):
+        return totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
+    wanted = f", for {weight_text(weight, wait)}" if weight else ""
+    return f"{amount(wait['jobs'])} waiting here{wanted}. The schedds, for all pools: {totals}"
 
 
 def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     cores, slots, queue = reading["cores"], reading["slots"], known_queue(reading)
+    if "ours" in queue:
+        yield "Ours", queue["ours"]["summary"]
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
@@ -3298,6 +3825,26 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
 
 
+def time_text(group: WaitGroup) -> str:
+    if "clear_seconds" not in group:  # a record of 2.1
+        return ""
+    if (seconds := group["clear_seconds"]) is not None:
+        return f"about {duration(seconds)}"
+    why = why_no_time(group["reason"], group["running_cores"], group["starts_per_hour"])
+    return f"no estimate: {why}"
+
+
+def wait_panel(wait: Wait) -> Panel:
+    table = [
+        (g["name"], plural(g["jobs"], "job"), g["reason"].replace("_", " "), time_text(g))
+        for g in wait.get("groups", [])
+    ]
+    title = "Why each group waits, and for how long"
+    if (age := wait.get("age_seconds")) is not None:
+        title += f" (job counts are up to {duration(max(age, 1))} old)"
+    return Panel(title, table=table, more=wait.get("groups_other", 0))
+
+
 def reason_bars(wait: Wait) -> list[Bar]:
     by_reason = wait.get("by_reason", {})
     reasons = sorted(
@@ -3306,13 +3853,15 @@ def reason_bars(wait: Wait) -> list[Bar]:
     return [Bar(r.replace("_", " "), [by_reason[r]], plural(by_reason[r], "job")) for r in reasons]
 
 
-def group_bar(name: str, running: Number, quota: Number, waiting: Number) -> Bar:
+def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: Wait) -> Bar:
     used = running or 0
     within = used if quota is None else min(used, quota)
-    of_quota = "" if quota is None else f" of {amount(quota)}"
-    cores = "core" if (running if quota is None else quota) == 1 else "cores"
-    note = f"{amount(running)}{of_quota} {cores}, {amount(waiting)} waiting"
-    return Bar(name, (within, used - within, (quota or within) - within), note)
+    if quota is None:
+        held = weight_text(running, wait)
+    else:
+        held = f"{amount(running)} of {weight_text(quota, wait)}"
+    parts = within, used - within, (quota or within) - within
+    return Bar(name, parts, f"{held}, {amount(waiting)} waiting")
 
 
 def group_panel(reading: Reading, wait: Wait) -> Panel:
@@ -3321,8 +3870,10 @@ def group_panel(reading: Reading, wait: Wait) -> Panel:
     shown = {group["name"].partition(".")[0] for group in waiting}
     others = [group for group in top_level if group["name"].partition(".")[0] not in shown]
     more = len(top_level) + reading.get("groups_other", 0) - len(shown) - len(others)
-    bars = [group_bar(g["name"], g["running_cores"], g["quota_cores"], g["jobs"]) for g in waiting]
-    bars += [group_bar(g["name"], g["running_cores"], None, g["idle"]) for g in others]
+    bars = [
+        group_bar(g["name"], g["running_cores"], g["quota_cores"], g["jobs"], wait) for g in waiting
+    ]
+    bars += [group_bar(g["name"], g["running_cores"], None, g["idle"], wait) for g in others]
     legend = "running", "over quota", "quota left"
     return Panel("Groups and quotas", bars=bars, legend=legend, more=max(more, 0))
 
@@ -3427,6 +3978,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     wait, legend = queue.get("wait", Wait()), ("claimed", "", "not claimed")
     panels = [
         Panel(title, list(answer_facts(reading))),
+        wait_panel(wait),
         Panel("Waiting jobs by reason", bars=reason_bars(wait)),
         first_rows(group_panel(reading, wait)),
         Panel("Capacity", bars=list(capacity_bars(reading))),
@@ -3434,7 +3986,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
         first_rows(schedd_panel(queue)),
         *detail_panels(reading),
     ]
-    return [panel for panel in panels if panel.facts or len(panel.bars) > 1]
+    return [panel for panel in panels if panel.facts or panel.table or len(panel.bars) > 1]
 
 
 def bar_ends(panel: Panel, width: int) -> Iterator[tuple[Bar, list[int]]]:
@@ -3471,6 +4023,17 @@ def wrapped(label: str, text: str, columns: int) -> list[str]:
     )
 
 
+def table_lines(panel: Panel, last_letter: str, name_columns: int) -> list[str]:
+    """Return the rows of the panel's table, with their cells in columns."""
+    rows = [
+        [clipped(one_column_each(name, last_letter), name_columns), *cells]
+        for name, *cells in panel.table
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    aligned = ([name, count.rjust(widths[1]), *rest] for name, count, *rest in rows)
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in aligned]
+
+
 # ---- Terminal: the panels in ASCII, which is the same in every locale, pipe and mail -------------
 
 MARKS = "#+."
@@ -3481,6 +4044,8 @@ def panel_lines(panel: Panel) -> Iterator[str]:
     legend = ", ".join(f"{MARKS[part]} {name}" for part, name in legend_of(panel))
     for label, text in ("", panel.title + (f" ({legend})" if legend else "")), *panel.facts:
         yield from wrapped(label, one_column_each(text, "~"), SCREEN_COLUMNS)
+    for line in table_lines(panel, "~", LABEL_COLUMNS):
+        yield from wrapped("", f"  {line}", SCREEN_COLUMNS)
     for bar, ends in bar_ends(panel, BAR_COLUMNS):
         drawn = ""
         for mark, end in zip(MARKS, ends):
@@ -3493,10 +4058,19 @@ def panel_lines(panel: Panel) -> Iterator[str]:
         yield f"  and {panel.more:,} more"
 
 
+def ever_shorter_panels(record: Record) -> Iterator[list[Panel]]:
+    """Yield the panels with fewer and fewer rows, and then without the last charts."""
+    for rows in range(CHART_ROWS, 1, -1):
+        panels = panels_of(record, rows)
+        yield panels
+    while panels.pop().bars:
+        yield [*panels, Panel("For the other charts, use --print svg.")]
+
+
 def as_text(record: Record) -> str:
     problems = Panel("", [("", problem) for problem in problems_in(record["reading"])])
-    for rows in range(CHART_ROWS, 1, -1):
-        blocks = ("\n".join(panel_lines(panel)) for panel in (problems, *panels_of(record, rows)))
+    for panels in ever_shorter_panels(record):
+        blocks = ("\n".join(panel_lines(panel)) for panel in (problems, *panels))
         text = "\n\n".join(filter(None, blocks))
         if text.count("\n") < SCREEN_LINES or "load" in record["reading"]:  # --detail may scroll
             break
@@ -3558,6 +4132,8 @@ class Picture:
             x += 32 + CHAR_WIDTH * len(name)
         for label, text in panel.facts:
             self.add_sentence(label, text)
+        for line in table_lines(panel, LAST_NARROW_LETTER, (BAR_LEFT - MARGIN) // CHAR_WIDTH):
+            self.add_sentence("", line)
         for bar, ends in bar_ends(panel, BAR_WIDTH):
             self.add_bar(bar, ends)
         if panel.more:
@@ -3611,6 +4187,8 @@ def samples(
         value = values.get(key)
         if figure.by and isinstance(value, list):
             entries = [(row["name"], row) for row in value]
+        elif figure.by and value and not figure.metric:  # a single row
+            entries = [(value["name"], value)]
         else:
             entries = sorted(value.items()) if figure.by and value else [("", value)]
         for name, entry in entries:

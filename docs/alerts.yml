@@ -30,6 +30,23 @@ groups:
         annotations:
           summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that sends no updates"
 
+      # The Negotiator ad is sent every five minutes, so one failure can show for that long.
+      - alert: NegotiationFails
+        expr: htcondor_pool_wait_reason_jobs{reason="negotiation_failed"} > 0
+        for: 15m
+        annotations:
+          summary: "The negotiator of {{ $labels.pool }} fails with a schedd; see its NegotiatorLog"
+
+      # The second test covers a --group that is too small to have a row of its own.
+      - alert: GroupRunsNothing
+        expr: >-
+          (htcondor_pool_wait_group_jobs > 0 and htcondor_pool_wait_group_running_cores == 0)
+          or (sum without (status) (htcondor_pool_ours_jobs{status="idle"}) > 0
+          and ignoring (status) htcondor_pool_ours_jobs{status="running"} == 0)
+        for: 30m
+        annotations:
+          summary: "{{ $labels.group }} waits in {{ $labels.pool }}, and runs nothing"
+
       - alert: ScheddIsAtItsLimit
         expr: htcondor_pool_wait_reason_jobs{reason="schedd_limit"} > 0
         for: 15m
@@ -37,20 +54,25 @@ groups:
           summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that takes no matches"
 
       # New jobs are unmatched until the next cycle, so fewer than ten minutes' starts are normal.
+      # With every GPU claimed, they cannot be told from jobs that wait for one.
       - alert: JobsStayUnmatchedWhileCoresAreFree
         expr: >-
           sum without (reason) (htcondor_pool_wait_reason_jobs{reason=~"not_matched|too_large"})
           > (htcondor_pool_wait_starts_per_hour / 6 or 0 * htcondor_pool_wait_jobs)
           and ignoring (use) htcondor_pool_cores{use="available"} > 0
+          unless (htcondor_pool_gpus_claimed > 0 and htcondor_pool_gpus_claimed >= htcondor_pool_gpus)
         for: 30m
         annotations:
           summary: "{{ $value }} jobs of {{ $labels.pool }} stay unmatched; run with --detail"
 
+      # A pool that is full of memory has stranded cores too, and so may one whose jobs flow.
       - alert: JobsWaitWhileCoresAreStranded
         expr: >-
           htcondor_pool_cores{use="stranded"}
           / ignoring (use) sum without (use) (htcondor_pool_cores) > 0.05
           and ignoring (use, status) htcondor_pool_queue_jobs{status="idle"} > 0
+          unless htcondor_pool_memory_claimed_bytes > 0.9 * htcondor_pool_memory_bytes
+          unless htcondor_pool_wait_clear_seconds
         for: 30m
         annotations:
           summary: "Over 5% of the cores of {{ $labels.pool }} lack memory or disk, and jobs wait"
