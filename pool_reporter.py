@@ -1438,8 +1438,11 @@ class Negotiator:
 
 class Collector:
     def __init__(self, ad: Ad) -> None:
-        self.started = ad.number("DaemonStartTime")
         self.last_heard = ad.number("LastHeardFrom")
+        # Its first ad, which stands for 900 s, has no DaemonStartTime.
+        self.started = ad.number("DaemonStartTime") or ad.seconds_between(
+            "MonitorSelfAge", "LastHeardFrom"
+        )
 
 
 class JobStart(NamedTuple):
@@ -3845,6 +3848,9 @@ def wait_panel(wait: Wait) -> Panel:
     return Panel(title, table=table, more=wait.get("groups_other", 0))
 
 
+BY_REASON = "Waiting jobs by reason"
+
+
 def reason_bars(wait: Wait) -> list[Bar]:
     by_reason = wait.get("by_reason", {})
     reasons = sorted(
@@ -3979,7 +3985,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     panels = [
         Panel(title, list(answer_facts(reading))),
         wait_panel(wait),
-        Panel("Waiting jobs by reason", bars=reason_bars(wait)),
+        Panel(BY_REASON, bars=reason_bars(wait)),
         first_rows(group_panel(reading, wait)),
         Panel("Capacity", bars=list(capacity_bars(reading))),
         first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
@@ -4059,11 +4065,13 @@ def panel_lines(panel: Panel) -> Iterator[str]:
 
 
 def ever_shorter_panels(record: Record) -> Iterator[list[Panel]]:
-    """Yield the panels with fewer and fewer rows, and then without the last charts."""
+    """Yield the panels with less and less, but always the answer and the groups' table."""
     for rows in range(CHART_ROWS, 1, -1):
         panels = panels_of(record, rows)
         yield panels
-    while panels.pop().bars:
+        panels = [panel for panel in panels if panel.title != BY_REASON]  # the table says as much
+        yield panels
+    while panels and panels.pop().bars:
         yield [*panels, Panel("For the other charts, use --print svg.")]
 
 

@@ -77,7 +77,7 @@ def compare(title, commands, pool, rounds):
     return outputs
 
 
-def load_pool(pool, size, machine):
+def load_pool(pool, size, machine, groups_per_schedd):
     chance, loaded, batch, numbers = random.Random(1), 0, [], itertools.count()
     while loaded + len(batch) < size:
         batch += machine(next(numbers), chance)
@@ -88,8 +88,10 @@ def load_pool(pool, size, machine):
     batch += [ads.group(f"group_{n}", size // 9, "byquota") for n in range(9)]
     for n in range(SCHEDDS):
         name, running, idle = f"submit{n}.example.org", size // SCHEDDS, chance.randrange(5000)
-        batch.append(ads.schedd(name, running, idle))
-        batch.append(ads.submitter(f"group_{n % 9}.prod@example.org", running, idle, at=name))
+        batch.append(ads.schedd(name, running, idle, **ads.recent(running // 12)))
+        for group in range(n, n + groups_per_schedd):
+            jobs = running // groups_per_schedd, idle // groups_per_schedd
+            batch.append(ads.submitter(f"group_{group % 9}.prod@example.org", *jobs, at=name))
     pool.advertise(batch)
 
 
@@ -100,9 +102,9 @@ def read_full_dump(pool):
         return json.loads(call(*read, stdin=tool.stdout))["reading"]
 
 
-def slots_case(title, size, machine, rounds):
+def slots_case(title, size, machine, rounds, groups_per_schedd=1):
     with Pool(find_condor()) as pool:
-        load_pool(pool, size, machine)
+        load_pool(pool, size, machine, groups_per_schedd)
         ours = [REPORTER, "--collector", pool.address, "--print"]
         record, scan = compare(
             title, [ours, [sys.executable, "-c", FULL_SCAN, pool.address]], pool, rounds
@@ -114,6 +116,7 @@ def slots_case(title, size, machine, rounds):
             reading["cores"]["total"],
         ]
         assert figures == list(map(int, scan.split())) and "warnings" not in reading
+        assert all(group["starts_per_hour"] for group in reading["queue"]["wait"]["groups"])
         if size < 100_000:
             saved = read_full_dump(pool)
             assert all(saved[key] == reading[key] for key in CAPACITY)
@@ -154,6 +157,9 @@ CASES = {
         slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
     ),
     "farm": partial(slots_case, "Farm", 53_000, shapes.farm_node),
+    "shared-farm": partial(
+        slots_case, "Farm, shared schedds", 53_000, shapes.four_hour_node, groups_per_schedd=3
+    ),
     "large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node),
     "3k-jobs": partial(jobs_case, 3000),
     "30k-jobs": partial(jobs_case, 30_000),

@@ -10,7 +10,7 @@ import trustme
 pytest.register_assert_rewrite("support")
 
 from support import ads, daemons, debian, install  # noqa: E402
-from support.command import Reporter, figures_of  # noqa: E402
+from support.command import Reporter, figures_of, read_in_process  # noqa: E402
 from support.ingest import Ingest  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -73,6 +73,13 @@ def dump(reporter):
 
 
 @pytest.fixture
+def read_ads(reporter):
+    """The reading of some ads from a dump, without starting an interpreter."""
+    daemons.bindings()  # loaded here, the workers inherit them
+    return lambda pool, *flags: read_in_process("--ads", str(reporter.save(pool)), *flags)
+
+
+@pytest.fixture
 def start_collector(condor):
     with ExitStack() as stack:
 
@@ -109,7 +116,8 @@ def read_both_ways(reporter, start_collector):
 
     def read(pool, *arguments):
         live = reporter("--collector", start_collector(pool).address, "--print", *arguments).reading
-        own_ad = {"MyType": "Collector", "LastHeardFrom": int(time.time())}
+        now = int(time.time())
+        own_ad = {"MyType": "Collector", "LastHeardFrom": now, "DaemonStartTime": now}
         assert figures_of(live) == figures_of(reporter.read([*pool, own_ad], *arguments))
         return live
 

@@ -9,48 +9,75 @@ from support.command import PROJECT
 from support.daemons import call
 
 RULES = PROJECT / "docs/alerts.yml"
-KNOWN = Path(__file__).with_name("pools") / "waiting"
+KNOWN = Path(__file__).with_name("pools")
 
 
 def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
     reporter, prometheus, closed_address, tmp_path
 ):
     def known(name):
-        return "--ads", KNOWN / f"{name}.ads"
+        return "--ads", next(KNOWN.glob(f"*/{name}.ads"))
 
     def made_up(name, *pool):
         pool = [{"LastHeardFrom": ads.NOW} | ad for ad in pool]
         return "--ads", reporter.save(pool, f"{name}.ads")
 
-    waiting, slot = ads.submitter("user@x", idle=5), ads.slot(Cpus=8, PartitionableSlot=True)
-    flowing = ads.schedd(
-        idle=5, RecentJobsStarted=90, RecentJobsExited=90, RecentStatsLifetime=1200
-    )
+    waiting = ads.submitter("user@x", running=2, idle=5)
+    slot = ads.slot(Cpus=8, PartitionableSlot=True)
+    flowing, standing = ads.schedd(2, 5, **ads.recent(90)), ads.schedd(2, 5)
+    out_of_memory = ads.machine("h.test", 16, [{"Memory": 16_000}] * 2, left={"Memory": 9})
+    large = [ads.submitter(f"group_{n}.u@x", running=1, idle=9) for n in range(12)]
+    small = ads.submitter("group_small.u@x", idle=1)
+    full = ads.slot(**ads.busy())
     cases = {
         "full": (None, known("full-flowing")),
         "full-of-long-jobs": (None, known("full-standing")),
         "at-quota": (None, known("quota")),
         "new-jobs": (None, made_up("new", slot, flowing, waiting)),
+        "full-of-memory": (None, known("memory-bound")),
+        "no-memory-left": (None, made_up("memory", *out_of_memory, standing, waiting)),
+        "stranded-but-flowing": (None, made_up("flow", slot | {"Memory": 9}, flowing, waiting)),
+        "full-of-gpus": (None, known("gpus-all-claimed")),
+        "shared": (None, known("shared-schedd")),
+        "starving": ("GroupRunsNothing", known("starving")),
+        "ours-starving": (
+            "GroupRunsNothing",
+            (*made_up("ours", full, flowing, *large, small), "--group", "group_small"),
+        ),
+        "refused": (
+            "NegotiationFails",
+            made_up(
+                "refused",
+                *(slot, standing, waiting),
+                ads.negotiator(ads.NOW, LastNegotiationCycleSubmittersFailed0="user@x"),
+            ),
+        ),
         "stale": ("PoolReadingIsStale", known("full-flowing")),
         "unread": ("PoolCannotBeRead", ("--collector", closed_address)),
-        "frozen": ("NegotiatorIsDown", known("negotiator-frozen")),
+        "frozen": (
+            "NegotiatorIsDown",
+            made_up("frozen", slot, flowing, waiting, ads.negotiator(ads.NOW - 550)),
+        ),
         "frozen-and-idle": (
             "NegotiatorIsDown",
             made_up("idle", slot, ads.negotiator(ads.NOW - 700)),
         ),
         "silent": (
             "ScheddIsSilent",
-            made_up("silent", slot, flowing, waiting | {"LastHeardFrom": 1}),
+            made_up("silent", slot, *(ad | {"LastHeardFrom": 1} for ad in (flowing, waiting))),
         ),
         "limited": ("ScheddIsAtItsLimit", known("schedd-limit")),
-        "unmatched": ("JobsStayUnmatchedWhileCoresAreFree", known("no-match")),
+        "unmatched": (
+            "JobsStayUnmatchedWhileCoresAreFree",
+            made_up("unmatched", slot, ads.schedd(2, 5, **ads.recent(9)), waiting),
+        ),
         "no-rate": (
             "JobsStayUnmatchedWhileCoresAreFree",
             made_up("rate", slot, ads.schedd(), waiting),
         ),
         "stranded": (
             "JobsWaitWhileCoresAreStranded",
-            made_up("low", slot | {"Memory": 9}, flowing, waiting),
+            made_up("low", slot | {"Memory": 9}, standing, waiting),
         ),
     }
     series = []

@@ -8,6 +8,7 @@ from support import ads
 from support.ads import Expr
 from support.command import assert_figures
 from support.relay import Relay
+from support.waiting import free
 
 
 def test_fullness_chooses_what_the_top_level_share_is_of(reporter):
@@ -175,3 +176,17 @@ def test_a_long_start_expression_is_not_downloaded(reporter, start_collector):
         return relay.bytes_relayed
 
     assert bytes_for(" && ".join(["TARGET.Wanted"] * 200)) < bytes_for("true") + 500
+
+
+def test_a_static_slot_is_one_opening_and_a_partitionable_slot_several(read_both_ways):
+    static = [ads.slot(f"slot{n}@h.test", Cpus=4) for n in (1, 2)]
+    pool = [
+        free(9, Memory=700),
+        free(9, "slot1@b.test", Memory=900),
+        free(64, "slot1@c.test", Memory=1),
+    ]
+    assert read_both_ways([*pool, *static])["openings"] == {
+        "largest_cores": 9,
+        "largest_memory_mib": 900,
+        "jobs_by_cores": {"1": 20, "2": 10, "4": 6, "8": 2, "16": 0, "32": 0},
+    }

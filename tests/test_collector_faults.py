@@ -5,6 +5,7 @@ import pytest
 from support import ads
 from support.command import assert_figures, impatient_config
 from support.relay import Relay, cut_halfway, drip, silent_to, slow_to_answer
+from support.waiting import free, waiting
 
 MANY_SLOTS = [ads.slot(f"slot{n}@node1.example.org") for n in range(500)]
 
@@ -128,3 +129,19 @@ def test_warnings_are_capped_and_the_rest_counted(reporter, collector, closed_ad
     listed = ",".join([closed_address] * 10 + [collector.address])
     warnings = reporter("--collector", listed, "--print").reading["warnings"]
     assert (len(warnings), warnings[-1]) == (8, "3 more warnings are left out")
+
+
+@pytest.mark.parametrize(
+    ("asked_for", "warning", "reason"),
+    [(b"SubtreeQuota", "accounting", "not_matched"), (b"CycleEnd0", "negotiator", "quota")],
+)
+def test_a_query_that_hangs_gives_no_reason_and_costs_nothing_else(
+    reporter, start_collector, asked_for, warning, reason
+):
+    schedd = ads.schedd(idle=5, **start_collector().start_schedd())
+    collector = start_collector([free(8), schedd, waiting(name="lab.u"), ads.group("lab", 0)])
+    with Relay(collector.address, silent_to(asked_for)) as relay:
+        reading = reporter("--collector", relay.address, "--print", "--detail", timeout=5).reading
+    assert_figures(reading, {"queue.wait.reason": reason, "jobs.schedds_answered": 1})
+    (given,) = reading["warnings"]
+    assert given.startswith(f"{warning} query failed") and "timed out" in given

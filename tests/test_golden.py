@@ -18,12 +18,14 @@ def record(condor, tmp_path_factory):
     reporter = Reporter(tmp_path_factory.mktemp("golden"))
     with golden_collector(condor) as collector:
         arguments = "--collector", collector.address, "--pool", "lab", "--detail", "--print"
-        record = reporter(*arguments).record
+        record = reporter(*arguments, "--group", "group_atlas").record
     # What differs from run to run.
     record["collected_at"] = "2027-01-15T08:00:00Z"
     record["reading"] |= {"collector": "cm.test", "collect_seconds": 1.25}
     assert 45 <= record["reading"]["negotiator"]["cycle_age_seconds"] < 105
     record["reading"]["negotiator"]["cycle_age_seconds"] = 45
+    assert 200 <= record["reading"]["queue"]["wait"]["age_seconds"] < 260
+    record["reading"]["queue"]["wait"]["age_seconds"] = 200
     return record
 
 
@@ -121,13 +123,29 @@ def demand_metrics():
 
 def wait_metrics():
     reasons = "schedd_limit quota not_matched schedd_silent negotiator_down pool_full"
+    atlas_rate, cms_rate = 240 * 70 / 310, 72 * 55 / 61  # both schedds run jobs elsewhere too
+    times = [round(150 * 3600 / atlas_rate), round(90 * 3600 / cms_rate)]
     found = {
         "wait_jobs": 90 + 150 + 38,
         **spread(
-            "wait_reason_jobs", f"{reasons} machines_closed too_large", [90, 150, 38] + [0] * 5
+            "wait_reason_jobs",
+            f"{reasons} machines_closed too_large negotiation_failed",
+            [90, 150, 38] + [0] * 6,
         ),
         **spread("schedd_starts_per_hour", "big.test dead.test", [80 * 3, 24 * 3]),
-        **spread("schedd_clear_seconds", "big.test dead.test", [150 / 240 * 3600, 90 / 72 * 3600]),
+        **spread("schedd_clear_seconds", "big.test dead.test", times),
+        **spread("wait_group_clear_seconds", "group_atlas group_cms", times),
+        "wait_group_starts_per_hour group_atlas": round(atlas_rate, 3),
+        "wait_group_starts_per_hour group_cms": round(cms_rate, 3),
+        "wait_age_seconds": 200,
+        "wait_weight_is_cores": 1,
+        **{
+            f"ours_jobs group_atlas {k}": n
+            for k, n in {"running": 70, "idle": 150, "held": 29}.items()
+        },
+        "ours_running_cores group_atlas": 70 * 8,
+        "ours_quota_cores group_atlas": 565,
+        "ours_clear_seconds group_atlas": times[0],
         "wait_starts_per_hour": 240 + 72,
         "wait_group_quota_cores group_atlas": 565,
         "opening_cores": 17,
@@ -195,6 +213,6 @@ def test_every_metric_has_the_value_that_the_pool_gives_it(record):
 
 def test_the_time_to_clear_has_a_metric_too(reporter):
     """The golden pool has room, so none of its jobs waits for a full pool."""
-    path = Path(__file__).with_name("pools") / "waiting/several-reasons.ads"
+    path = Path(__file__).with_name("pools") / "groups/own-schedds.ads"
     series = series_of(reporter("--ads", path, "--pool", "lab", "--print", "prometheus").stdout)
-    assert series["wait_clear_seconds"] == 3600
+    assert series["wait_clear_seconds"] == 12_000

@@ -4,6 +4,7 @@ import pytest
 
 from support import ads
 from support.ads import Expr, idle_job, running_job
+from support.waiting import free
 
 HOUR, DAY = 3600, 86_400
 
@@ -143,3 +144,41 @@ def test_load_counts_settled_slots_and_each_startd_once(reporter, start_collecto
 def test_the_load_of_children_that_a_dump_lacks_is_unknown(reporter):
     load = reporter.read(ads.machine("h.test", 4, [{}, {}])[:1], "--detail")["load"]
     assert load == {"underused_slots": None, "unmeasured_slots": 2, "mean_per_claimed_core": None}
+
+
+def test_jobs_that_fit_nowhere_need_cores_memory_and_gpus_in_one_slot(reporter):
+    slots = [free(8, Memory=1000), free(1, "slot1@b.test", Memory=9000, GPUs=1)]
+    fitting = [{"RequestCpus": 8, "RequestMemory": 1000}, {"RequestGPUs": 1}]
+    unfitting = [{"RequestCpus": 2}, {"RequestGPUs": 2}, {"RequestMemory": 9001}]
+    needing_none = [{"RequestCpus": 99, "JobUniverse": 12}]
+    jobs = [ads.idle_job(5, **request) for request in fitting + unfitting + needing_none]
+    assert reporter.read(slots + jobs, "--detail")["jobs"]["blocked"]["no_room"] == 3
+    assert reporter.read(jobs, "--detail")["jobs"]["blocked"]["no_room"] is None
+
+
+def test_the_last_rejection_in_an_autocluster_holds_for_its_jobs_on_that_schedd(reporter):
+    def job(schedd, cluster, reason=None, at=0):
+        rejected = {"LastRejMatchReason": reason, "LastRejMatchTime": at} if reason else {}
+        return ads.idle_job(5, GlobalJobId=schedd, AutoClusterId=cluster, **rejected)
+
+    limit, no_match = "concurrency limit db reached ", "no match found "
+    jobs = [job("a#1", 1, limit, 9), job("a#2", 1, no_match, 5), job("a#3", 1), job("b#1", 1)]
+    jobs += [
+        job("a#4", 2, limit, 5),
+        job("a#5", 2, no_match, 9),
+        job("a#6", -1, limit),
+        job("a#7", -1),
+    ]
+    assert reporter.read(jobs, "--detail")["jobs"]["blocked"]["concurrency_limit"] == 4
+
+
+def test_held_jobs_are_counted_by_code_and_never_by_text(reporter):
+    codes = [13] * 3 + [777] * 2 + list(range(40, 50))
+    jobs = [ads.job(5, HoldReasonCode=code, HoldReason="/home/alice") for code in codes]
+    found = reporter.read(jobs, "--detail")["jobs"]
+    assert found["held_by_reason"][:2] == [
+        {"code": 13, "name": "TransferInputError", "jobs": 3},
+        {"code": 777, "name": "Code777", "jobs": 2},
+    ]
+    assert (len(found["held_by_reason"]), found["held_by_reason_other"]) == (8, 4)
+    assert "alice" not in str(found)

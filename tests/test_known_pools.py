@@ -15,11 +15,19 @@ EXPECTED = {
     for name, figures in json.loads(listing.read_text()).items()
 }
 WITH_JOBS = [path for path in EXPECTED if "JobStatus" in path.read_text()]
-DATES = ("LastHeardFrom", "LastUpdate", "LastNegotiationCycleEnd0")
+DATES = "LastHeardFrom LastUpdate LastNegotiationCycleEnd0 JobStart DaemonStartTime".split()
 
 
 def name_of(path):
     return path.stem
+
+
+def with_slack(key, value):
+    """The jobs of a live pool grow older while the test runs."""
+    if key.endswith("age_seconds"):
+        return [value[0], value[1] + 10]
+    moves = key.endswith(("clear_seconds", "starts_per_hour")) and isinstance(value, int)
+    return [value * 0.85, value * 1.15] if moves else value
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=name_of)
@@ -30,9 +38,10 @@ def test_from_a_dump(reporter, path):
 
 @pytest.mark.parametrize("path", [path for path in EXPECTED if path not in WITH_JOBS], ids=name_of)
 def test_from_a_collector(reporter, start_collector, path):
-    pool = list(bindings()[1].parseAds(path.read_text()))
+    pool, collector = list(bindings()[1].parseAds(path.read_text())), start_collector()
     age = int(time.time()) - max(ad.get("LastHeardFrom", 0) for ad in pool)
     for ad in pool:
         ad.update({name: ad[name] + age for name in DATES if name in ad and "LastHeardFrom" in ad})
-    reading = reporter("--collector", start_collector(pool).address, "--print").reading
-    assert_figures(reading, EXPECTED[path])
+    collector.advertise(pool)
+    reading = reporter("--collector", collector.address, "--print").reading
+    assert_figures(reading, {key: with_slack(key, value) for key, value in EXPECTED[path].items()})

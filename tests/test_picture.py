@@ -47,6 +47,7 @@ def test_it_has_the_words_of_the_text_view(reporter, draw, dump):
     words = draw(*dump)
     assert "In use 40.0% of 10 cores" in words and "7 jobs wait because" in words
     assert "cores claimed 40.0% 4" in words
+    assert "group_atlas 7 jobs not matched no estimate: has no measured turnover" in words
 
 
 def test_names_stay_text(reporter, draw):
@@ -69,4 +70,4 @@ def test_an_empty_pool_says_so(draw, start_collector):
 def test_the_worst_case_stays_in_its_columns(reporter, draw):
     words = draw("--ads", reporter.save(ads.as_json(ads.hostile_pool("W", 100))), "--detail")
     assert "WWWW~" in words and "CPU efficiency by wall time" in words
-    assert re.findall(r"and (\d+) more", words) == ["88"] * 3 and "waiti~" not in words
+    assert re.findall(r"and (\d+) more", words) == ["88"] * 4 and "waiti~" not in words

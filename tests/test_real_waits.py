@@ -1,6 +1,7 @@
 """Each reason to wait, brought about on real daemons."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -59,6 +60,7 @@ def test_a_group_at_its_quota(start_node, settled):
     pool.submit(SCHEDD, 5, accounting_group="lab", accounting_group_user="first.last")
     reading = settled(pool, 3, 2)
     row = {"name": "Lab", "jobs": 2, "reason": "quota", "running_cores": 3, "quota_cores": 3}
+    row |= {"clear_seconds": None, "starts_per_hour": None}
     assert reading["queue"]["wait"]["groups"] == [row] and "first" not in str(reading)
 
 
@@ -92,6 +94,126 @@ def test_unmatched_jobs_and_then_daemons_that_fall_silent(start_node, settled, r
     dump = pool.tool("status", "-any", "-long").split("\n\n")
     for types, reason in (
         ("Negotiator|Accounting", "negotiator_down"),
-        ("Submitter", "schedd_silent"),
+        ("Submitter|Scheduler", "schedd_silent"),
+        ("Submitter", "nothing_waiting"),
     ):
         assert reason_in(reporter.read("\n\n".join(older(ad, types) for ad in dump))) == reason
+
+
+def in_group(name):
+    return {"accounting_group": f"group_{name}", "accounting_group_user": "someone"}
+
+
+@pytest.fixture
+def until(reporter):
+    """The first reading that has these figures. It must have no warning."""
+
+    def read(pool, expected, *arguments):
+        readings = []
+
+        def has_them():
+            result = reporter("--collector", pool.address, "--print", *arguments)
+            readings.append(result.reading)
+            assert "someone" not in result.stdout
+            with suppress(AssertionError):
+                assert_figures(result.reading, expected)
+                return True
+
+        with suppress(TimeoutError):
+            wait_for(has_them, "the figures")
+        assert_figures(readings[-1], expected | {"warnings": None})
+        return readings[-1]
+
+    return read
+
+
+def test_jobs_that_are_starved_or_larger_than_any_slot(start_node, settled):
+    pool = start_node()
+    pool.submit(SCHEDD, 8)
+    pool.wait_for_slots('Activity == "Busy"', 8)
+    pool.submit(SCHEDD, request_cpus=4, **in_group("atlas"))
+    pool.submit(SCHEDD, request_cpus=9, **in_group("sphenix"))
+    wait = settled(pool, 8, 2)["queue"]["wait"]
+    assert (
+        wait["by_reason"]["too_large"] == 2 and "has 8 cores, too few for 1 job" in wait["summary"]
+    )
+
+
+def test_a_pool_that_is_full_of_memory(start_node, settled):
+    pool = start_node()
+    pool.submit(SCHEDD, 5, request_memory=5000)
+    assert_figures(settled(pool, 3, 2), {"queue.wait.reason": "pool_full", "cores.available": 5})
+
+
+def test_a_users_ceiling(start_node, until):
+    pool = start_node(schedd={"CLAIM_PARTITIONABLE_LEFTOVERS": False})
+    pool.tool("userprio", "-setceiling", "group_atlas.someone@test", "2")
+    pool.submit(SCHEDD, 5, **in_group("atlas"))
+    reading = until(pool, {"queue.wait.reason": "quota", "queue.wait.jobs": 3})
+    assert "ceiling" in reading["queue"]["wait"]["summary"]
+
+
+def test_a_schedd_that_refuses_the_negotiator(start_node, until):
+    pool = start_node(
+        schedd={"DENY_NEGOTIATOR": "127.0.0.1", "SEC_ENABLE_MATCH_PASSWORD_AUTHENTICATION": False},
+        negotiator={"NEGOTIATOR_UPDATE_INTERVAL": 2},
+    )
+    pool.submit(SCHEDD, 5, **in_group("atlas"))
+    until(pool, {"queue.wait.by_reason.negotiation_failed": 5})
+
+
+def test_a_weight_that_is_not_cores(start_node, settled):
+    weight = {"SLOT_WEIGHT": "Memory"}
+    pool = start_node(schedd=weight | {"SCHEDD_SLOT_WEIGHT": "RequestMemory"}, **weight)
+    pool.submit(SCHEDD, 3, requirements=False)
+    expected = {"queue.wait.reason": "not_matched", "queue.wait.weight_is_cores": False}
+    assert_figures(settled(pool, 0, 3), expected | {"queue.idle_cores": 3 * 1024})
+
+
+def test_a_subgroup_that_regroups_passes_its_parents_quota(start_node, until):
+    quotas = {"GROUP_NAMES": "lab, lab.a", "GROUP_QUOTA_lab": 2, "GROUP_QUOTA_lab.a": 2}
+    policy = {"GROUP_ACCEPT_SURPLUS": False, "GROUP_AUTOREGROUP_lab.a": True}
+    pool = start_node(negotiator=quotas | policy)
+    pool.submit(SCHEDD, 10, accounting_group="lab.a", accounting_group_user="someone")
+    until(pool, {"queue.wait.by_reason.pool_full": 2, "groups.lab.running": 8})
+
+
+def test_a_collector_that_has_just_restarted_blames_no_negotiator(start_node, until):
+    pool = start_node()
+    pool.submit(SCHEDD, 2, requirements=False)
+    pool.kill("negotiator")
+    pool.restart_collector()
+    expected = {"queue.wait.reason": "not_matched", "queue.wait.jobs": 2, "slots.total": 1}
+    until(pool, expected | {"negotiator": None})
+
+
+def test_jobs_that_start_and_fail_give_no_time(start_node, until):
+    pool = start_node()
+    pool.submit(SCHEDD, 12, request_cpus=2, arguments=1, on_exit_remove=False)
+    requeued = "-schedd", "-constraint", "RecentJobsShouldRequeue >= 6", "-af", "Name"
+    wait_for(lambda: pool.rows("status", *requeued), "jobs to return to the queue")
+    wait = until(pool, {"queue.wait.groups.other.jobs": [8, 12]})["queue"]["wait"]
+    assert (wait["groups"][0]["clear_seconds"], wait["starts_per_hour"]) == (None, 0)
+    assert "return to the queue" in wait["summary"]
+
+
+def test_groups_on_one_schedd_get_times_from_their_own_jobs(start_node, until):
+    pool = start_node()
+    pool.submit(SCHEDD, 2, **in_group("sphenix"))
+    pool.wait_for_slots('Activity == "Busy"', 2)
+    pool.submit(SCHEDD, 300, arguments=3, **in_group("atlas"))
+    pool.wait_for_slots("NumDynamicSlots == 8", 1)
+    pool.submit(SCHEDD, 5, requirements=False, **in_group("sphenix"))
+    # Six cores end two jobs a second at best.
+    expected = {"queue.ours.clear_seconds": [100, 600], "queue.wait.groups.group_sphenix.jobs": 5}
+    expected |= {"queue.wait.groups.group_sphenix.clear_seconds": None}
+    until(pool, expected, "--group", "GROUP_ATLAS")
+
+
+def test_counts_that_lag_at_the_default_interval_are_dated(start_node, until):
+    """The schedd reports a submission at once, but not that its jobs have started."""
+    pool = start_node(schedd={"SCHEDD_INTERVAL": 300, "SCHEDD_MIN_INTERVAL": 5})
+    pool.submit(SCHEDD, 4)
+    pool.wait_for_slots('Activity == "Busy"', 4)
+    expected = {"cores.claimed": 4, "queue.wait.jobs": 4, "queue.wait.age_seconds": [6, 90]}
+    until(pool, expected | {"queue.wait.groups.other.clear_seconds": None})

@@ -155,9 +155,16 @@ def test_so_does_text_that_only_a_dump_can_hold(reporter, ingest, letter):
 
 
 def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest):
-    reporter("--ads", reporter.save(ads.as_json(ads.hostile_pool("x", 400))), "--detail")
+    reporter(
+        "--ads",
+        reporter.save(ads.as_json(ads.hostile_pool("x", 400))),
+        "--detail",
+        "--group",
+        "group_1" + "x" * 300,
+    )
     sentences = pool_reporter.MAX_WARNINGS + 1  # and `collector`
     room_for_history = 1024
+    assert ingest.reading["queue"]["ours"]["clear_seconds"]
     assert ingest.reading["sites"][0]["by_activity"]["other"]
     padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history
     assert len(ingest.bodies[0]) + padding <= 64 * 1024

@@ -1,4 +1,4 @@
-"""What a program that imports the module relies on, from release 2.0.0."""
+"""What a program that imports the module relies on, from each release."""
 
 import gc
 import json
@@ -61,12 +61,13 @@ def test_a_bad_setting_raises_a_usage_error(dump):
         pool_reporter.check_settings(flags, soon())
 
 
-def test_the_views_take_a_record_that_2_0_0_made():
-    record = json.loads(
-        Path(__file__).with_name("golden").joinpath("record-2.0.0.json").read_text()
-    )
-    assert "40.0%" in pool_reporter.as_text(record)
-    assert series_of(pool_reporter.as_prometheus(record))["queue_jobs idle"] == 7
+@pytest.mark.parametrize(
+    ("release", "share", "idle"), [("2.0.0", "40.0%", 7), ("2.1.0", "35.6%", 644)]
+)
+def test_the_views_take_a_record_that_an_earlier_release_made(release, share, idle):
+    record = json.loads((Path(__file__).parent / f"golden/record-{release}.json").read_text())
+    assert share in pool_reporter.as_text(record) and share in pool_reporter.as_svg(record)
+    assert series_of(pool_reporter.as_prometheus(record))["queue_jobs idle"] == idle
 
 
 def test_main_leaves_the_process_as_it_found_it(reporter, dump):

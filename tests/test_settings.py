@@ -33,6 +33,7 @@ def refused(reporter, ingest, silent_server, silent_address):
     [
         *(("--collector", f"127.0.0.1:{port}") for port in ("65536", "0", "96l8", "")),
         ("--collector", ""),
+        ("--group", " "),
         *(("--pool", name) for name in ("a/b", "..", "")),
         *(("--timeout", seconds) for seconds in ("0", "nan", "inf", "soon")),
         ("--ads", "beside-a-collector"),

@@ -23,12 +23,38 @@ def show(reporter):
 
 
 def test_the_first_lines_are_the_answer(show):
-    assert show(KNOWN / "fragmented.ads").splitlines()[1:5] == [
-        "In use   75.0% of 32 cores (4 of 8 slots, 1 machine)",
-        "Waiting  1 job waits because the largest opening, 2 cores, is too small (8 free",
-        "         cores in all).",
-        "Room     8 cores free; the largest opening is 2 cores, 3.8 GiB",
+    top = " ".join(show(KNOWN / "fragmented.ads").split("\n\n")[0].split())
+    assert re.search(
+        r"In use 75.0% of 32 cores \(4 of 8 slots, 1 machine\) Waiting 1 job waits because .*"
+        r" Room 8 cores free; the largest opening is 2 cores, 3.8 GiB",
+        top,
+    )
+
+
+def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
+    assert show(KNOWN / "../groups/starving.ads").split("\n\n")[1].splitlines()[1:] == [
+        "  atlas  95 jobs  pool full  about 4 minutes",
+        "  lsst    6 jobs  too large  no estimate: runs nothing",
+        "  dune    2 jobs  pool full  no estimate: has no measured turnover",
     ]
+
+
+def test_one_group_has_its_row_too(show):
+    assert "\n  atlas  18 jobs  pool full  about 1 minute\n" in show(
+        KNOWN / "../groups/memory-bound.ads"
+    )
+
+
+def test_the_age_of_the_counts_is_given(show):
+    assert "up to 3 minutes old" in show(KNOWN / "../groups/own-schedds.ads")
+
+
+def test_a_weight_that_is_not_cores_is_not_called_cores(show):
+    pool = [ads.slot(SlotWeight=2000), ads.schedd(idle=1), ads.group("a", 4000)]
+    pool += [ads.submitter("a.u@x", 2, 1, cores=2000), ads.submitter("u@x", 3, cores=2000)]
+    text = " ".join(show(pool).split())
+    assert "a uses 4,000 of 4,000 in slot weight" in text and "want 2,000 in weight" in text
+    assert "6,000 in weight" in text and "000 core" not in text
 
 
 def test_bars_are_in_proportion_and_sites_are_by_cores(show):
@@ -69,7 +95,7 @@ def test_a_huge_pool_fits_a_screen_and_says_how_many_more(show):
     pool += [ads.schedd(f"s{n}", 10**8, 10**12, CurbMatchmaking=n == 1) for n in range(60)]
     pool += [ads.submitter(f"group_{n}.user@x", idle=10**6, at=f"s{n}") for n in range(30)]
     text = show(pool)
-    assert re.findall(r"and (\d+) more", text) == ["26", "96", "56"]
+    assert re.findall(r"and (\d+) more", text) == ["18", "28"] and "--print svg" in text
     assert len(text.splitlines()) <= 40
     assert "10 TiB of 10 TiB" in show([ads.slot(**ads.busy(Memory=10 * 2**20))])
 

@@ -28,14 +28,21 @@ def generated_pool(random):
         limits = {"ShadowsRunning": count(), "MaxJobsRunning": 35, "RecentStatsLifetime": 700}
         pool.append(ads.schedd(name, **recent, **limits))
     for negotiator in pick([[], ["n1"], ["n1", "n2"]]):
-        pool.append(ads.negotiator(NOW - pick([0, 500, 900]), pick([5, 60]), Name=negotiator))
+        failed = {"LastNegotiationCycleSubmittersFailed0": "lab.secret0@x, secret.secret1@x"}
+        pool.append(
+            ads.negotiator(NOW - pick([0, 0, 500, 900]), pick([5, 60]), Name=negotiator, **failed)
+        )
+        pool.append(ads.user("secret.secret2@x", ceiling=count(), used=count()))
         for name in random.sample(["<none>", *GROUPS], pick([0, 3, 6])):
             pool.append(
                 ads.group(name, count(), pick(["no", "byquota"]), NegotiatorName=negotiator)
             )
     for number in range(pick([0, 3, 8])):
         name = pick([*GROUPS, "LAB", "GROUP_B", "group_B", "secret"]) + f".secret{number}@x"
-        pool.append(ads.submitter(name, count(), count(), pick([1, 1, 8]), pick(SCHEDDS)))
+        pool.append(ads.submitter(name, pick([0, 5, 30]), count(), pick([1, 1, 8]), pick(SCHEDDS)))
+        for job in range(pick([0, 4])):
+            started = ads.busy(AccountingGroup=name, JobStart=NOW - count())
+            pool.append(ads.slot(f"slot{job}@busy{number}", **started))
     return [ad | {"LastHeardFrom": NOW - pick([0, 0, 0, 300, 700])} for ad in pool]
 
 
@@ -45,15 +52,23 @@ def test_the_reasons_add_up_in_any_order(tmp_path):
 
     def read(pool):
         dump.write_text(ads.as_long(pool))
-        return read_in_process("--ads", str(dump))
+        return read_in_process("--ads", str(dump), "--group", "other")
 
-    @settings(max_examples=80)
+    @settings(max_examples=120)
     @given(st.integers().map(Random))
     def check(random):
         pool = generated_pool(random)
         reading = read(pool)
         wait = reading["queue"]["wait"]
-        assert wait["jobs"] == sum(ad.get("IdleJobs", 0) for ad in pool)
+        heard = {ad["Name"]: ad["LastHeardFrom"] for ad in pool if ad["MyType"] == "Scheduler"}
+        submitters = [ad for ad in pool if ad["MyType"] == "Submitter"]
+        current = [ad for ad in submitters if heard[ad["ScheddName"]] - ad["LastHeardFrom"] <= 360]
+        assert wait["jobs"] == sum(ad["IdleJobs"] for ad in current)
+        assert all(
+            g["running_cores"] and g["starts_per_hour"]
+            for g in wait["groups"]
+            if g["clear_seconds"]
+        )
         assert (
             wait["jobs"]
             == sum(wait["by_reason"].values())
@@ -65,4 +80,4 @@ def test_the_reasons_add_up_in_any_order(tmp_path):
         reasons_seen.update(reason for reason, jobs in wait["by_reason"].items() if jobs)
 
     check()
-    assert len(reasons_seen) == 8
+    assert len(reasons_seen) == 9

@@ -93,6 +93,16 @@ def group(name, quota=0, surplus="no", **attributes):
     }
 
 
+def user(name, ceiling, used):
+    sizes = {"Ceiling": ceiling, "WeightedResourcesUsed": float(used)}
+    return {"MyType": "Accounting", "Name": name, "IsAccountingGroup": False, **sizes}
+
+
+def recent(jobs, seconds=1200):
+    """What a schedd advertises when that many jobs have started, and as many have ended."""
+    return {"RecentJobsStarted": jobs, "RecentJobsExited": jobs, "RecentStatsLifetime": seconds}
+
+
 def negotiator(cycle_end, period=60, **attributes):
     return {
         "MyType": "Negotiator",
@@ -144,15 +154,14 @@ def hostile_pool(letter, count):
     def name(n):
         return str(n) + (letter * (2**20 if n == 0 else 300))[: 2**20]
 
-    huge = 2**53 - 0.5
+    huge = 2**53 - 1
     sizes = dict.fromkeys(("Cpus", "Memory", "Disk", "GPUs"), huge)
     for n in range(count):
         # Thirty large sites, each with more activities than it can list; then the small ones.
         words = {"CloudSite": name(n % 30 + 1), "State": name(n), "Activity": name(n)}
         yield slot(f"s{n}", Machine=f"node.{name(n)}", **words, **sizes)
         yield slot(f"t{n}", CloudSite=name(n))
-        recent = {"RecentJobsStarted": huge, "RecentJobsExited": huge, "RecentStatsLifetime": 7}
-        yield schedd(name(n), huge, huge, huge, **recent)
+        yield schedd(name(n), huge, huge, huge, **recent(huge, 7), CurbMatchmaking=True)
         yield submitter(f"group_{name(n)}.user@x", huge, huge, at=name(n)) | {"HeldJobs": huge}
         yield group(f"group_{name(n)}", huge / 3)
         yield job(5, HoldReasonCode=huge - n)

@@ -44,7 +44,7 @@ def figures_of(reading):
 
 
 def read_in_process(*source):
-    """For property tests, where a hundred interpreters would take too long to start."""
+    """For tests of rules, where hundreds of interpreters would take too long to start."""
     assert source[0] == "--ads" or source[1].startswith("127.0.0.1:")
     with redirect_stdout(io.StringIO()) as output:
         assert pool_reporter.main([*source, "--env", "/dev/null", "--print"]) == 0
@@ -52,14 +52,22 @@ def read_in_process(*source):
 
 
 def assert_figures(reading, expected):
-    """Compare figures by their paths. In a list a step names a row, and None means unknown."""
+    """Compare figures by their paths.
+
+    In a list a step names a row. None means unknown, and a list of two numbers is a range.
+    """
 
     def step(node, name):
         if isinstance(node, list):
             node = {row["name"]: row for row in node}
         return None if node is None else node.get(name)
 
-    assert {path: reduce(step, path.split("."), reading) for path in expected} == expected
+    def found(path, wanted):
+        value = reduce(step, path.split("."), reading)
+        is_range = isinstance(wanted, list) and isinstance(value, (int, float))
+        return wanted if is_range and wanted[0] <= value <= wanted[1] else value
+
+    assert {path: found(path, wanted) for path, wanted in expected.items()} == expected
 
 
 def impatient_config():

@@ -20,6 +20,7 @@ from support.ads import NOWHERE, Expr, as_long
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
     collector negotiator schedd startd shadow starter history status q qedit submit rm drain
+    userprio
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
@@ -27,6 +28,7 @@ UPDATES = {
     "Submitter": "UPDATE_SUBMITTOR_AD",
     "Negotiator": "UPDATE_NEGOTIATOR_AD",
     "Accounting": "UPDATE_ACCOUNTING_AD",
+    "Collector": "UPDATE_COLLECTOR_AD",
 }
 NODE, SCHEDD = "node1.test", "submit1.test"
 IS_ROOT = os.getuid() == 0
@@ -203,6 +205,11 @@ class Pool:
                 os.kill(pid, signal.SIGKILL)
         daemon.wait()
 
+    def restart_collector(self):
+        self.kill("collector")
+        shutil.rmtree(self.folder / "collector")
+        self.__enter__()
+
     @contextmanager
     def frozen(self, name="collector"):
         self.daemons[name].send_signal(signal.SIGSTOP)
@@ -252,6 +259,16 @@ class Pool:
             return len(self.rows("status", "-constraint", constraint, "-af", "Name"))
 
         wait_for(lambda: found() == count, f"{count} slots with {constraint}")
+
+    def wait_for_own_ad(self):
+        """Return what names the collector's own ad, so that a made-up one can replace it."""
+
+        def own():
+            return self.rows("status", "-collector", "-af:t", "MyAddress", "Name")
+
+        wait_for(own, "the collector's own ad")
+        address, *name = own()[0]
+        return {"MyType": "Collector", "MyAddress": address, "Name": " ".join(name)}
 
     def advertise(self, ads):
         """Send made-up ads, and return once the collector has them."""

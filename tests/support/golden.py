@@ -54,7 +54,8 @@ def demand(addresses, now):
         ads.schedd("dead.test", 61, 83, 14, CurbMatchmaking=True, **recent(24)),
         *(ads.schedd(f"small{n:02}.test", 0, 1, **addresses[EMPTY]) for n in range(41)),
         ads.submitter("group_atlas.prod@test", 70, 150, cores=8, at="big.test") | {"HeldJobs": 29},
-        ads.submitter("group_cms.prod@test", 55, 90, cores=2, at="dead.test") | {"HeldJobs": 12},
+        ads.submitter("group_cms.prod@test", 55, 90, cores=2, at="dead.test")
+        | {"HeldJobs": 12, "LastHeardFrom": now - 200},
         *(ads.submitter(f"group_g{n:02}.user@test", idle=1, at="big.test") for n in range(38)),
     ]
 

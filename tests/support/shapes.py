@@ -15,6 +15,7 @@ STATIC_PILOTS = 11  # for each round of PILOT_SIZES
 FITS = " && ".join(f"MY.{n} > 0 && TARGET.Request{n} <= MY.{n}" for n in ("Cpus", "Memory", "Disk"))
 PLAIN_POLICY = {
     "Start": True,
+    "SlotWeight": Expr("Cpus"),
     "Requirements": Expr("START && WithinResourceLimits"),
     "WithinResourceLimits": Expr(FITS),
 }
@@ -86,6 +87,16 @@ def farm_node(number, chance):
         free -= size
     shared = PLAIN_POLICY | started(number)
     return ads.machine(farm_host(number), cores, children, lists=True, **shared)
+
+
+def four_hour_node(number, chance):
+    """A farm node whose jobs belong to nine groups, and are at any point of their four hours."""
+    parent, *children = farm_node(number, chance)
+    for child in children:
+        child["AccountingGroup"] = f"group_{chance.randrange(9)}.prod@example.org"
+        if child["Activity"] == "Busy":
+            child["JobStart"] = int(time.time()) - chance.randrange(4 * 3600)
+    return [parent, *children]
 
 
 def node_without_disk_total(number, chance):

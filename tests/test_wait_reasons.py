@@ -1,0 +1,214 @@
+"""Why jobs wait: each rule at its edge, and which reason wins where two fit."""
+
+import time
+
+import pytest
+
+from support import ads
+from support.ads import NOW, Expr
+from support.command import assert_figures
+from support.waiting import claimed, free, pool_with, waiting
+
+OLD = {"LastHeardFrom": NOW - 660}
+DOWN = ads.negotiator(NOW - 900)
+FAILED = ads.negotiator(NOW, LastNegotiationCycleSubmittersFailed0="a@x, User@x, lab.u@x")
+CURBED = ads.schedd(CurbMatchmaking=True)
+BY_MEMORY = {"SlotWeight": Expr("Memory")}
+FULL = ads.machine("full.test", 16, [{"Cpus": 2}] * 8)
+LAB = [ads.group("lab", 10), ads.group("lab.a", 10, "byquota"), ads.group("lab.b", 10, "byquota")]
+CASES = {
+    "room": ("not_matched", []),
+    "heard 659 s ago": (
+        "not_matched",
+        [ads.schedd() | OLD, waiting() | {"LastHeardFrom": NOW - 659}],
+    ),
+    "heard 660 s ago": ("schedd_silent", [ads.schedd() | OLD, waiting() | OLD]),
+    "360 s behind its schedd": ("not_matched", [waiting() | {"LastHeardFrom": NOW - 360}]),
+    "cycle just in time": ("not_matched", [ads.negotiator(NOW - 540)]),
+    "cycle overdue": ("negotiator_down", [ads.negotiator(NOW - 541)]),
+    "slow cycles": ("not_matched", [ads.negotiator(NOW - 1000, period=300)]),
+    "newer accounting": ("not_matched", [ads.negotiator(NOW - 900), ads.group("<none>")]),
+    "second negotiator": (
+        "not_matched",
+        [ads.negotiator(NOW - 900), ads.negotiator(NOW, Name="b")],
+    ),
+    "before the first cycle": (
+        "not_matched",
+        [ads.without(ads.negotiator(0), "LastNegotiationCycleEnd0")],
+    ),
+    "below the limit": ("not_matched", [ads.schedd(running=9, ShadowsRunning=1, MaxJobsRunning=2)]),
+    "at the limit": ("schedd_limit", [ads.schedd(ShadowsRunning=2, MaxJobsRunning=2)]),
+    "curbed": ("schedd_limit", [ads.schedd(CurbMatchmaking=Expr("Duty > 0.98"), Duty=0.99)]),
+    "odd curb": ("not_matched", [ads.schedd(CurbMatchmaking=Expr("1 / 0"))]),
+    "another's limit": ("not_matched", [ads.schedd(), ads.schedd("b", CurbMatchmaking=True)]),
+    "one more fits": ("not_matched", [*LAB, waiting(name="lab.a.u", running=9)]),
+    "parent's quota": ("quota", [*LAB, waiting(name="lab.a.u"), waiting(0, "LAB.b.v", running=10)]),
+    "large job, quota": ("quota", [*LAB, waiting(name="lab.u", running=2, cores=4)]),
+    "surplus": ("not_matched", [ads.group("lab", 1, "regroup"), waiting(name="lab.u", running=9)]),
+    "the root has no quota": ("not_matched", [ads.group("<none>", 1), waiting(running=9)]),
+    "the larger negotiator's quotas": (
+        "not_matched",
+        [
+            *(ads.group("<none>", 90), ads.group("lab", 50), waiting(name="lab.u", running=9)),
+            *(ads.group(name, 9, NegotiatorName="small") for name in ("<none>", "lab")),
+        ],
+    ),
+    "a tenth free": ("not_matched", [free(4), claimed(36)]),
+    "under a tenth free": ("pool_full", [free(4), claimed(37)]),
+    "little free, but enough": ("not_matched", [free(5), claimed(95)]),
+    "stranded": ("pool_full", [free(8, Memory=10), claimed(1)]),
+    "as many closed": ("pool_full", [free(4, Start=False), claimed(4)]),
+    "more closed": ("machines_closed", [free(5, Start=False), claimed(4)]),
+    "just fits": ("not_matched", [waiting(cores=8)]),
+    "too large": ("too_large", [free(8), free(8, "slot1@b.test"), waiting(cores=9)]),
+    "negotiation failed": ("negotiation_failed", [FAILED]),
+    "failed for another": ("not_matched", [FAILED, waiting(name="ser")]),
+    "failed, but flows": (
+        "not_matched",
+        [FAILED, ads.schedd(running=2, **ads.recent(3)), waiting(running=2)],
+    ),
+    "failed, says a silent negotiator": (
+        "not_matched",
+        [FAILED | OLD | {"Name": "gone"}, ads.negotiator(NOW)],
+    ),
+    "regroup under a full parent": (
+        "not_matched",
+        [LAB[0], ads.group("lab.a", 10, "regroup"), waiting(name="lab.a.u", running=10)],
+    ),
+    "no group, beside one named other": (
+        "not_matched",
+        [ads.group("other", 1), waiting(running=9)],
+    ),
+    "in the group named other": (
+        "quota",
+        [ads.group("other", 1), waiting(name="other.u", running=1)],
+    ),
+    "at a ceiling": ("quota", [ads.user("USER@x", 3, used=3)]),
+    "under a ceiling": ("not_matched", [ads.user("user@x", 3, used=2)]),
+    "large job, ceiling": ("quota", [ads.user("user@x", 3, used=2), waiting(cores=2)]),
+    "no ceiling": ("not_matched", [ads.user("user@x", -1, 9), ads.user("user@y", 1, 9)]),
+    "larger than any slot": ("too_large", [*FULL, waiting(cores=17, running=1)]),
+    "as large as a full slot": ("pool_full", [*FULL, waiting(cores=16, running=1)]),
+    "larger than each static slot": (
+        "too_large",
+        [*(claimed(4, f"slot{n}@h.test") for n in range(3)), waiting(cores=5, running=1)],
+    ),
+    "starved by small jobs": ("too_large", [*FULL, waiting(cores=5)]),
+    "twice the claimed slots": ("pool_full", [*FULL, waiting(cores=4)]),
+    "large, but fits the opening": ("not_matched", [*FULL, free(8), waiting(cores=8)]),
+    "large, and machines closed": (
+        "machines_closed",
+        [*FULL, free(17, Start=False), waiting(cores=5)],
+    ),
+    "demand is in cores": ("pool_full", [free(6), claimed(94), waiting(cores=2)]),
+    "nine tenths of the memory": ("not_matched", [free(8, Memory=1000), claimed(1, Memory=9000)]),
+    "more of the memory": ("pool_full", [free(8, Memory=990), claimed(1, Memory=9010)]),
+    "another weight has no size": ("not_matched", [free(8, **BY_MEMORY), waiting(cores=2048)]),
+    "another weight counts jobs": (
+        "not_matched",
+        [free(5, **BY_MEMORY), claimed(95), waiting(cores=9)],
+    ),
+    "another weight keeps quotas": (
+        "quota",
+        [
+            free(8, **BY_MEMORY),
+            ads.group("lab", 3000),
+            waiting(name="lab.u", running=1, cores=2048),
+        ],
+    ),
+    # Two reasons fit.
+    "silent before down": ("schedd_silent", [DOWN, ads.schedd() | OLD, waiting() | OLD]),
+    "down before failed": ("negotiator_down", [FAILED | DOWN]),
+    "failed before limit": ("negotiation_failed", [FAILED, CURBED]),
+    "limit before quota": ("schedd_limit", [CURBED, ads.group("lab", 0), waiting(name="lab.u")]),
+    "quota before too large": ("quota", [ads.group("lab", 0), waiting(name="lab.u", cores=99)]),
+    "quota before full": ("quota", [*FULL, ads.group("lab", 0), waiting(name="lab.u")]),
+    "too large before closed": ("too_large", [free(8, Start=False), waiting(cores=9)]),
+    "full before no opening": ("pool_full", [*FULL, free(1), waiting(cores=2)]),
+}
+
+
+@pytest.mark.parametrize(("reason", "changes"), CASES.values(), ids=CASES)
+def test_the_reason_with_no_warning(read_ads, reason, changes):
+    reading = read_ads(pool_with(*changes))
+    wait = reading["queue"]["wait"]
+    assert (wait["reason"], wait["by_reason"][reason], wait["jobs"]) == (reason, 5, 5)
+    assert wait["summary"].startswith("5 jobs wait because ") and "warnings" not in reading
+
+
+def test_the_main_reason_has_most_jobs_and_a_tie_goes_to_the_first(read_ads):
+    def main_reason(unmatched):
+        others = waiting(unmatched, "a"), waiting(5, "b", cores=9)
+        return read_ads(pool_with(*others))["queue"]["wait"]["reason"]
+
+    assert (main_reason(5), main_reason(6)) == ("too_large", "not_matched")
+
+
+@pytest.mark.parametrize(
+    ("free_cores", "ended", "reason"),
+    [
+        (20, 80, "not_matched"),
+        (20, 84, "pool_full"),
+        (24, 9000, "pool_full"),
+        (25, 9000, "not_matched"),
+    ],
+)
+def test_a_full_pool_may_have_five_cycles_of_turnover_free_up_to_a_quarter(
+    read_ads, free_cores, ended, reason
+):
+    slots = free(free_cores), claimed(100 - free_cores)
+    flow = ads.schedd(running=70, **ads.recent(ended)), waiting(50, running=70)
+    assert read_ads(pool_with(*slots, *flow))["queue"]["wait"]["reason"] == reason
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        ([], "not_matched"),
+        ([{"MyType": "Collector"}], "negotiator_down"),
+        ([{"MyType": "Collector", "DaemonStartTime": NOW - 660}], "negotiator_down"),
+        ([{"MyType": "Collector", "DaemonStartTime": NOW - 659}], "not_matched"),
+        ([{"MyType": "Collector", "MonitorSelfAge": 659}], "not_matched"),
+        ([{"MyType": "Collector"}, ads.schedd("b", RecentJobsStarted=1)], "not_matched"),
+        ([{"MyType": "Collector"}, ads.schedd("b", RecentJobsStarted=1) | OLD], "negotiator_down"),
+    ],
+    ids=["partial dump", "undated", "old", "restarted", "first ad", "jobs start", "jobs once started"],
+)
+def test_a_missing_negotiator_is_down_only_if_its_ad_is_overdue(read_ads, more, reason):
+    pool = [{"LastHeardFrom": NOW} | ad for ad in ads.small_pool() + more]
+    assert_figures(read_ads(pool), {"queue.wait.reason": reason, "negotiator": None})
+
+
+def test_a_live_collector_says_when_it_started(reporter, collector):
+    def reason():
+        result = reporter("--collector", collector.address, "--print", "--strict")
+        assert result.status == 0
+        return result.reading["queue"]["wait"]["reason"]
+
+    own_ad = collector.wait_for_own_ad()
+    assert reason() == "not_matched"
+    collector.advertise([own_ad | {"DaemonStartTime": int(time.time()) - 700}])
+    assert reason() == "negotiator_down"
+
+
+def test_a_submitter_ad_that_its_schedd_no_longer_sends_is_in_no_figure(read_ads):
+    leftover = waiting(running=3) | {"LastHeardFrom": NOW - 361}
+    expected = {"queue.wait.reason": "nothing_waiting", "queue.idle_cores": 0, "groups": []}
+    assert_figures(read_ads(pool_with(leftover)), expected)
+
+
+WEIGHTS = {
+    "none": (True, [free(8)]),
+    "cores, spelled otherwise": (True, [free(8, SlotWeight=Expr("1.0 * cpus"))]),
+    "memory": (False, [free(8, **BY_MEMORY)]),
+    "a constant": (False, [free(8, SlotWeight=1)]),
+    "of a slot with no cores": (True, [free(0, SlotWeight=1)]),
+    "memory, on a full machine": (False, ads.machine("h.test", 2, [{}, {}], **BY_MEMORY)),
+    "1, full of small jobs": (True, ads.machine("h.test", 2, [{}, {}], SlotWeight=1)),
+    "1, full of large jobs": (False, ads.machine("h.test", 8, [{"Cpus": 8}], SlotWeight=1)),
+}
+
+
+@pytest.mark.parametrize(("is_cores", "slots"), WEIGHTS.values(), ids=WEIGHTS)
+def test_the_slots_tell_whether_weight_is_cores(read_both_ways, is_cores, slots):
+    assert read_both_ways(slots)["queue"]["wait"]["weight_is_cores"] is is_cores
