@@ -24,7 +24,8 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
 
     waiting = ads.submitter("user@x", running=2, idle=5)
     slot = ads.slot(Cpus=8, PartitionableSlot=True)
-    flowing, standing = ads.schedd(2, 5, **ads.recent(90)), ads.schedd(2, 5)
+    standing = ads.schedd(running=2, idle=5)
+    flowing = standing | ads.recent(90)
     out_of_memory = ads.machine("h.test", 16, [{"Memory": 16_000}] * 2, left={"Memory": 9})
     large = [ads.submitter(f"group_{n}.u@x", running=1, idle=9) for n in range(12)]
     small = ads.submitter("group_small.u@x", idle=1)
@@ -69,7 +70,7 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
         "limited": ("ScheddIsAtItsLimit", known("schedd-limit")),
         "unmatched": (
             "JobsStayUnmatchedWhileCoresAreFree",
-            made_up("unmatched", slot, ads.schedd(2, 5, **ads.recent(9)), waiting),
+            made_up("unmatched", slot, standing | ads.recent(9), waiting),
         ),
         "no-rate": (
             "JobsStayUnmatchedWhileCoresAreFree",

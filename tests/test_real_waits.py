@@ -147,8 +147,10 @@ def test_a_pool_that_is_full_of_memory(start_node, settled):
 
 def test_a_users_ceiling(start_node, until):
     pool = start_node(schedd={"CLAIM_PARTITIONABLE_LEFTOVERS": False})
+    pool.submit(SCHEDD, 2, **in_group("atlas"))
+    pool.wait_for_slots('Activity == "Busy"', 2)
     pool.tool("userprio", "-setceiling", "group_atlas.someone@test", "2")
-    pool.submit(SCHEDD, 5, **in_group("atlas"))
+    pool.submit(SCHEDD, 3, **in_group("atlas"))
     reading = until(pool, {"queue.wait.reason": "quota", "queue.wait.jobs": 3})
     assert "ceiling" in reading["queue"]["wait"]["summary"]
 
