@@ -23,15 +23,14 @@ import gc
 import io
 import json
 import math
+import multiprocessing.connection
 import os
-import pickle
 import re
-import select
 import signal
 import sys
 import time
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import (
     Callable,
     Collection,
@@ -42,9 +41,11 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import lru_cache, partial
 from itertools import accumulate, chain, islice
+from multiprocessing.connection import Connection
 from typing import (
     Annotated,
     Any,
@@ -124,11 +125,7 @@ BUCKETS = {
 
 HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the collector first
 SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
-MAX_WORKERS = 64  # slow ones included
 ENDED_WITHIN_SECONDS = 300  # cron's period
-HISTORY_DISORDER_SECONDS = 3600  # history is only roughly in time order; search this much further
-OLD_JOBS_TO_PASS = 500  # a history search stops after this many older jobs
-MAX_HISTORY_JOBS = 10_000  # from one schedd
 SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
 JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
 
@@ -242,6 +239,9 @@ def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
 # time them out. A task yields as it goes, and what it yielded is kept if it then fails.
 
 Task = Callable[[], Iterable[Any]]
+ShowLog = Callable[[str], None]
+MAX_WORKERS = 22  # each holds about 9 MiB of its own once it has loaded the bindings
+MAX_LOG_CHARS = 2**16
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
 NOT_STARTED = "timed out before its turn came; raise --timeout"
@@ -268,7 +268,7 @@ CAUSES = {
     "Invalid address|Can't (find|resolve)|unknown host|Unable to determine collector": (
         "the address cannot be resolved; check the host's name"
     ),
-    "Failed (communication|to fetch|to receive)": (
+    "Failed (communication|to (fetch|receive|send))|Unable to (send|receive)": (
         "the connection was closed before the reply was complete; see the daemon's log"
     ),
 }
@@ -290,19 +290,15 @@ class FinalMessage(NamedTuple):
     error: UsageError | InternalError | None = None  # to be raised in the main process
 
 
-def shortage(error: Exception) -> str:
-    """Name what the host has run out of, if anything. Such faults raise all kinds of error."""
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return OUT_OF_MEMORY
-    try:
-        with ExitStack() as opened:
-            for _ in range(4):
-                opened.enter_context(open(os.devnull))
-        bytes(32 * 2**20)
-    except MemoryError:
-        return OUT_OF_MEMORY
-    except OSError:
-        return OUT_OF_FILES
+def shortage(error: BaseException | None) -> str:
+    """Name what the host has run out of, if this error or one behind it says so."""
+    while error is not None:
+        number = getattr(error, "errno", None)
+        if isinstance(error, MemoryError) or number == errno.ENOMEM:
+            return OUT_OF_MEMORY
+        if number in (errno.EMFILE, errno.ENFILE):
+            return OUT_OF_FILES
+        error = error.__context__
     return ""
 
 
@@ -324,90 +320,89 @@ def end_worker_at(deadline: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
 
 
+def prepare_worker(deadline: float, log: Connection, is_debugging: bool) -> None:
+    """In a worker: log to the pipe, and end at the deadline or with the main process."""
+    os.setsid()
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    for number in (signal.SIGALRM, *STOP_SIGNALS):
+        signal.signal(number, signal.SIG_DFL)
+    end_worker_at(deadline)
+    gc.disable()  # a worker is short-lived, and its ads hold no cycles
+    if not is_debugging:
+        os.environ["_CONDOR_TOOL_DEBUG"] = "D_ALWAYS"  # the log as CAUSES knows it
+    with suppress(ImportError, OSError, MemoryError):
+        import ctypes
+
+        pr_set_pdeathsig = 1
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+
 class Worker:
     """One task, running in a forked process until `deadline` on the monotonic clock."""
 
-    def __init__(self, task: Task, deadline: float, others: Iterable[Worker]) -> None:
-        self.deadline = deadline
-        self.received = bytearray()
-        with ExitStack() as always, ExitStack() as if_not_started:
-            self.results, results_end = os.pipe()
-            if_not_started.callback(os.close, self.results)
-            always.callback(os.close, results_end)
-            self.log, log_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)  # a full log blocks nobody
-            if_not_started.callback(os.close, self.log)
-            always.callback(os.close, log_end)
-            self.pid = os.fork()
-            if self.pid == 0:
-                try:
-                    for worker in (self, *others):
-                        worker.close()
-                    self.detach(log_end)
-                    self.send(task, results_end)
-                finally:
-                    os._exit(0)
-            if_not_started.pop_all()
+    def __init__(self, task: Task, deadline: float, show_log: ShowLog | None) -> None:
+        self.deadline, self.show_log = deadline, show_log
+        self.values: list[Any] = []
+        self.log_text = self.unfinished_line = ""
+        self.results, results_end = multiprocessing.Pipe(duplex=False)
+        self.log, log_end = multiprocessing.Pipe(duplex=False)
+        fork = multiprocessing.get_context("fork")
+        self.process = fork.Process(target=self.work, args=(task, results_end, log_end))
+        # A caller that runs in a multiprocessing.Pool would be refused a child.
+        caller = multiprocessing.current_process()
+        was_daemon, caller.daemon = caller.daemon, False
+        try:
+            self.process.start()
+        finally:
+            caller.daemon = was_daemon
+            results_end.close()
+            log_end.close()
 
-    def detach(self, log_end: int) -> None:
-        """In the worker: log to the pipe, and end at the deadline or with the main process."""
-        os.setsid()
-        os.dup2(log_end, 1)
-        os.dup2(log_end, 2)
-        os.close(log_end)
-        for number in (signal.SIGALRM, *STOP_SIGNALS):
-            signal.signal(number, signal.SIG_DFL)
-        end_worker_at(self.deadline)
-        gc.disable()  # a worker is short-lived, and its ads hold no cycles
-        with suppress(ImportError, OSError, MemoryError):
-            import ctypes
-
-            pr_set_pdeathsig = 1
-            ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
-
-    @staticmethod
-    def send(task: Task, results_end: int) -> None:
+    def work(self, task: Task, results: Connection, log: Connection) -> None:
         """In the worker: send each value of the task, then how it ended."""
-        with open(results_end, "wb") as pipe:
-            final = FinalMessage()
-            try:
-                for value in task():
-                    pipe.write(pickle.dumps(value))
-                    pipe.flush()
-            except Exception as error:
-                final = final_message(error)
-            pickle.dump(final, pipe)
+        final = FinalMessage()
+        try:
+            prepare_worker(self.deadline, log, is_debugging=self.show_log is not None)
+            for value in task():
+                results.send(value)
+        except Exception as error:
+            final = final_message(error)
+        results.send(final)
+        os._exit(0)  # without freeing every ad
+
+    def read_log(self) -> None:
+        """Keep the end of the log. Show only whole lines, so that a secret in one is found."""
+        while self.log.poll() and (chunk := os.read(self.log.fileno(), MAX_LOG_CHARS)):
+            text = chunk.decode(errors="replace")
+            self.log_text = (self.log_text + text)[-MAX_LOG_CHARS:]
+            lines, _, self.unfinished_line = (self.unfinished_line + text).rpartition("\n")
+            if lines and self.show_log:
+                self.show_log(lines)
 
     def receive(self) -> bool:
-        """Take what the worker has sent. Return False once it has finished."""
-        chunk = os.read(self.results, 2**16)
-        self.received += chunk
-        return bool(chunk)
+        """Take what the worker has sent, and return whether it may send more."""
+        self.read_log()
+        try:
+            if self.results.poll():
+                self.values.append(self.results.recv())
+        except (EOFError, OSError):
+            return False
+        return not (self.values and isinstance(self.values[-1], FinalMessage))
 
-    def close(self) -> None:
-        os.close(self.results)
-        os.close(self.log)
-
-    def stop(self) -> tuple[int, str]:
-        """End the worker and all that it started; return its exit status and its log."""
-        for kill in (os.kill, os.killpg):
-            with suppress(ProcessLookupError):
-                kill(self.pid, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        log = b""
-        with suppress(BlockingIOError):
-            log = os.read(self.log, 2**16)
-        self.close()
-        return status, log.decode(errors="replace")
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.read_log()
 
     def finish(self) -> Outcome:
         """Stop the worker, and return what it sent with the cause of any failure."""
-        status, log = self.stop()
-        values, stream = [], io.BytesIO(self.received)
-        with suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                values.append(pickle.load(stream))
-        if values and isinstance(values[-1], FinalMessage):
-            failure, error = values.pop()
+        self.stop()
+        while self.receive() and self.results.poll():
+            pass
+        status = self.process.exitcode or 0
+        if self.values and isinstance(self.values[-1], FinalMessage):
+            failure, error = self.values.pop()
             if error:
                 raise error
         elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:
@@ -415,8 +410,9 @@ class Worker:
         else:
             how = f"signal {-status}" if status < 0 else f"status {status}"
             failure = f"a worker process died with {how}; check the host's memory and system log"
-        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, log + failure))
-        return Outcome(values, failure and next(causes, failure))
+        signs = self.log_text + failure
+        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, signs))
+        return Outcome(self.values, failure and next(causes, failure))
 
 
 def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
@@ -425,60 +421,83 @@ def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
     return min(deadline, now + max((deadline - now) / turns, at_least))
 
 
-def finished_by(workers: Collection[Worker], until: float) -> list[Worker]:
-    """Wait until a worker sends something, or until that time. Return those that have finished."""
-    poll = select.poll()
-    for worker in workers:
-        poll.register(worker.results, select.POLLIN)
-    ready = dict(poll.poll(max(until - time.monotonic(), 0) * 1000))
-    return [worker for worker in workers if worker.results in ready and not worker.receive()]
+class Workers:
+    """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
 
-
-def run_workers(
-    tasks: Sequence[Task], deadline: float, at_once: int = 1, needs_first: bool = False
-) -> list[Outcome]:
-    """Start the tasks in order, `at_once` at a time, and let each run until the deadline.
-
-    A worker that is slower than its share of the time runs on, but no longer delays the next.
-    With `needs_first`, the others are stopped if the first task fails.
+    A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
+    that has sent nothing gives way, and starts again when there is room.
     """
-    outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
-    waiting = list(range(len(tasks)))
-    running: dict[Worker, int] = {}
-    slow_after: dict[Worker, float] = {}
-    max_workers = MAX_WORKERS
-    try:
-        while (running or waiting) and (now := time.monotonic()) < deadline:
-            turns = [slow_after[worker] for worker in running if slow_after[worker] > now]
-            if not waiting or len(turns) >= at_once or len(running) >= max_workers:
-                for worker in finished_by(running, min(turns, default=deadline)):
-                    index = running.pop(worker)
-                    outcomes[index] = worker.finish()
-                    if needs_first and index == 0 and outcomes[0].failure:
-                        deadline = now
-                continue
-            try:
-                worker = Worker(tasks[waiting[0]], deadline, running)
-            except OSError as error:
-                if running:  # wait for one to end
-                    max_workers = len(running)
+
+    def __init__(
+        self, tasks: Sequence[Task], deadline: float, at_once: int, show_log: ShowLog | None
+    ) -> None:
+        self.tasks, self.deadline, self.at_once, self.show_log = tasks, deadline, at_once, show_log
+        # All have had a turn in half the time, so that the last can be slow too.
+        self.turn_seconds = (deadline - time.monotonic()) / 2 / math.ceil(len(tasks) / at_once or 1)
+        self.outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
+        self.waiting = deque(range(len(tasks)))
+        self.running: dict[Worker, int] = {}  # with the index of its task
+        self.turn_ends: dict[int, float] = {}  # of each task that has been started
+        self.room = MAX_WORKERS
+
+    def run(self, needs_first: bool = False) -> list[Outcome]:
+        """With `needs_first`, the others are stopped if the first task fails."""
+        try:
+            while (self.running or self.waiting) and (now := time.monotonic()) < self.deadline:
+                turns = [end for i in self.running.values() if (end := self.turn_ends[i]) > now]
+                if self.waiting and len(turns) < self.at_once and self.make_room(now):
+                    self.start_next()
                 else:
-                    outcomes[waiting.pop(0)] = Outcome([], shortage(error) or OUT_OF_PROCESSES)
+                    self.receive(min(turns, default=self.deadline) - now)
+                if needs_first and self.outcomes[0].failure not in ("", NOT_STARTED):
+                    break
+            for worker in list(self.running):
+                self.finish(worker)
+        finally:
+            for worker in self.running:
+                worker.stop()
+        return self.outcomes
+
+    def make_room(self, now: float) -> bool:
+        """Return whether the next task can start."""
+        if len(self.running) >= self.room and self.waiting[0] not in self.turn_ends:
+            for worker, index in self.running.items():
+                if not worker.values and self.turn_ends[index] <= now:
+                    del self.running[worker]
+                    worker.stop()
+                    self.outcomes[index] = Outcome([], TIMED_OUT)
+                    self.waiting.append(index)
+                    break
+        return len(self.running) < self.room
+
+    def start_next(self) -> None:
+        try:
+            worker = Worker(self.tasks[self.waiting[0]], self.deadline, self.show_log)
+        except OSError as error:
+            if self.running:  # the host allows no more than these
+                self.room = len(self.running)
             else:
-                # Half a share, so that the last task starts with time to spare.
-                slow_after[worker] = next_deadline(deadline, 2 * math.ceil(len(waiting) / at_once))
-                running[worker] = waiting.pop(0)
-        while running:
-            worker, index = running.popitem()
-            outcomes[index] = worker.finish()
-    finally:
-        for worker in running:
-            worker.stop()
-    return outcomes
+                failure = shortage(error) or OUT_OF_PROCESSES
+                self.outcomes[self.waiting.popleft()] = Outcome([], failure)
+        else:
+            self.running[worker] = index = self.waiting.popleft()
+            self.turn_ends[index] = time.monotonic() + self.turn_seconds
+
+    def receive(self, seconds: float) -> None:
+        """Wait that long at most for a worker to send something. Finish those that have ended."""
+        pipes = [pipe for worker in self.running for pipe in (worker.results, worker.log)]
+        ready = multiprocessing.connection.wait(pipes, seconds)
+        for worker in list(self.running):
+            if (worker.results in ready or worker.log in ready) and not worker.receive():
+                self.finish(worker)
+
+    def finish(self, worker: Worker) -> None:
+        index = self.running.pop(worker)
+        self.outcomes[index] = worker.finish()
 
 
 def run_worker(task: Task, deadline: float) -> Outcome:
-    return run_workers([task], deadline)[0]
+    return Workers([task], deadline, 1, None).run()[0]
 
 
 @lru_cache
@@ -489,7 +508,6 @@ def load_bindings() -> Any:
     seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])
     htcondor2.param["TOOL_TIMEOUT_MULTIPLIER"] = str(min(seconds_left, MAX_TIMEOUT_MULTIPLIER))
     htcondor2.param["SEC_CLIENT_AUTHENTICATION_TIMEOUT"] = str(seconds_left)
-    htcondor2.param["TOOL_DEBUG"] = "D_ALWAYS"
     htcondor2.enable_debug()
     return htcondor2
 
@@ -501,7 +519,23 @@ def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        raise QueryError(f"{type(error).__name__}: {error}") from None
+        log(f"{type(error).__name__}: {error}")  # for CAUSES, and for --debug
+        raise QueryError("HTCondor's library reports a fault; run with --debug to see it") from None
+
+
+def log(line: str) -> None:
+    """In a worker: add a line to HTCondor's log."""
+    os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def timed_query(what: str, query: Callable[..., Any], *arguments: Any) -> Any:
+    started, result = time.monotonic(), "failed"
+    try:
+        classads = call_bindings(query, *arguments)
+        result = f"gave {plural(len(classads), 'ad')}"
+        return classads
+    finally:
+        log(f"pool-reporter: {what} {result} in {time.monotonic() - started:.3f} s")
 
 
 # ---- Settings: flags and the settings file into one frozen, checked object -----------------------
@@ -552,6 +586,17 @@ class Settings(NamedTuple):
     quiet: bool
     cautions: tuple[str, ...]  # about the settings file; for stderr, not for the record
     group: str | None = None
+    debug: bool = False
+
+    def token(self) -> str:
+        """Return what no output may show, also if nothing is posted."""
+        return self.monitor.token if self.monitor else os.getenv("SWF_REPORT_TOKEN", "").strip()
+
+    def show_log(self) -> ShowLog | None:
+        def show(lines: str) -> None:
+            write(sys.stderr, without_secrets(lines, self.token()))
+
+        return show if self.debug else None
 
 
 def timeout_seconds(text: str) -> float:
@@ -601,6 +646,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="report for this accounting group: add queue.ours, and show its answer first")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
+    flag("--d", "--de", dest="detail", action="store_true",
+         help=argparse.SUPPRESS)  # these abbreviations are older than --debug
     flag("--print", dest="view", nargs="?", const="json", choices=VIEW_NAMES,
          help="print the record, as JSON unless another view is named, and post nothing")
     flag("--textfile", metavar="FILE", help="also write the metrics there, for node_exporter")
@@ -608,6 +655,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     flag("--insecure", action="store_true", help="do not verify the monitor's certificate")
     flag("--strict", action="store_true", help="exit 3 if the reading has an error or a warning")
     flag("--quiet", action="store_true", help="say nothing when all is well")
+    flag("--debug", action="store_true",
+         help="show HTCondor's log and each query's time on standard error")
     flag("--version", action="version", version=f"%(prog)s {__version__}")
     # fmt: on
     return parser.parse_args(argv)
@@ -738,7 +787,8 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
-        group=flags.group,
+        group=getattr(flags, "group", None),  # a program may make the flags of an older release
+        debug=getattr(flags, "debug", False),
     )
 
 
@@ -774,12 +824,13 @@ class Ad:
         key = name.lower()
         return self.parse(self.attributes[key]) if key in self.attributes else None
 
-    def sources(self, *names: str) -> dict[str, str]:
+    def sources(self, *names: str, without: Collection[str] = ()) -> dict[str, str]:
         """Return these attributes, and all that they refer to, in ClassAd syntax."""
         sources: dict[str, str] = {}
         needed = [name.lower() for name in names]
         while needed:
-            if (key := needed.pop()) in self.attributes and key not in sources:
+            key = needed.pop()
+            if key in self.attributes and key not in sources and key not in without:
                 sources[key] = classad_source(self.as_written(key))
                 needed += words_in(sources[key])
         return sources
@@ -822,13 +873,13 @@ class Ad:
         raw = self.attributes.get(name.lower())
         # An integer from JSON, the usual case, needs no parsing.
         value: Number = raw if type(raw) is int else self.value(name, (int, float), required)
-        if value is None or 0 <= value <= MAX_NUMBER:
+        if not value or 1 / MAX_NUMBER <= value <= MAX_NUMBER:
             return value
         self.invalid_attributes.append(name)
         return None
 
     def count(self, name: str, required: bool = False) -> Number:
-        """Read a number of jobs, which must be whole."""
+        """Read a number of jobs or slots, which must be whole."""
         value = self.number(name, required)
         if value is None or value == int(value):
             return value
@@ -885,12 +936,14 @@ def words_in(source: str) -> list[str]:
 
 
 def classad_source(value: Any) -> str:
-    """Write a value in ClassAd syntax, which is JSON's for numbers, booleans and strings."""
+    """Write a value in ClassAd syntax, which is JSON's for numbers and booleans."""
     if type(value) is list:
         return "{" + ", ".join(classad_source(json_value(item)) for item in value) + "}"
     if type(value) is dict:
         return ad_source({name: classad_source(json_value(item)) for name, item in value.items()})
-    return value if type(value) is Expression else json.dumps(value, ensure_ascii=False)
+    if type(value) is str:
+        return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return value if type(value) is Expression else json.dumps(value)
 
 
 def ad_source(sources: Mapping[str, str]) -> str:
@@ -898,7 +951,7 @@ def ad_source(sources: Mapping[str, str]) -> str:
 
 
 def json_value(value: Any) -> Any:
-    if type(value) is str and value.startswith(("/Expr(", "/expr(")) and value.endswith(")/"):
+    if type(value) is str and value.startswith("/Expr(") and value.endswith(")/"):
         return Expression(value[len("/Expr(") : -len(")/")])
     return Expression("undefined") if value is None else value
 
@@ -940,7 +993,7 @@ TERMINAL_NOISE = re.compile(
     r"|\bcondor_(status|q|history)\b|[$#>%]\s*$"
 )
 TOOL_WARNING = re.compile(r"\W*(\w+: )?(\w*warning|note)\b", re.IGNORECASE)
-TOOL_FAILURE = re.compile(r"\s*(-- Failed|[A-Z]+:\d+:)")  # as in CEDAR:6001:Failed to connect
+TOOL_FAILURE = re.compile(r"[][{},\s]*(-- Failed|[A-Z]+:\d+:)")  # as in CEDAR:6001:Failed to
 
 
 class Gap:
@@ -948,12 +1001,11 @@ class Gap:
 
     def __init__(self) -> None:
         self.in_warning = False  # a warning runs on to the next blank line or ad
-        self.saw_failure = False
+        self.saw_failure = False  # anywhere, since a tool's errors can land inside an ad
 
     def allows(self, line: str) -> bool:
-        if TOOL_FAILURE.match(line):
-            self.saw_failure = self.in_warning = True
-        self.in_warning = bool(line.strip() and (self.in_warning or TOOL_WARNING.match(line)))
+        starts_warning = TOOL_WARNING.match(line) or TOOL_FAILURE.match(line)
+        self.in_warning = bool(line.strip() and (self.in_warning or starts_warning))
         return self.in_warning or bool(TERMINAL_NOISE.search(line))
 
 
@@ -962,7 +1014,8 @@ def long_value(text: str) -> Any:
         return int(text) if len(text) < 19 else float(text)
     if re.fullmatch(r'".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
         return text[1:-1].replace('\\"', '"')  # the only escape that -long has
-    return {"true": True, "false": False}.get(text.lower(), Expression(text))
+    expression = Expression(text.replace("\\", "\\\\").replace('\\\\"', '\\"'))
+    return {"true": True, "false": False}.get(text.lower(), expression)
 
 
 def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
@@ -1017,14 +1070,33 @@ def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
         raise damaged
 
 
+def unescaped(text: str) -> str:
+    """Undo the escapes of -xml, which writes a string's bytes as C does."""
+    if "\\" not in text:
+        return text
+    raw = re.sub(
+        rb"\\([abfnrtv\\]|[0-3][0-7]{2})", lambda escape: byte_of(escape[0]), text.encode()
+    )
+    return raw.decode(errors="surrogateescape")
+
+
+def byte_of(escape: bytes) -> bytes:
+    return escape.decode("unicode_escape").encode("latin-1")
+
+
 def xml_value(element: Any) -> Any:
     text = element.text or ""
     if element.tag == "l":
-        return [None if item.tag == "l" else xml_value(item) for item in element]
-    if element.tag in ("i", "r", "e"):
+        return [xml_value(item) for item in element]
+    if element.tag == "c":
+        return {a.get("n", ""): xml_value(a[0]) for a in element if len(a)}
+    if element.tag in ("i", "r"):
         return long_value(text.strip())
-    literals = {"s": text, "b": element.get("v") == "t", "un": Expression("undefined")}
-    return literals.get(element.tag, Expression("error"))
+    if element.tag == "s":
+        return unescaped(text)
+    if element.tag == "b":
+        return element.get("v") == "t"
+    return Expression({"e": text.strip(), "un": "undefined"}.get(element.tag, "error"))
 
 
 def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
@@ -1066,7 +1138,7 @@ def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
             raise UsageError("it has other text after its XML")
 
 
-def dump_lines(raw: io.BufferedReader) -> Iterator[str]:
+def dump_lines(raw: io.BufferedReader, gap: Gap) -> Iterator[str]:
     """Yield the lines, unpacked if they are gzipped, up to the size limit."""
     import gzip
 
@@ -1084,7 +1156,10 @@ def dump_lines(raw: io.BufferedReader) -> Iterator[str]:
             if not (line := file.readline(MAX_AD_CHARS)):
                 return
             size += len(line)
-            yield line.lstrip("\ufeff")  # files that were joined keep their BOMs
+            line = line.lstrip("\ufeff")  # files that were joined keep their BOMs
+            if " = " not in line and TOOL_FAILURE.match(line):
+                gap.saw_failure = True
+            yield line
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise UsageError("its gzip data is cut off or damaged") from None
     raise too_large
@@ -1092,7 +1167,7 @@ def dump_lines(raw: io.BufferedReader) -> Iterator[str]:
 
 def saved_ads(raw: io.BufferedReader, gap: Gap) -> Iterator[Ad]:
     """The first line that starts an ad tells the form. Any text above it is ignored."""
-    lines, blank = dump_lines(raw), True
+    lines, blank = dump_lines(raw, gap), True
     for number, line in enumerate(lines, 1):
         if ATTRIBUTE_LINE.match(line):
             return long_ads(chain([line], lines), number, gap)
@@ -1164,22 +1239,6 @@ MAY_BE_UNDERUSED = (
     f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
     f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
 )
-# The slots for which COSTLY_ATTRIBUTES may matter: see takes_no_job and read_allocation.
-NEEDS_COSTLY_ATTRIBUTES = r"""
-    Activity =!= "Busy" && (
-        (State == "Unclaimed" && Cpus =!= 0 && (
-            regexp("(^|@@)[(]*(false|0|error|undefined|\")",
-                   strcat(unparse(Requirements), "@@", unparse(Start)))
-            || Healthy == false
-        )) =?= true
-        || NumDynamicSlots > 0 && (
-            TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory && (
-                TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
-                || TotalSlotGPUs - GPUs == sum(ChildGPUs)
-            )
-        ) =!= true
-    )
-"""
 
 
 def on_machines(machines: set[str]) -> str:
@@ -1197,15 +1256,44 @@ def domain_of(machine: str) -> str:
     return domain if dot else host.rstrip("0123456789") or host
 
 
+READS_THE_CLOCK = re.compile(r"\btime\(\)|\b(my\.)?currenttime\b", re.IGNORECASE)
+# Functions that can give another value in the startd than here.
+DEPENDS_ON_THE_HOST = re.compile(r"\b(random|eval\w*|user(map|home)|\w+time)\(", re.IGNORECASE)
+# The collector's form of takes_no_job. It has no flatten, so it lets some open slots through.
+MAY_TAKE_NO_JOB = """
+    (Start ?: true) =!= true || (Requirements ?: true) =!= true || Healthy == false
+    || regexp("(^|@)[(]*undefined[)]*(@|$)", strcat(unparse(Start), "@", unparse(Requirements)))
+"""
+
+
 def takes_no_job(ad: Ad) -> bool:
-    """Start is never evaluated: without a job, a working slot's can come out false."""
+    """Return whether the slot's policy is false whatever the job."""
     for policy in ad.as_written("Requirements"), ad.as_written("Start"):
-        if type(policy) is Expression:
-            if re.fullmatch(r"\(*(false( && \w+)?|0|error|undefined)\)*", policy.lower()):
-                return True
-        elif policy == 0 or type(policy) is str:  # a string gives the reason
+        if policy == 0 or type(policy) is str:  # a string gives the reason
             return True
-    return ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0
+        if type(policy) is Expression and policy.strip("()").lower() in ("error", "undefined"):
+            return True
+    if ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0:
+        return True
+    # A slot that has run out of a resource is not closed, but full or stranded.
+    source = ad_source(ad.sources("Requirements", "Start", without=["withinresourcelimits"]))
+    heard = ad.without_warnings().number("LastHeardFrom") or "Unknown"
+    return is_always_false(READS_THE_CLOCK.sub(str(heard), source))
+
+
+@lru_cache(maxsize=1024)
+def is_always_false(source: str) -> bool:
+    """Unlike eval, flatten leaves open whatever a job could supply."""
+    import classad2
+
+    # It also leaves a call open if one of its arguments is unknown.
+    source = DEPENDS_ON_THE_HOST.sub(r"\1(Unknown, ", source).replace("Unknown, )", "Unknown)")
+    for name in "Requirements", "Start":
+        with suppress(ValueError, classad2.ClassAdException):  # bad syntax, or a circle
+            value = classad2.ClassAd(source).flatten(classad2.ExprTree(name))
+            if type(value) in (bool, int, float) and not value:
+                return True
+    return False
 
 
 def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
@@ -1239,7 +1327,7 @@ def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[N
 
 def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
     rolls_up = ad.flag("PslotRollupInformation")
-    slots = ad.number("NumDynamicSlots", required=rolls_up) if has_name else None
+    slots = ad.count("NumDynamicSlots", required=rolls_up) if has_name else None
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
     if use == "backfill" or not slots:
         held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
@@ -1247,6 +1335,20 @@ def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Alloca
     resources = zip(RESOURCE_ATTRIBUTES, left)
     sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
     return Allocation(slots, Resources(*sums), from_lists, needs_ads=rolls_up and None in sums)
+
+
+# The slots for which COSTLY_ATTRIBUTES may matter: see takes_no_job and allocated_resource.
+NEEDS_COSTLY_ATTRIBUTES = f"""
+    Activity =!= "Busy" && (
+        (State == "Unclaimed" && Cpus =!= 0 && ({MAY_TAKE_NO_JOB})) =?= true
+        || NumDynamicSlots > 0 && (
+            TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory && (
+                TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
+                || TotalSlotGPUs - GPUs == sum(ChildGPUs)
+            )
+        ) =!= true
+    )
+"""
 
 
 def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> bool:
@@ -1325,22 +1427,23 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     )
 
 
-SLOT_NAME = re.compile(r'\n  "name": "([\w.-]+)@')
+SLOT_NAME = re.compile(r'\n  "Name": "([\w.-]+)@')
 
 
 def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slot]:
     """Read static slots that differ only in their names once, since a machine's are alike."""
     static: dict[str, tuple[Slot, list[str]]] = {}
     for classad in classads:
-        text = json_text(classad).lower()  # the case of a slot's strings does not matter
+        text = json_text(classad)
         name = SLOT_NAME.search(text)
-        key = text.replace(name[0], "", 1) if name else ""
-        if name and key in static:
-            static[key][1].append(sys.intern(name[1]))
+        rest = text.replace(name[0], "", 1) if name else ""
+        if name and rest in static:
+            static[rest][1].append(sys.intern(name[1].lower()))
             continue
-        slot = read_slot(Ad(JSON_DECODER.decode(text), json_value, classad), detail)
-        if name and not (slot.is_dynamic or slot.allocation):
-            static[key] = slot, [name[1]]
+        slot = read_slot(downloaded_ad(classad, text), detail)
+        # An expression that refers to the name can make such slots differ.
+        if name and not (slot.is_dynamic or slot.allocation or "name" in rest.lower()):
+            static[rest] = slot, list(slot.names)
         else:
             yield slot
     yield from (slot._replace(names=tuple(names)) for slot, names in static.values())
@@ -1549,6 +1652,7 @@ QUEUE_ATTRIBUTES = """
 """.split()
 HISTORY_ATTRIBUTES = """
     LastJobStatus ExitCode ExitBySignal CumulativeRemoteUserCpu CumulativeRemoteSysCpu
+    EnteredCurrentStatus CompletionDate LeaveJobInQueue
 """.split()
 JOB_STATUSES: dict[Number, str] = {
     1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "transferring_output",
@@ -1569,18 +1673,6 @@ HOLD_REASONS: dict[Number, str] = dict(enumerate("""
     HookShadowPrepareJobFailure CannotSwitchPrimaryGroup
 """.split()))  # fmt: skip
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
-
-# time() is the schedd's clock, as are the job's dates. A job that was removed after it had
-# completed ended when it completed.
-ENDED_LATELY = (
-    "(JobStatus == 3 && LastJobStatus =?= 4 ? CompletionDate : EnteredCurrentStatus)"
-    f" >= time() - {ENDED_WITHIN_SECONDS}"
-)
-# A job that is left in the queue, as a spooled one is, can reach the history days after it ended.
-ENDED_LONG_AGO = (
-    f"EnteredCurrentStatus < time() - {ENDED_WITHIN_SECONDS + HISTORY_DISORDER_SECONDS}"
-    ' && member(unparse(LeaveJobInQueue), {"", "false"})'
-)
 
 
 class JobKind(NamedTuple):
@@ -1784,7 +1876,8 @@ class Survey(NamedTuple):
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
     job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
-    jobs: list[Job] | None = None  # only from a dump
+    jobs: Sequence[Job] = ()  # only from a dump
+    is_dump: bool = False
     now: Number = None  # by the collector's clock
 
     def groups(self) -> list[Account]:
@@ -1794,8 +1887,10 @@ class Survey(NamedTuple):
 class ScheddAnswer(NamedTuple):
     name: str
     failure: str  # why a part is missing
+    has_answered: bool = False
     queue: list[Job] | None = None
     history: list[Job] | None = None
+    is_capped: bool = False  # its history may hold more recent jobs
 
 
 # ---- Figures: each key of the record, with its type, its meaning and its metric ------------------
@@ -2065,7 +2160,7 @@ class EndedJobs(TypedDict):
 class Ended(TypedDict):
     window_seconds: Annotated[int, Figure("How far back the history is counted")]
     schedds_answered: Annotated[int, Figure("Schedds whose history was read")]
-    capped: Annotated[bool, Figure("True if a schedd's history reached the limit of 10,000 jobs")]
+    capped: Annotated[bool, Figure("True if a schedd's history may hold more recent jobs")]
     completed: Annotated[EndedJobs, Figure("Ended with exit code 0", label="ending")]
     failed: Annotated[EndedJobs, Figure("Ended with another code or by a signal", label="ending")]
     removed: Annotated[EndedJobs, Figure("Removed before they completed", label="ending")]
@@ -2136,9 +2231,10 @@ class Reading(TypedDict, total=False):
     jobs: Jobs
 
 
-class Record(TypedDict):
+class Record(TypedDict, total=False):
     pool: Annotated[str, Figure("The value of --pool")]
     collected_at: Annotated[str, Figure("When the reading began, in UTC")]
+    ads_at: Annotated[str, Figure("With --ads: the newest LastHeardFrom in the file, in UTC")]
     reporter_version: Annotated[str, Figure("The version of pool-reporter")]
     reading: Reading
 
@@ -2151,6 +2247,7 @@ class DerivedMetrics(TypedDict):
         dict[str, bool], Figure("1 if this part could be read in full", "part_up", by="part")
     ]
     timestamp: Annotated[int, Figure("When the reading was taken", "reading_timestamp_seconds")]
+    ads_timestamp: Annotated[Number, Figure("When a dump's ads are from", "ads_timestamp_seconds")]
     warnings: Annotated[int, Figure("Warnings in the reading", "warnings")]
     slots_claimed: Annotated[Number, Figure("Claimed slots over all slots", "slots_claimed_ratio")]
     left_out: Annotated[
@@ -2259,13 +2356,19 @@ def without_leftovers(slots: list[Slot]) -> list[Slot]:
     return [s for s in slots if not s.started or s.started >= newest or s.started in clones]
 
 
-def parent_name(dynamic_slot: Slot, parents: Collection[str]) -> str | None:
+def slot_number(name: str) -> str:
+    return name[len(name.rstrip("0123456789")) :]
+
+
+def by_parent(dynamic: list[Slot], parents: Collection[str]) -> dict[str | None, list[Slot]]:
     """slot1_7 belongs to slot1. So does data1_7, by its number."""
-    stem = dynamic_slot.names[0].rpartition("_")[0]
-    if stem in parents:
-        return stem
-    number = re.findall(r"[0-9]+$", stem)
-    return min((p for p in parents if re.findall(r"[0-9]+$", p) == number), default=None)
+    by_number = {slot_number(name): name for name in sorted(parents, reverse=True)}
+
+    def parent_name(slot: Slot) -> str | None:
+        stem = slot.names[0].rpartition("_")[0]
+        return stem if stem in parents else by_number.get(slot_number(stem))
+
+    return grouped(dynamic, parent_name)
 
 
 def pooled(allocations: list[Allocation]) -> Allocation:
@@ -2325,7 +2428,7 @@ def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
                 slot = min(slot, clone[0], key=lambda slot: (slot.machine, slot.site, slot.use))
                 allocation = pooled([allocation, clone[1]])
             parents[slot.names[0]] = slot, allocation
-    dynamic = grouped([slot for slot in ads if slot.is_dynamic], lambda s: parent_name(s, parents))
+    dynamic = by_parent([slot for slot in ads if slot.is_dynamic], parents)
     for name, (parent, allocation) in parents.items():
         yield from dynamic_slots_of(parent, allocation, dynamic[name])
     # Without their parent's ad. --detail downloads some busy ones, but must not differ by them.
@@ -3264,11 +3367,7 @@ def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
     return summary
 
 
-def is_capped(history: list[Job]) -> bool:
-    return job_count(history) >= MAX_HISTORY_JOBS
-
-
-def summarise_ended(histories: list[list[Job]]) -> Ended:
+def summarise_ended(histories: list[list[Job]], is_capped: bool) -> Ended:
     def ended(ending: str) -> EndedJobs:
         sums = add_amounts(job for job in chain(*histories) if job.kind.status == ending)
         return EndedJobs(
@@ -3278,7 +3377,7 @@ def summarise_ended(histories: list[list[Job]]) -> Ended:
     return Ended(
         window_seconds=ENDED_WITHIN_SECONDS,
         schedds_answered=len(histories),
-        capped=any(map(is_capped, histories)),
+        capped=is_capped,
         completed=ended("completed"),
         failed=ended("failed"),
         removed=ended("removed"),
@@ -3315,7 +3414,10 @@ def download(address: str, ad_type: str, constraint: str, *attributes: str) -> A
     """In a worker: return the collector's matching ClassAds."""
     htcondor = load_bindings()
     collector = call_bindings(htcondor.Collector, address)
-    return call_bindings(collector.query, htcondor.AdType[ad_type], constraint, list(attributes))
+    what = f"the {ad_type} query of collector {address}"
+    return timed_query(
+        what, collector.query, htcondor.AdType[ad_type], constraint, list(attributes)
+    )
 
 
 def download_ads(address: str, query: Query) -> list[Any]:
@@ -3350,8 +3452,10 @@ def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     return [read_job_start(downloaded_ad(classad)) for classad in classads]
 
 
-def collector_time(address: str) -> Number:
+def collector_time(address: str, deadline: float) -> Number:
     """Return this host's time if the collector's agrees, else None. No query returns its clock."""
+    # The newest ad gives the time nearly as well, so this is not worth a long wait.
+    end_worker_at(next_deadline(deadline, 10, at_least=1))
     for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
         now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
         disagrees = f"time() < {now - slack} || time() > {now + slack}"
@@ -3366,53 +3470,68 @@ def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> P
         yield name, download_part()
 
 
-def ask_again(parts: Mapping[str, Callable[[], Any]], deadline: float) -> dict[str, Outcome]:
-    """Download each part in a worker of its own, so that one that hangs costs no other."""
-    tasks = [partial(download_parts, {name: part}, deadline) for name, part in parts.items()]
-    return dict(zip(parts, run_workers(tasks, deadline, at_once=len(tasks))))
-
-
 def needs_ads(slot: Slot) -> bool:
     return slot.allocation is not None and slot.allocation.needs_ads
 
 
-def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
-    """Download the slots in one worker, and beside it the other parts in a second.
-
-    Then ask again for what is missing, and for the dynamic slots that a parent cannot count.
-    """
-    detail = settings.detail
-    wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
-    slots_with = partial(download_slots, address, detail)
+def small_queries(
+    address: str, settings: Settings, deadline: float
+) -> dict[str, Callable[[], Any]]:
+    """Return how to download each part but the slots, the most important first."""
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
-    others: dict[str, Callable[[], Any]] = {  # the most important first
-        **{name: ads[name] for name in ("schedds", "submitters")},
+    slots_with = partial(download_slots, address, settings.detail)
+    return {
+        "schedds": ads.pop("schedds"),
+        "submitters": ads.pop("submitters"),
         "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
         **ads,
         "job_starts": partial(download_job_starts, address, settings.group),
-        "now": partial(collector_time, address),
+        "now": partial(collector_time, address, deadline),
     }
 
+
+def machines_to_refetch(slots: list[Slot], in_full: list[Slot]) -> set[str]:
+    """Return the machines whose parents cannot count their dynamic slots, even with their lists."""
+    odd = replace_slots(list(filter(needs_ads, slots)), in_full)
+    return {slot.machine for slot in odd if needs_ads(slot)}
+
+
+def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
+    """Download the slots in one worker, and the other parts in a second. Then fill any gaps."""
+    detail, show_log = settings.detail, settings.show_log()
+    wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
+    queries = small_queries(address, settings, deadline)
+
     def download_main() -> Iterator[list[Slot]]:
-        return batches(slots_with(wanted), SLOTS_PER_BATCH)
+        return batches(download_slots(address, detail, wanted), SLOTS_PER_BATCH)
 
     def download_others() -> Parts:
         time.sleep(HEAD_START_SECONDS)
-        return download_parts(others, next_deadline(deadline, 3))
+        return download_parts(queries, next_deadline(deadline, 3))
 
-    first, second = run_workers([download_main, download_others], deadline, 2, needs_first=True)
-    if first.failure:
-        return Survey(address, {"slots": first.failure})
-    parts, slots = dict(second.values), list(chain(*first.values))
-    odd = replace_slots(list(filter(needs_ads, slots)), parts.get("slots_in_full", []))
-    if machines := {slot.machine for slot in odd if needs_ads(slot)}:
+    both = Workers([download_main, download_others], deadline, 2, show_log)
+    slot_outcome, others_outcome = both.run(needs_first=True)
+    if slot_outcome.failure:
+        return Survey(address, {"slots": slot_outcome.failure})
+    slots, parts = list(chain(*slot_outcome.values)), dict(others_outcome.values)
+
+    failures = {}
+    missing = {name: query for name, query in queries.items() if name not in parts}
+    if list(missing) == ["now"]:  # it was asked, and has had its time
+        failures["now"], missing = others_outcome.failure, {}
+    if machines := machines_to_refetch(slots, parts.get("slots_in_full", [])):
         rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
-        others["busy_slots"] = lambda: list(slots_with(rolled_up))
-    missing = {name: part for name, part in others.items() if name not in parts}
-    outcomes = ask_again(missing, next_deadline(deadline, 2 if detail else 1))  # jobs need time too
-    parts |= chain(*(outcome.values for outcome in outcomes.values()))
+        missing["busy_slots"] = lambda: list(download_slots(address, detail, rolled_up))
+
+    # Each has a worker of its own, so that one that hangs costs no other.
+    until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
+    tasks = [partial(download_parts, {name: query}, until) for name, query in missing.items()]
+    for name, (values, failure) in zip(missing, Workers(tasks, until, MAX_WORKERS, show_log).run()):
+        parts.update(values)
+        if not values:
+            failures[name] = failure
+
     slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
-    failures = {name: outcome.failure for name, outcome in outcomes.items() if not outcome.values}
     return Survey(address, failures, slots=slots, **parts)
 
 
@@ -3465,7 +3584,9 @@ class DumpContents:
 
 
 def survey_dump(path: str, detail: bool) -> Parts:
-    import classad2  # noqa: F401 - if it is missing, say so now and not as unreadable values
+    # The bindings add MY. and some functions to ClassAds. This host's pool is of no concern.
+    os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+    load_bindings()
 
     contents, gap, warnings = DumpContents(detail), Gap(), []
     with open_bytes(0 if path == "-" else path) as raw:
@@ -3484,48 +3605,89 @@ def survey_dump(path: str, detail: bool) -> Parts:
         yield "job_starts", contents.job_starts
 
 
-def end_of_recent_history(schedd: Any) -> Any:
-    """Return an expression for the job at which to stop reading the history, or None for its end.
-
-    The history is read newest first. Its first old job will not do: that may have arrived late.
-    """
-    import classad2
-
-    names = ["EnteredCurrentStatus", "ClusterId", "ProcId"]
-    old_jobs = call_bindings(schedd.history, ENDED_LONG_AGO, names, OLD_JOBS_TO_PASS)
-    if len(old_jobs) < OLD_JOBS_TO_PASS:
-        return None
-    last = old_jobs[-1]
-    return classad2.ExprTree(" && ".join(f"{n} == {last[n]}" for n in names if n in last))
+# The bindings cannot limit how far a schedd searches its history, only how many jobs it returns. So
+# every job is asked for, newest first: a few, and then more if those did not reach far enough.
+FIRST_HISTORY_JOBS = 600
+MAX_HISTORY_JOBS = 10_000  # if the last of the first jobs are still recent
+MAX_UNSURE_HISTORY_JOBS = 3000  # if too few of the first jobs are certain to be old
+OLD_JOBS_TO_PASS = 500
+LAST_JOBS = 100  # if none of these is recent, the search has passed the recent jobs
+HISTORY_DISORDER_SECONDS = 3600  # the history is only roughly in time order
 
 
-def read_downloaded_jobs(classads: Iterable[Any], read: Callable[[Ad], Job]) -> Iterator[Job]:
+def ended_at(ad: Ad) -> float:
+    """A job that was removed after it had completed ended when it completed."""
+    was_completed = (ad.number("JobStatus"), ad.number("LastJobStatus")) == (3, 4)
+    return ad.number("CompletionDate" if was_completed else "EnteredCurrentStatus") or 0
+
+
+class History:
+    """The newest `limit` jobs of a schedd's history."""
+
+    def __init__(self, ask: Callable[[int], Any], limit: int, now: float) -> None:
+        self.recent: list[Job] = []
+        self.old_jobs = 0  # so old that no recent job is likely to stand behind them
+        count = last_recent = 0
+        since = now - ENDED_WITHIN_SECONDS
+        for count, classad in enumerate(ask(limit), 1):
+            ad = downloaded_ad(classad)
+            if (ended := ended_at(ad.without_warnings())) >= since:
+                self.recent.append(read_ended_job(ad))
+                last_recent = count
+            # A job that is left in the queue, as a spooled one is, can reach the history days late.
+            elif not ad.as_written("LeaveJobInQueue"):
+                self.old_jobs += ended < since - HISTORY_DISORDER_SECONDS
+        self.has_more = count == limit
+        self.is_capped = self.has_more and last_recent > limit - LAST_JOBS
+
+
+def read_history(ask: Callable[[int], Any], now: float) -> History:
+    history = History(ask, FIRST_HISTORY_JOBS, now)
+    if history.is_capped:
+        return History(ask, MAX_HISTORY_JOBS, now)
+    if history.has_more and history.old_jobs < OLD_JOBS_TO_PASS:
+        return History(ask, MAX_UNSURE_HISTORY_JOBS, now)
+    return history
+
+
+def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
     """Read ads that are alike once, since the idle jobs of a cluster usually are."""
     for batch in batches(classads, JOBS_PER_BATCH):
         for text, alike in grouped(batch, json_text).items():
-            yield from [read(downloaded_ad(alike[0], text))] * len(alike)
+            yield from [read_job(downloaded_ad(alike[0], text))] * len(alike)
 
 
-def survey_schedd(location: dict[str, str]) -> Parts:
+def survey_schedd(name: str, location: dict[str, str]) -> Parts:
     htcondor = load_bindings()
     import classad2
 
     if not location["MyAddress"]:  # the bindings would ask this host's own schedd
         raise QueryError("its ad has no MyAddress")
     schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
-    classads = call_bindings(schedd.query, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
-    yield "queue", add_up_by_kind(read_downloaded_jobs(classads, read_job))
-    stop = end_of_recent_history(schedd)
-    attributes = USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
-    classads = call_bindings(schedd.history, ENDED_LATELY, attributes, MAX_HISTORY_JOBS, stop)
-    yield "history", add_up_by_kind(read_downloaded_jobs(classads, read_ended_job))
+
+    # The jobs' dates are by the schedd's clock. This short answer also shows that it is not silent.
+    ask_summary = partial(schedd.query, opts=htcondor.QueryOpt.SummaryOnly)
+    summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
+    clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
+    skew = clock - time.time() if clock else 0
+    yield "has_answered", True
+
+    attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
+    classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
+    yield "queue", add_up_by_kind(read_downloaded_jobs(classads))
+
+    what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
+    ask = partial(timed_query, what, schedd.history, "true", attributes)
+    history = read_history(ask, time.time() + skew)
+    yield "is_capped", history.is_capped
+    yield "history", add_up_by_kind(history.recent)
 
 
-def ask_schedds(schedds: list[Schedd], deadline: float) -> list[ScheddAnswer]:
+def ask_schedds(schedds: list[Schedd], settings: Settings, deadline: float) -> list[ScheddAnswer]:
     """Ask the smallest first, so that the time they do not use is left for the large ones."""
     ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
-    tasks = [partial(survey_schedd, schedd.location) for schedd in ordered]
-    outcomes = run_workers(tasks, deadline, SCHEDDS_AT_ONCE)
+    tasks = [partial(survey_schedd, schedd.name, schedd.location) for schedd in ordered]
+    outcomes = Workers(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
     return [
         ScheddAnswer(schedd.name, failure, **dict(parts))
         for schedd, (parts, failure) in zip(ordered, outcomes)
@@ -3539,7 +3701,9 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
         cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
     source = f"file:{path}"
-    return Survey(source, {"slots": failure}) if failure else Survey(source, {}, **dict(parts))
+    if failure:
+        return Survey(source, {"slots": failure})
+    return Survey(source, {}, is_dump=True, **dict(parts))
 
 
 def ask_collectors(settings: Settings, deadline: float) -> Survey:
@@ -3565,7 +3729,13 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
 
 # ---- Record: put the parts together, small and valid ---------------------------------------------
 
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+YEAR_10000 = 253_402_300_800  # no date is written for a later time
+
+
+def utc_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 INTERNAL_ERROR = "internal error"
 FAILED_QUERIES = {
     "submitters": "submitter query failed, so no groups",
@@ -3574,6 +3744,7 @@ FAILED_QUERIES = {
     "collectors": "collector query failed, so a missing negotiator is not called down",
     "job_starts": "the query for recently started slots failed, so no times on shared schedds",
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
+    "now": "the query for the collector's clock failed, so the newest ad gives the time",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
 }
 
@@ -3597,16 +3768,16 @@ def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iter
     yield from survey.warnings
 
 
-def job_warnings(answers: list[ScheddAnswer], dumped: list[Job]) -> Iterator[str]:
+def job_warnings(answers: list[ScheddAnswer], dumped: Sequence[Job]) -> Iterator[str]:
     """Yield one warning for each problem, however many schedds have it."""
     schedds_with = defaultdict(list)
-    for name, failure, queue, history in answers:
-        if history is None:
-            what = "jobs" if queue is None else "history"
-            schedds_with[f"cannot read the {what}", failure].append(name)
-        elif is_capped(history):
-            reason = f"capped at {MAX_HISTORY_JOBS:,} jobs, so more may have ended"
-            schedds_with["history", reason].append(name)
+    for answer in answers:
+        if answer.history is None:
+            what = "jobs" if answer.queue is None else "history"
+            schedds_with[f"cannot read the {what}", answer.failure].append(answer.name)
+        elif answer.is_capped:
+            reason = "capped while its jobs were still recent, so more may have ended"
+            schedds_with["history", reason].append(answer.name)
     for (what, reason), names in sorted(schedds_with.items()):
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
@@ -3615,23 +3786,25 @@ def job_warnings(answers: list[ScheddAnswer], dumped: list[Job]) -> Iterator[str
 
 
 def summarise_answers(
-    answers: list[ScheddAnswer], dumped: list[Job], slots: list[Slot] | None
+    answers: list[ScheddAnswer], dumped: Sequence[Job], slots: list[Slot] | None
 ) -> Jobs:
     """Summarise the jobs that the schedds listed, or that a dump holds."""
     queues = [answer.queue for answer in answers if answer.queue is not None]
     histories = [answer.history for answer in answers if answer.history is not None]
     jobs = Jobs(schedds_asked=len(answers), schedds_answered=len(queues))
     if queues or dumped:
-        jobs |= summarise_jobs([dumped, *queues], slots)
+        jobs |= summarise_jobs([list(dumped), *queues], slots)
     if histories:
-        jobs["ended"] = summarise_ended(histories)
+        jobs["ended"] = summarise_ended(histories, any(answer.is_capped for answer in answers))
     return jobs
 
 
-def newest_update(survey: Survey) -> Number:
-    """Return the latest LastHeardFrom, which stands in for the collector's clock."""
+def without_old_ads(survey: Survey) -> Survey:
+    """Settle the time, for which the newest ad can stand in, and drop the leftover submitters."""
     ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
-    return max((ad.last_heard for ad in ads if ad.last_heard), default=None)
+    now = survey.now or max((ad.last_heard for ad in ads if ad.last_heard), default=None)
+    submitters = survey.submitters and current_submitters(survey.submitters, survey.schedds or [])
+    return survey._replace(now=now, submitters=submitters)
 
 
 def summarise_survey(survey: Survey, slots: list[Slot], settings: Settings) -> Reading:
@@ -3658,8 +3831,9 @@ def capped_warnings(warnings: list[str]) -> list[str]:
     return [truncate_sentence(warning) for warning in warnings]
 
 
-def take_reading(settings: Settings, deadline: float) -> Reading:
-    started, from_dump = time.monotonic(), settings.ads is not None
+def take_reading(settings: Settings, deadline: float) -> Record:
+    """Read the pool, and return `reading`, with `ads_at` if a dump gives it."""
+    started = time.monotonic()
     if settings.ads is None:
         survey = ask_collectors(settings, deadline)
     else:
@@ -3668,26 +3842,30 @@ def take_reading(settings: Settings, deadline: float) -> Reading:
     if survey.slots is None:
         # Any text in `error` makes the monitor hide every figure, so no lesser fault may set it.
         reading["error"] = truncate_sentence(f"startd query failed: {survey.failures['slots']}")
-        return reading
-    now = survey.now or newest_update(survey)
-    startds, survey = startds_of(survey.slots, from_dump, now), survey._replace(now=now)
+        return Record(reading=reading)
+
+    survey = without_old_ads(survey)
+    startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
     slots = [slot for startd in startds for slot in startd.slots]
-    if survey.submitters and survey.schedds:
-        survey = survey._replace(submitters=current_submitters(survey.submitters, survey.schedds))
     reading |= summarise_survey(survey, slots, settings)
     warnings = list(survey_warnings(survey, slots, settings.group))
+
     if settings.detail:
-        reading["load"] = summarise_load(startds, from_dump)
-    asks_schedds = settings.detail and not from_dump and survey.schedds is not None
-    if asks_schedds or survey.jobs:
-        answers = ask_schedds(survey.schedds or [], deadline) if asks_schedds else []
-        known_slots = slots if "openings" in reading and (slots or not from_dump) else None
-        reading["jobs"] = summarise_answers(answers, survey.jobs or [], known_slots)
-        warnings += job_warnings(answers, survey.jobs or [])
+        reading["load"] = summarise_load(startds, survey.is_dump)
+        schedds = None if survey.is_dump else survey.schedds
+        answers = ask_schedds(schedds or [], settings, deadline)
+        if schedds is not None or survey.jobs:
+            knows_openings = "openings" in reading and (slots or not survey.is_dump)
+            known_slots = slots if knows_openings else None
+            reading["jobs"] = summarise_answers(answers, survey.jobs, known_slots)
+            warnings += job_warnings(answers, survey.jobs)
+
     if warnings:
         reading["warnings"] = capped_warnings(warnings)
     reading["collect_seconds"] = round(time.monotonic() - started, 2)
-    return reading
+    if survey.is_dump and survey.now and survey.now < YEAR_10000:
+        return Record(ads_at=utc_text(survey.now), reading=reading)
+    return Record(reading=reading)
 
 
 def report_bug(error: Exception, token: str) -> str:
@@ -3701,19 +3879,17 @@ def report_bug(error: Exception, token: str) -> str:
 
 def make_record(settings: Settings, deadline: float) -> Record:
     """Read the pool by `deadline`, on the monotonic clock. Only a bad dump raises an error."""
-    collected_at = time.strftime(TIME_FORMAT, time.gmtime())
+    record = Record(
+        pool=settings.pool, collected_at=utc_text(time.time()), reporter_version=__version__
+    )
     try:
-        reading = take_reading(settings, deadline)
+        return record | take_reading(settings, deadline)
     except UsageError:
         raise
     except Exception as error:
         source = ",".join(settings.collectors) or f"file:{settings.ads}"
-        token = settings.monitor.token if settings.monitor else os.getenv("SWF_REPORT_TOKEN", "")
-        cause = shortage(error) or report_bug(error, token)
-        reading = Reading(collector=truncate_sentence(source), error=cause)
-    return Record(
-        pool=settings.pool, collected_at=collected_at, reporter_version=__version__, reading=reading
-    )
+        cause = shortage(error) or report_bug(error, settings.token())
+        return record | {"reading": Reading(collector=truncate_sentence(source), error=cause)}
 
 
 # ---- Views: the record, and nothing else, as JSON or in a sentence -------------------------------
@@ -3980,6 +4156,9 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
     if "error" in reading:
         return [Panel(title)]
+    if reading["collector"].startswith("file:"):
+        dated = f"as of {record['ads_at']}" if "ads_at" in record else "at an unknown time"
+        title = f"Pool {record['pool']} {dated}, from {reading['collector']}"
     queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
     wait, legend = queue.get("wait", Wait()), ("claimed", "", "not claimed")
     panels = [
@@ -4207,9 +4386,11 @@ def samples(
                 yield figure, all_labels, entry * figure.scale
 
 
-def derive_metrics(record: Record) -> DerivedMetrics:
-    from datetime import datetime
+def seconds_since_epoch(time_text: str) -> int:
+    return int(datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp())
 
+
+def derive_metrics(record: Record) -> DerivedMetrics:
     reading = record["reading"]
     queue = known_queue(reading)
     parts = {
@@ -4238,9 +4419,8 @@ def derive_metrics(record: Record) -> DerivedMetrics:
     return DerivedMetrics(
         up="error" not in reading,
         part_up=parts,
-        timestamp=int(
-            datetime.fromisoformat(record["collected_at"].replace("Z", "+00:00")).timestamp()
-        ),
+        timestamp=seconds_since_epoch(record["collected_at"]),
+        ads_timestamp=seconds_since_epoch(record["ads_at"]) if "ads_at" in record else None,
         warnings=len(reading.get("warnings", [])),
         slots_claimed=fraction(slots["claimed"], slots["total"]) if slots else None,
         left_out=left_out,

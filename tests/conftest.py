@@ -1,6 +1,5 @@
 import os
 import socket
-import time
 from contextlib import ExitStack
 
 import hypothesis
@@ -10,7 +9,7 @@ import trustme
 pytest.register_assert_rewrite("support")
 
 from support import ads, daemons, debian, install  # noqa: E402
-from support.command import Reporter, figures_of, read_in_process  # noqa: E402
+from support.command import Reporter, figures_of, read_in_process, timeless  # noqa: E402
 from support.ingest import Ingest  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -111,14 +110,16 @@ def collector(start_collector):
 
 
 @pytest.fixture
-def read_both_ways(reporter, start_collector):
-    """The reading of some ads, which must be the same from a collector and from a dump."""
+def read_both_ways(reporter, start_collector, read_ads):
+    """A collector's reading of some ads. condor_status must give the same, in each form."""
 
     def read(pool, *arguments):
-        live = reporter("--collector", start_collector(pool).address, "--print", *arguments).reading
-        now = int(time.time())
-        own_ad = {"MyType": "Collector", "LastHeardFrom": now, "DaemonStartTime": now}
-        assert figures_of(live) == figures_of(reporter.read([*pool, own_ad], *arguments))
+        collector = start_collector(pool)
+        collector.wait_for_own_ad()
+        live = reporter("--collector", collector.address, "--print", *arguments).reading
+        for form in "-long", "-json", "-xml":
+            dump = collector.tool("status", "-any", form, errors="surrogateescape")
+            assert timeless(read_ads(dump, *arguments)) == timeless(figures_of(live)), form
         return live
 
     return read

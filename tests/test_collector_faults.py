@@ -145,3 +145,11 @@ def test_a_query_that_hangs_gives_no_reason_and_costs_nothing_else(
     assert_figures(reading, {"queue.wait.reason": reason, "jobs.schedds_answered": 1})
     (given,) = reading["warnings"]
     assert given.startswith(f"{warning} query failed") and "timed out" in given
+
+
+def test_a_clock_query_that_hangs_is_given_up_early_with_a_warning(reporter, collector):
+    with Relay(collector.address, silent_to(b"time() <")) as relay:
+        reading = reporter("--collector", relay.address, "--print", timeout=30).reading
+    assert reading["collect_seconds"] < 10 and reading["queue"]["wait"]["jobs"] == 7
+    (warning,) = reading["warnings"]
+    assert "clock" in warning and "timed out" in warning

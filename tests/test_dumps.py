@@ -74,13 +74,50 @@ def test_a_tools_words_between_two_dumps(reporter, clean, write):
     }
 
 
+FAILURE = "\n-- Failed to fetch ads from: submit2\nCEDAR:6001:Failed to connect\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(FAILURE + text for text in (LONG, JSON, XML)),
+        JSON.replace("},", "}," + FAILURE.lstrip(), 1),
+        JSON.replace('Partitionable"', "Partition" + FAILURE + 'able"', 1),
+        XML.replace("</c>", "</c>" + FAILURE, 1),
+    ],
+    ids=["above long", "above JSON", "above XML", "in JSON", "in a JSON string", "in XML"],
+)
+def test_a_tools_failure_is_noticed_anywhere(reporter, clean, text):
+    warnings = ["the file says that a query failed, so it may lack some ads"]
+    assert figures_of(reporter.read(text)) == clean | {"warnings": warnings}
+
+
+def test_the_views_say_when_the_ads_are_from(reporter, dump):
+    assert "at an unknown time" in reporter(*dump, "--print", "text").stdout
+    dated = [ad | {"LastHeardFrom": ads.NOW - n} for n, ad in enumerate(ads.small_pool())]
+    for view, when in {
+        "json": '"ads_at": "2027-01-15T08:00:00Z"',
+        "text": "as of 2027-01-15T08:00:00Z",
+        "svg": "as of 2027-01-15T08:00:00Z",
+        "prometheus": f'ads_timestamp_seconds{{pool="bnl-scdf"}} {ads.NOW}',
+    }.items():
+        assert when in reporter("--ads", reporter.save(dated), "--print", view).stdout
+
+
+def test_a_dump_needs_no_htcondor_configuration(reporter, dump):
+    result = reporter(*dump, "--print", "--strict", env={"CONDOR_CONFIG": "absent"})
+    assert (result.status, result.reading["slots"]["total"]) == (0, 5)
+
+
 def test_no_dtd_is_fetched(reporter, ingest, clean):
     assert figures_of(reporter.read(XML.replace("classads.dtd", ingest.url))) == clean
     assert not ingest.requests
 
 
-def test_xml_may_hold_the_raw_bytes_that_htcondor_writes(reporter):
-    reading = reporter.read(ads.as_xml([ads.slot(CloudSite="a\x1b<\udcfc")]))
+def test_xml_may_hold_raw_bytes(reporter):
+    reading = reporter.read(
+        ads.as_xml([ads.slot(CloudSite="RAW")]).replace("RAW", "a\x1b&lt;\udcfc")
+    )
     assert reading["sites"][0]["name"] == "a\\x1b<\\xfc"
 
 

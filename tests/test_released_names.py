@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import signal
 import time
@@ -53,6 +54,13 @@ def test_a_program_can_take_each_step_itself(reporter, dump):
     assert "40.0%" in pool_reporter.as_text(record)
     assert series_of(pool_reporter.as_prometheus(record))["queue_jobs idle"] == 7
     assert pool_reporter.domain_of("slot1@Node7.Example.org") == "example.org"
+
+
+def test_a_record_can_be_made_in_a_pool_of_processes(dump):
+    settings = Settings("lab", (), str(dump[1]), "slots", False, None, None, None, False, False, ())
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        record = pool.apply(pool_reporter.make_record, (settings, soon()))
+    assert record["reading"]["slots"]["total"] == 5
 
 
 def test_a_bad_setting_raises_a_usage_error(dump):

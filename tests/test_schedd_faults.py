@@ -1,91 +1,20 @@
-"""--detail with schedds that are dead, refusing, or have an awkward history."""
+"""--detail with schedds that are dead, refusing, silent or slow."""
 
+import socket
 import time
-
-import pytest
+from contextlib import ExitStack
 
 from support import ads
 from support.command import impatient_config
-from support.relay import Relay, slow_to_answer
+from support.relay import Relay, cut_after, slow_to_answer
 
 NAME = "submit2.test"
 
 
-@pytest.fixture
-def read_with_schedd(reporter, start_collector):
-    def read(history=(), **knobs):
-        pool = start_collector([ads.slot()])
-        pool.start_schedd(NAME, history, **knobs)
-        return reporter("--collector", pool.address, "--detail", "--print").reading
-
-    return read
-
-
-def ended_job(ago, status=4, **attributes):
-    times = {"RemoteWallClockTime": 100.0, "RemoteUserCpu": 30.0, "RemoteSysCpu": 10.0}
-    ended = {"EnteredCurrentStatus": int(time.time()) - ago, "ClusterId": 1, "ProcId": 0}
-    return ads.job(status, **{"ExitCode": 0, **ended, **times, **attributes})
-
-
-def test_history_is_read_for_five_minutes_though_it_is_out_of_order(read_with_schedd):
-    history = [
-        ended_job(9000),
-        ended_job(10, RequestCpus=4),
-        ended_job(20, ExitCode=1, CumulativeRemoteUserCpu=80.0),
-        ended_job(900),
-        ended_job(30, ExitBySignal=True),
-        ended_job(200, status=3, RemoteWallClockTime=0.0),
-    ]
-    ended = read_with_schedd(history)["jobs"]["ended"]
-    assert ended["completed"] == {"jobs": 1, "core_seconds": 400, "cpu_seconds": 40}
-    assert ended["failed"] == {"jobs": 2, "core_seconds": 200, "cpu_seconds": 130}
-    assert ended["removed"] == {"jobs": 1, "core_seconds": 0, "cpu_seconds": 0}
-
-
-@pytest.mark.parametrize(
-    ("late", "marks"), [(3, {}), (900, {"LeaveJobInQueue": ads.Expr("JobStatus == 4")})]
-)
-def test_jobs_that_reach_the_history_late_hide_nothing(read_with_schedd, late, marks):
-    old = [ended_job(9000 + n, ClusterId=n) for n in range(600)]
-    history = [*old, *[ended_job(10)] * 11, *[ended_job(864_000, **marks)] * late]
-    assert read_with_schedd(history)["jobs"]["ended"]["completed"]["jobs"] == 11
-
-
-def test_the_search_of_the_history_stops_among_the_old_jobs(read_with_schedd):
-    history = [
-        ended_job(10),
-        *(ended_job(9000 + n, ClusterId=n) for n in range(600)),
-        ended_job(10),
-    ]
-    assert read_with_schedd(history)["jobs"]["ended"]["completed"]["jobs"] == 1
-
-
-def test_removing_a_completed_job_is_no_second_ending(read_with_schedd):
-    def removed(completed_ago):
-        completed = {"LastJobStatus": 4, "CompletionDate": int(time.time()) - completed_ago}
-        return ended_job(5, status=3, CumulativeSuspensionTime=40, **completed)
-
-    ended = read_with_schedd([removed(9000), removed(60)])["jobs"]["ended"]
-    assert ended["removed"]["jobs"] == 0
-    assert ended["completed"] == {"jobs": 1, "core_seconds": 60, "cpu_seconds": 40}
-
-
-def test_a_capped_history_says_so(read_with_schedd):
-    reading = read_with_schedd([ended_job(10)] * 10_050)
-    assert reading["jobs"]["ended"]["capped"] is True
-    assert reading["jobs"]["ended"]["completed"]["jobs"] == 10_000
-    assert "capped" in reading["warnings"][0] and NAME in reading["warnings"][0]
-
-
-def test_a_schedd_without_history_still_gives_its_queue(read_with_schedd):
-    reading = read_with_schedd(HISTORY="")
-    assert reading["jobs"]["schedds_answered"] == 1
-    assert "ended" not in reading["jobs"]
-    assert "history" in reading["warnings"][0] and NAME in reading["warnings"][0]
-
-
-def test_a_refusing_schedd_is_named_and_gives_no_zeros(read_with_schedd):
-    reading = read_with_schedd(DENY_READ="127.0.0.1")
+def test_a_refusing_schedd_is_named_and_gives_no_zeros(reporter, start_collector):
+    pool = start_collector([ads.slot()])
+    pool.start_schedd(NAME, DENY_READ="127.0.0.1")
+    reading = reporter("--collector", pool.address, "--detail", "--print").reading
     assert reading["jobs"] == {"schedds_asked": 1, "schedds_answered": 0}
     assert "denied" in reading["warnings"][0] and NAME in reading["warnings"][0]
 
@@ -113,3 +42,41 @@ def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_colle
         arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"
         result = reporter(*arguments, "--print", "--strict", timeout=18, env=impatient_config())
     assert (result.status, result.reading["jobs"]["ended"]["schedds_answered"]) == (0, 24)
+
+
+def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, start_collector):
+    location = start_collector().start_schedd()
+    firewall = socket.create_server(("127.0.0.1", 0), backlog=200)
+    with firewall, Relay(location["MyAddress"], slow_to_answer(1.5)) as relay:
+        nowhere = f"<127.0.0.1:{firewall.getsockname()[1]}>"
+        schedds = [ads.schedd(f"silent{n}.test", MyAddress=nowhere) for n in range(80)]
+        schedds.append(ads.schedd("slow.test", idle=1, MyAddress=f"<{relay.address}>"))
+        address = start_collector([ads.slot(), *schedds]).address
+        process = reporter.start("--collector", address, "--detail", "--print", "--timeout", 30)
+        counts = []
+        while len(counts) < 60:
+            counts.append(len(reporter.processes()))
+            time.sleep(0.2)
+        reading = reporter.finish(process).reading
+    assert reading["jobs"]["ended"]["schedds_answered"] == 1 and max(counts) <= 24
+    (warning,) = reading["warnings"]
+    assert "80 schedds" in warning and "timed out" in warning
+
+
+def test_a_reply_that_is_cut_at_any_point_has_a_cause(reporter, start_collector):
+    pool = start_collector()
+    location = pool.start_schedd(NAME, [ads.job(4, EnteredCurrentStatus=int(time.time()))] * 20)
+    pool.submit(NAME, 20)
+    with ExitStack() as stack:
+        relays = [
+            stack.enter_context(Relay(location["MyAddress"], cut_after(size, word)))
+            for word in (b"SummaryOnly", b"RequestMemory", b"ExitCode")
+            for size in (0, 100, 300, 600, 1000, 2000)
+        ]
+        relays.append(stack.enter_context(Relay(location["MyAddress"], cut_after(0))))
+        schedds = [ads.schedd(f"s{n}", MyAddress=f"<{r.address}>") for n, r in enumerate(relays)]
+        address = start_collector([ads.slot(), *schedds]).address
+        warnings = reporter("--collector", address, "--detail", "--print").reading["warnings"]
+    assert [warning.rpartition("): ")[2] for warning in warnings] == [
+        "the connection was closed before the reply was complete; see the daemon's log"
+    ] * 2

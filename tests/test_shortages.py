@@ -16,7 +16,7 @@ if name == "RLIMIT_AS":
     limit = limit * 2**20 + int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 if name == "RLIMIT_NPROC":
     # Root is exempt. The new user has no other process, and cannot read root's Python.
-    import htcondor2, dotenv.parser, ctypes, locale, shutil, encodings.utf_8_sig
+    import multiprocessing.popen_fork, htcondor2, dotenv.parser, ctypes, locale, shutil, encodings.utf_8_sig
     os.setuid(200_000 + os.getpid())
 resource.setrlimit(getattr(resource, name), (limit, limit))
 sys.exit(pool_reporter.main())
@@ -36,7 +36,7 @@ def run_limited(reporter):
 @pytest.mark.parametrize(
     ("name", "limits", "cause"),
     [
-        ("RLIMIT_NOFILE", range(4, 13), "file descriptors"),
+        ("RLIMIT_NOFILE", range(4, 24), "file descriptors"),
         ("RLIMIT_AS", range(1, 100, 6), "memory"),
     ],
 )

@@ -172,7 +172,15 @@ def test_a_full_pool_may_have_five_cycles_of_turnover_free_up_to_a_quarter(
         ([{"MyType": "Collector"}, ads.schedd("b", RecentJobsStarted=1)], "not_matched"),
         ([{"MyType": "Collector"}, ads.schedd("b", RecentJobsStarted=1) | OLD], "negotiator_down"),
     ],
-    ids=["partial dump", "undated", "old", "restarted", "first ad", "jobs start", "jobs once started"],
+    ids=[
+        "partial dump",
+        "undated",
+        "old",
+        "restarted",
+        "first ad",
+        "jobs start",
+        "jobs once started",
+    ],
 )
 def test_a_missing_negotiator_is_down_only_if_its_ad_is_overdue(read_ads, more, reason):
     pool = [{"LastHeardFrom": NOW} | ad for ad in ads.small_pool() + more]

@@ -186,12 +186,18 @@ def as_json(ads, indent=2):
     return json.dumps([{k: spell(v) for k, v in ad.items()} for ad in ads], indent=indent) + "\n"
 
 
+def c_escape(byte):
+    return chr(byte).replace("\\", "\\\\") if 32 <= byte < 127 else f"\\{byte:03o}"
+
+
 def as_xml(ads):
     def spell(value):
         if isinstance(value, bool):
             return f'<b v="{"ft"[value]}"/>'
         if isinstance(value, list):
             return f"<l>{''.join(map(spell, value))}</l>"
+        if type(value) is str:
+            value = "".join(map(c_escape, value.encode(errors="surrogateescape")))
         tag = {int: "i", float: "r", str: "s", Expr: "e"}[type(value)]
         return f"<{tag}>{escape(str(value))}</{tag}>"
 

@@ -43,6 +43,11 @@ def figures_of(reading):
     return {k: v for k, v in reading.items() if k not in ("collector", "collect_seconds")}
 
 
+def timeless(reading):
+    """With no ages, which a collector counts to now and a dump to its newest ad."""
+    return json.loads(re.sub(r'(age_seconds": )[\d.]+', r"\g<1>0", json.dumps(reading)))
+
+
 def read_in_process(*source):
     """For tests of rules, where hundreds of interpreters would take too long to start."""
     assert source[0] == "--ads" or source[1].startswith("127.0.0.1:")

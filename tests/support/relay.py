@@ -17,10 +17,18 @@ def drip(_request, sent, piece):
     return piece
 
 
-def cut_halfway(_request, sent, piece):
-    if sent > HANDSHAKE_BYTES:
-        raise ConnectionAbortedError
-    return piece
+def cut_after(size, word=b""):
+    """Close a connection whose request holds this word, once that many bytes have been sent."""
+
+    def spoil(request, sent, piece):
+        if word in request and sent >= size:
+            raise ConnectionAbortedError
+        return piece
+
+    return spoil
+
+
+cut_halfway = cut_after(HANDSHAKE_BYTES)
 
 
 def silent_to(word):
