@@ -10,17 +10,20 @@ import itertools
 import json
 import os
 import random
+import re
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import pool_reporter
 from support import ads, shapes
-from support.daemons import SCHEDD, Pool, call, find_condor, wait_for
+from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 SCHEDDS = 60
@@ -55,14 +58,14 @@ def cpu_seconds(pid):
 
 
 def measure(command, pool):
-    """Seconds, the peak MiB of the largest process, the collector's CPU seconds, and the output."""
+    """Seconds, the peak MiB of the largest process, the daemon's CPU seconds, and the output."""
     stopwatch = [sys.executable, "-S", "-c", STOPWATCH, *command]
-    collector = pool.daemons["collector"].pid
-    before = cpu_seconds(collector)
+    daemon = pool.daemons.get(SCHEDD, pool.daemons["collector"]).pid
+    before = cpu_seconds(daemon)
     done = subprocess.run(stopwatch, env=pool.tool_environment, capture_output=True, text=True)
     status, seconds, mebibytes = map(float, done.stderr.split()[-3:])
     assert status == 0, done.stderr
-    return seconds, mebibytes, cpu_seconds(collector) - before, done.stdout
+    return seconds, mebibytes, cpu_seconds(daemon) - before, done.stdout
 
 
 def compare(title, commands, pool, rounds):
@@ -71,7 +74,7 @@ def compare(title, commands, pool, rounds):
     runs = [[measure(command, pool)[:3] for command in commands] for _ in range(rounds)]
     medians = [[statistics.median(part) for part in zip(*turns)] for turns in zip(*runs)]
     cells = ["{:.2f} s, {:.0f} MiB, {:.2f} s".format(*median) for median in medians]
-    pairs = zip(*medians) if len(medians) > 1 else ()
+    pairs = zip(medians[0], medians[-1]) if len(medians) > 1 else ()
     ratios = [f"{ours / theirs:.2f}" if theirs else "" for ours, theirs in pairs]
     print("|", " | ".join([title, *cells, *ratios]), "|", flush=True)
     return outputs
@@ -135,6 +138,49 @@ def jobs_case(size, rounds):
     assert json.loads(record)["reading"]["jobs"]["by_status"]["idle"] == size
 
 
+def history_case(title, recent, rounds, **marks):
+    """A history of 40,000 jobs of real size, against one pass over it."""
+
+    def ended(number):
+        ago = -3600 if number >= 40_000 - recent else 90_000  # recent for as long as this runs
+        used = {"RemoteWallClockTime": 100.0, "RemoteUserCpu": 90.0, "ExitCode": 0}
+        names = {"ClusterId": number, "ProcId": 0, "EnteredCurrentStatus": int(time.time()) - ago}
+        return ads.job(4, **shapes.REST_OF_A_JOB, **used, **names, **marks)
+
+    with Pool(find_condor()) as pool:
+        pool.advertise([ads.slot()])
+        pool.start_schedd(history=map(ended, range(40_000)), MAX_HISTORY_LOG=10**9)
+        ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
+        one_pass = [pool.programs["condor_history"], "-name", SCHEDD, "-constraint", "ProcId < 0"]
+        record, _ = compare(title, [ours, one_pass], pool, min(rounds, 3))
+    assert json.loads(record)["reading"]["jobs"]["ended"]["completed"]["jobs"] == recent
+
+
+def mebibytes_in_all(pid):
+    """Of a process and its workers, with each shared page counted once."""
+    kibibytes = 0
+    for process in pid, *descendants(pid):
+        with suppress(OSError, TypeError):
+            sizes = Path(f"/proc/{process}/smaps_rollup").read_text()
+            kibibytes += int(re.search(r"Pss: +(\d+)", sizes)[1])
+    return kibibytes / 1024
+
+
+def silent_schedds_case(_rounds):
+    with Pool(find_condor()) as pool, socket.create_server(("127.0.0.1", 0), backlog=200) as silent:
+        nowhere = f"<127.0.0.1:{silent.getsockname()[1]}>"
+        pool.advertise([ads.slot(), *(ads.schedd(f"a{n}", MyAddress=nowhere) for n in range(80))])
+        pool.start_schedd()
+        ours = [REPORTER, "--collector", pool.address, "--detail", "--print", "--timeout", "45"]
+        started, peak = time.monotonic(), 0
+        with subprocess.Popen(ours, env=pool.tool_environment, stdout=subprocess.PIPE) as run:
+            while run.poll() is None:
+                peak = max(peak, mebibytes_in_all(run.pid))
+                time.sleep(0.2)
+            assert json.load(run.stdout)["reading"]["jobs"]["ended"]["schedds_answered"] == 1
+    print(f"| 80 silent schedds | {time.monotonic() - started:.0f} s, {peak:.0f} MiB in all |")
+
+
 def dump_case(size, rounds):
     with Pool(find_condor()) as pool, tempfile.NamedTemporaryFile("w") as dump:
         for n in range(size):
@@ -160,18 +206,25 @@ CASES = {
     "shared-farm": partial(
         slots_case, "Farm, shared schedds", 53_000, shapes.four_hour_node, groups_per_schedd=3
     ),
-    "large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node),
     "3k-jobs": partial(jobs_case, 3000),
     "30k-jobs": partial(jobs_case, 30_000),
+    "history": partial(history_case, "History", 100),
+    "spooled-history": partial(
+        history_case, "Spooled history", 100, LeaveJobInQueue=ads.Expr("JobStatus == 4")
+    ),
+    "busy-history": partial(history_case, "Busy history", 9000),
+    "silent-schedds": silent_schedds_case,
     "dump": partial(dump_case, 40_000),
 }
+ONLY_BY_NAME = {"large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    cases = CASES | ONLY_BY_NAME
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}")
     parser.add_argument("--rounds", type=int, default=9)
     flags = parser.parse_args()
-    print("| Case | Ours: time, memory, collector CPU | Theirs | Time | Memory | Collector CPU |")
+    print("| Case | Ours: time, memory, daemon's CPU | Theirs | Time | Memory | Daemon's CPU |")
     print("|---|---|---|--:|--:|--:|")
     for case in flags.cases or CASES:
-        CASES[case](flags.rounds)
+        cases[case](flags.rounds)

@@ -74,3 +74,13 @@ def test_a_parent_whose_name_ends_like_a_dynamic_slots(start_busy_node, one_read
     assert_figures(one_reading(pool), {"cores.total": 8, "cores.claimed": 2})
     load = reporter("--collector", pool.address, "--print", "--detail").reading["load"]
     assert load["mean_per_claimed_core"] is not None
+
+
+def test_a_node_that_its_own_attribute_switches_off(start_busy_node, one_reading):
+    switches = {"STARTD_ATTRS": "NodeIsHealthy StartJobs", "NodeIsHealthy": True, "StartJobs": True}
+    start = "NodeIsHealthy =?= true && StartJobs =?= true && TARGET.RequestCpus =?= 1"
+    pool = start_busy_node(2, START=start, **switches)
+    assert_figures(one_reading(pool), {"cores.available": 6, "cores.unavailable": 0})
+    pool.reconfigure(NODE, StartJobs=False)
+    pool.wait_for_slots("PartitionableSlot && StartJobs =?= false", 1)
+    assert_figures(one_reading(pool), {"cores.available": 0, "cores.unavailable": 6})

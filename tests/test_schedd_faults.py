@@ -65,18 +65,22 @@ def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, s
 
 def test_a_reply_that_is_cut_at_any_point_has_a_cause(reporter, start_collector):
     pool = start_collector()
-    location = pool.start_schedd(NAME, [ads.job(4, EnteredCurrentStatus=int(time.time()))] * 20)
+    ended = ads.job(4, EnteredCurrentStatus=int(time.time()), RemoteWallClockTime=0.0)
+    location = pool.start_schedd(NAME, [ended] * 20)
     pool.submit(NAME, 20)
     with ExitStack() as stack:
         relays = [
             stack.enter_context(Relay(location["MyAddress"], cut_after(size, word)))
             for word in (b"SummaryOnly", b"RequestMemory", b"ExitCode")
-            for size in (0, 100, 300, 600, 1000, 2000)
+            for size in range(0, 6000, 200)
         ]
         relays.append(stack.enter_context(Relay(location["MyAddress"], cut_after(0))))
         schedds = [ads.schedd(f"s{n}", MyAddress=f"<{r.address}>") for n, r in enumerate(relays)]
         address = start_collector([ads.slot(), *schedds]).address
-        warnings = reporter("--collector", address, "--detail", "--print").reading["warnings"]
+        reading = reporter("--collector", address, "--detail", "--print").reading
+    jobs, warnings = reading["jobs"], reading["warnings"]
+    assert jobs["by_status"]["idle"] == 20 * jobs["schedds_answered"]
+    assert jobs["ended"]["completed"]["jobs"] == 20 * jobs["ended"]["schedds_answered"]
     assert [warning.rpartition("): ")[2] for warning in warnings] == [
         "the connection was closed before the reply was complete; see the daemon's log"
     ] * 2

@@ -16,7 +16,8 @@ if name == "RLIMIT_AS":
     limit = limit * 2**20 + int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 if name == "RLIMIT_NPROC":
     # Root is exempt. The new user has no other process, and cannot read root's Python.
-    import multiprocessing.popen_fork, htcondor2, dotenv.parser, ctypes, locale, shutil, encodings.utf_8_sig
+    import multiprocessing.popen_fork
+    import htcondor2, dotenv.parser, ctypes, locale, shutil, encodings.utf_8_sig
     os.setuid(200_000 + os.getpid())
 resource.setrlimit(getattr(resource, name), (limit, limit))
 sys.exit(pool_reporter.main())

@@ -31,6 +31,7 @@ FULL_SIZE = {
     **CHECKS,
     "Start": Expr(LONG_START),
 }
+REST_OF_A_JOB = {f"JobAttribute{n}": f"/home/user/run-{n}" if n % 3 else n for n in range(110)}
 
 
 def child(chance, cores):
