@@ -827,12 +827,13 @@ class Ad:
     def sources(self, *names: str, without: Collection[str] = ()) -> dict[str, str]:
         """Return these attributes, and all that they refer to, in ClassAd syntax."""
         sources: dict[str, str] = {}
-        needed = [name.lower() for name in names]
-        while needed:
-            key = needed.pop()
-            if key in self.attributes and key not in sources and key not in without:
-                sources[key] = classad_source(self.as_written(key))
-                needed += words_in(sources[key])
+        needed = {name.lower() for name in names}
+        while needed := (needed & self.attributes.keys()).difference(sources, without):
+            found = {
+                key: classad_source(self.parse(self.attributes[key])) for key in sorted(needed)
+            }
+            sources |= found
+            needed = words_in(" ".join(found.values()))
         return sources
 
     def evaluate(self, name: str, **replaced: float) -> Any:
@@ -931,19 +932,21 @@ def escape_bytes(text: str, characters: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def words_in(source: str) -> list[str]:
-    return sorted(set(re.findall(r"\w+", source.lower())))
+def words_in(source: str) -> set[str]:
+    return set(re.findall(r"\w+", source.lower()))
 
 
 def classad_source(value: Any) -> str:
-    """Write a value in ClassAd syntax, which is JSON's for numbers and booleans."""
+    """Write a value in ClassAd syntax."""
+    if type(value) in (Expression, bool):
+        return str(value)
     if type(value) is list:
         return "{" + ", ".join(classad_source(json_value(item)) for item in value) + "}"
     if type(value) is dict:
         return ad_source({name: classad_source(json_value(item)) for name, item in value.items()})
     if type(value) is str:
         return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    return value if type(value) is Expression else json.dumps(value)
+    return json.dumps(value)
 
 
 def ad_source(sources: Mapping[str, str]) -> str:
@@ -1277,8 +1280,10 @@ def takes_no_job(ad: Ad) -> bool:
         return True
     # A slot that has run out of a resource is not closed, but full or stranded.
     source = ad_source(ad.sources("Requirements", "Start", without=["withinresourcelimits"]))
-    heard = ad.without_warnings().number("LastHeardFrom") or "Unknown"
-    return is_always_false(READS_THE_CLOCK.sub(str(heard), source))
+    if words_in(source) & {"time", "currenttime"}:
+        heard = ad.without_warnings().number("LastHeardFrom")
+        source = READS_THE_CLOCK.sub(str(heard or "Unknown"), source)
+    return is_always_false(source)
 
 
 @lru_cache(maxsize=1024)
