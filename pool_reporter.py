@@ -127,7 +127,7 @@ HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the co
 SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
 ENDED_WITHIN_SECONDS = 300  # cron's period
 SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
-JOBS_PER_BATCH = 10_000  # kept in memory before they are added up
+JOBS_PER_BATCH = 2000  # kept in memory before they are added up
 
 SCREEN_COLUMNS, SCREEN_LINES = 80, 40
 CHART_ROWS = 5  # of groups, sites and schedds on the screen; fewer if they would not fit
@@ -795,6 +795,7 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
 # ---- Ads: one ad's attributes as checked values --------------------------------------------------
 
 UNDECODED = "\udc80-\udcff"  # how Python keeps bytes that are not UTF-8
+NUMBERS = (int, float)
 
 
 class Expression(str):
@@ -872,8 +873,8 @@ class Ad:
 
     def number(self, name: str, required: bool = False) -> Number:
         raw = self.attributes.get(name.lower())
-        # An integer from JSON, the usual case, needs no parsing.
-        value: Number = raw if type(raw) is int else self.value(name, (int, float), required)
+        # A number from JSON, the usual case, needs no parsing.
+        value: Number = raw if type(raw) in NUMBERS else self.value(name, NUMBERS, required)
         if not value or 1 / MAX_NUMBER <= value <= MAX_NUMBER:
             return value
         self.invalid_attributes.append(name)
@@ -4162,8 +4163,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     if "error" in reading:
         return [Panel(title)]
     if reading["collector"].startswith("file:"):
-        dated = f"as of {record['ads_at']}" if "ads_at" in record else "at an unknown time"
-        title = f"Pool {record['pool']} {dated}, from {reading['collector']}"
+        title += f" (ads from {record['ads_at']})" if "ads_at" in record else " (ads not dated)"
     queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
     wait, legend = queue.get("wait", Wait()), ("claimed", "", "not claimed")
     panels = [

@@ -129,7 +129,7 @@ def jobs_case(size, rounds):
     with Pool(find_condor()) as pool:
         pool.advertise([ads.slot()])
         pool.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
-        pool.submit(SCHEDD, size)
+        pool.submit(SCHEDD, size, request_disk="1000 + $(Process)")  # so that no two are alike
         wait_for(lambda: len(pool.queued("JobStatus")) == size, "the jobs")
         ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
         condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-af"]

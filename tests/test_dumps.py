@@ -93,15 +93,16 @@ def test_a_tools_failure_is_noticed_anywhere(reporter, clean, text):
 
 
 def test_the_views_say_when_the_ads_are_from(reporter, dump):
-    assert "at an unknown time" in reporter(*dump, "--print", "text").stdout
+    assert "not dated" in " ".join(reporter(*dump, "--print", "text").stdout.split())
     dated = [ad | {"LastHeardFrom": ads.NOW - n} for n, ad in enumerate(ads.small_pool())]
     for view, when in {
         "json": '"ads_at": "2027-01-15T08:00:00Z"',
-        "text": "as of 2027-01-15T08:00:00Z",
-        "svg": "as of 2027-01-15T08:00:00Z",
+        "text": "ads from 2027-01-15T08:00:00Z",
+        "svg": "ads from 2027-01-15T08:00:00Z",
         "prometheus": f'ads_timestamp_seconds{{pool="bnl-scdf"}} {ads.NOW}',
     }.items():
-        assert when in reporter("--ads", reporter.save(dated), "--print", view).stdout
+        shown = reporter("--ads", reporter.save(dated), "--print", view).stdout
+        assert when in " ".join(shown.split())
 
 
 def test_a_dump_needs_no_htcondor_configuration(reporter, dump):
