@@ -59,7 +59,10 @@ from typing import (
     get_type_hints,
 )
 
-__all__ = ["__version__", "main"]
+__all__ = [
+    "Monitor", "Settings", "UsageError", "__version__", "as_json", "as_prometheus", "as_svg",
+    "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
+]  # fmt: skip
 __version__ = "2.2.0"
 
 Number = Optional[float]  # None means unknown
@@ -82,7 +85,6 @@ MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
 MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
 POST_ATTEMPTS = 3
 
-# Together these keep the record under 64 KiB. Lengths are bytes of JSON.
 MAX_ROWS = 24  # domains, sites and groups
 MAX_SCHEDD_ROWS = 40
 MAX_WAIT_GROUPS = 12
@@ -91,6 +93,7 @@ MAX_STATES = 16  # HTCondor has nine; a misconfigured startd can invent more
 MAX_ACTIVITIES = 8  # HTCondor has seven
 MAX_WARNINGS = 8
 MAX_WORD_BYTES = 24  # a state or an activity
+# Lengths are in bytes of JSON. With the caps on rows, they keep the record under 64 KiB.
 MAX_NAME_BYTES = 253  # the longest DNS name
 MAX_QUOTED_BYTES = 64  # a name in a sentence
 MAX_SENTENCE_BYTES = 600
@@ -222,14 +225,8 @@ def open_bytes(file: str | int) -> io.BufferedReader:
 def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
     """Read UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
     start = raw.peek()
-    head = start[:8]
-    encoding, errors = "utf-8-sig", "surrogateescape"
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encoding, errors = "utf-16", "replace"
-    elif re.fullmatch(rb"([^\0]\0){4}|(\0[^\0]){4}", head):
-        encoding, errors = "utf-16-le" if head[0] else "utf-16-be", "replace"
-    elif b"\0" in head or head.startswith((b"\x1f\x8b", b"BZh9", b"PK\3\4", b"\x28\xb5\x2f\xfd")):
-        raise UsageError("it is not text, or is compressed in a way that is not read")
+    encoding = json.detect_encoding(start)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     # Where LF ends the lines, a lone CR is part of a name.
     return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
 
@@ -421,7 +418,7 @@ def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
     return min(deadline, now + max((deadline - now) / turns, at_least))
 
 
-class Workers:
+class WorkerQueue:
     """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
 
     A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
@@ -497,7 +494,7 @@ class Workers:
 
 
 def run_worker(task: Task, deadline: float) -> Outcome:
-    return Workers([task], deadline, 1, None).run()[0]
+    return WorkerQueue([task], deadline, 1, None).run()[0]
 
 
 @lru_cache
@@ -1042,50 +1039,51 @@ def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
         yield Ad(attributes, long_value)
 
 
+DAMAGED_JSON = "its JSON is cut off or damaged, or it is in the -long:new form"
+# Commas and brackets at the start of a line, but not a bracket that opens a word, as in a prompt.
+JSON_PUNCTUATION = re.compile(r"^(?:[\s,\]]|\[(?![^\s\]]))*")
+
+
+def is_in_list_after(between_ads: str, in_list: bool, gap: Gap) -> bool:
+    """Check the text between two JSON ads, and return whether a list is open at its end."""
+    gap.in_warning = False
+    for line in between_ads.split("\n"):
+        words = JSON_PUNCTUATION.sub("", line)
+        for bracket in re.findall(r"[][]", line.removesuffix(words)):
+            if in_list and bracket == "[":  # the list before this one was cut short
+                raise UsageError(DAMAGED_JSON)
+            in_list = bracket == "["
+        if not gap.allows(words):
+            raise UsageError(DAMAGED_JSON)
+    return in_list
+
+
 def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
     """Yield the objects of a JSON list, or of several lists saved one after another."""
-    damaged = UsageError("its JSON is cut off or damaged, or it is in the -long:new form")
-    in_list = False
-
-    def pass_gap(text: str) -> None:
-        nonlocal in_list
-        gap.in_warning = False
-        for line in text.split("\n"):
-            brackets, rest = re.findall(r"^((?:[\s,\]]|\[(?![^\s\]]))*)(.*)", line, re.DOTALL)[0]
-            for bracket in re.findall(r"[][]", brackets):
-                if in_list and bracket == "[":  # the list before this one was cut short
-                    raise damaged
-                in_list = bracket == "["
-            if not gap.allows(rest):
-                raise damaged
-
-    pending = ""
+    pending, in_list = "", False
     while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
         pending, end = pending + more, 0
         with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
             while start := JSON_AD_START.search(pending, end):
-                attributes, next_end = JSON_DECODER.raw_decode(pending, start.end() - 1)
-                pass_gap(pending[end : start.end() - 1])
+                brace = start.end() - 1
+                attributes, next_end = JSON_DECODER.raw_decode(pending, brace)
+                in_list = is_in_list_after(pending[end:brace], in_list, gap)
                 end = next_end
                 yield json_ad(attributes)
         pending = pending[end:]
-    pass_gap(pending)
-    if in_list or JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS:
-        raise damaged
+    is_unfinished = JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS
+    if is_in_list_after(pending, in_list, gap) or is_unfinished:
+        raise UsageError(DAMAGED_JSON)
 
 
 def unescaped(text: str) -> str:
     """Undo the escapes of -xml, which writes a string's bytes as C does."""
-    if "\\" not in text:
-        return text
-    raw = re.sub(
-        rb"\\([abfnrtv\\]|[0-3][0-7]{2})", lambda escape: byte_of(escape[0]), text.encode()
-    )
+
+    def byte_of(escape: re.Match[bytes]) -> bytes:
+        return escape[0].decode("unicode_escape").encode("latin-1")
+
+    raw = re.sub(rb"\\([abfnrtv\\]|[0-3][0-7]{2})", byte_of, text.encode())
     return raw.decode(errors="surrogateescape")
-
-
-def byte_of(escape: bytes) -> bytes:
-    return escape.decode("unicode_escape").encode("latin-1")
 
 
 def xml_value(element: Any) -> Any:
@@ -1192,14 +1190,17 @@ class Resources(NamedTuple):
     disk_kib: Number = None
     gpus: Number = None
 
+    def times(self, factor: float) -> Resources:
+        return Resources(*[scaled(amount, factor) for amount in self])
+
 
 class Allocation(NamedTuple):
     """What a partitionable slot says about its dynamic slots."""
 
-    slots: Number
+    dynamic_slots: Number
     held: Resources = Resources()
     from_lists: tuple[bool, ...] = (False,) * 4  # for each resource; else it is by subtraction
-    needs_ads: bool = False  # its busy dynamic slots cannot be counted from it
+    needs_busy_ads: bool = False  # its busy dynamic slots cannot be counted from it
 
 
 class Slot(NamedTuple):
@@ -1217,7 +1218,7 @@ class Slot(NamedTuple):
     use: str  # the key in the record's `cores`
     size: Resources  # of one slot as read; of all its copies once they are counted
     is_dynamic: bool
-    is_rolled_up: bool  # a busy dynamic slot, which is counted from its parent
+    is_rolled_up: bool
     taken_from_parent: Resources  # more than its size if it is broken
     allocation: Allocation | None  # only of a partitionable slot
     weight_is_cores: bool
@@ -1237,8 +1238,17 @@ LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg EnteredCurrentActivity".spli
 # These are large: the collector sends an expression with every attribute that it refers to.
 COSTLY_ATTRIBUTES = "Start Requirements Healthy ChildCpus ChildMemory ChildGPUs".split()
 
-# The collector evaluates a constraint on every ad, so each rejects a busy slot in few steps.
 NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
+
+
+def is_rolled_up(ad: Ad, activity: str, use: str) -> bool:
+    """Return whether this is a busy dynamic slot, which is counted from its parent."""
+    if activity != "busy" or use == "backfill":
+        return False
+    quiet = ad.without_warnings()  # read_slot warns of these
+    return quiet.flag("DynamicSlot") and quiet.flag("PslotRollupInformation")
+
+
 MAY_BE_UNDERUSED = (
     f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
     f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
@@ -1263,7 +1273,7 @@ def domain_of(machine: str) -> str:
 READS_THE_CLOCK = re.compile(r"\btime\(\)|\b(my\.)?currenttime\b", re.IGNORECASE)
 # Functions that can give another value in the startd than here.
 DEPENDS_ON_THE_HOST = re.compile(r"\b(random|eval\w*|user(map|home)|\w+time)\(", re.IGNORECASE)
-# The collector's form of takes_no_job. It has no flatten, so it lets some open slots through.
+# The collector has no flatten, so this lets some open slots through.
 MAY_TAKE_NO_JOB = """
     (Start ?: true) =!= true || (Requirements ?: true) =!= true || Healthy == false
     || regexp("(^|@)[(]*undefined[)]*(@|$)", strcat(unparse(Start), "@", unparse(Requirements)))
@@ -1337,22 +1347,26 @@ def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Alloca
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
     if use == "backfill" or not slots:
         held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
-        return Allocation(slots, held, needs_ads=slots is None and rolls_up and use != "backfill")
+        return Allocation(
+            slots, held, needs_busy_ads=slots is None and rolls_up and use != "backfill"
+        )
     resources = zip(RESOURCE_ATTRIBUTES, left)
     sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
-    return Allocation(slots, Resources(*sums), from_lists, needs_ads=rolls_up and None in sums)
+    return Allocation(slots, Resources(*sums), from_lists, needs_busy_ads=rolls_up and None in sums)
 
 
-# The slots for which COSTLY_ATTRIBUTES may matter: see takes_no_job and allocated_resource.
+MAY_NEED_CHILD_LISTS = """
+    NumDynamicSlots > 0 && (
+        TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory
+        && (TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
+            || TotalSlotGPUs - GPUs == sum(ChildGPUs))
+    ) =!= true
+"""
+
 NEEDS_COSTLY_ATTRIBUTES = f"""
     Activity =!= "Busy" && (
         (State == "Unclaimed" && Cpus =!= 0 && ({MAY_TAKE_NO_JOB})) =?= true
-        || NumDynamicSlots > 0 && (
-            TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory && (
-                TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
-                || TotalSlotGPUs - GPUs == sum(ChildGPUs)
-            )
-        ) =!= true
+        || {MAY_NEED_CHILD_LISTS}
     )
 """
 
@@ -1362,9 +1376,9 @@ def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> b
     if ad.as_written("SlotWeight") in (None, "Cpus"):
         return True
     cores, memory = size.cores, size.memory_mib
-    if not cores and allocation and allocation.slots:
+    if not cores and allocation and allocation.dynamic_slots:
         # A full machine's busy slots are not downloaded, so weigh one of their mean size.
-        cores, memory = (scaled(amount, 1 / allocation.slots) for amount in allocation.held[:2])
+        cores, memory, _, _ = allocation.held.times(1 / allocation.dynamic_slots)
     if not cores:
         return True
     weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
@@ -1384,17 +1398,16 @@ def is_underused(ad: Ad, cores: Number) -> bool | None:
     return None if busy_for is None else True
 
 
+def read_word(ad: Ad, name: str) -> str:
+    return escape_and_truncate(ad.text(name, required=True).lower() or "unknown", MAX_WORD_BYTES)
+
+
 def read_slot(ad: Ad, detail: bool) -> Slot:
     name, _, startd = ad.text("Name", required=True).lower().partition("@")
     machine = ad.text("Machine", required=True).lower()
     domain = escape_and_truncate(domain_of(machine))
     site = ad.text("CloudSite") or ad.text("GLIDEIN_Site")
-    state = escape_and_truncate(
-        ad.text("State", required=True).lower() or "unknown", MAX_WORD_BYTES
-    )
-    activity = escape_and_truncate(
-        ad.text("Activity", required=True).lower() or "unknown", MAX_WORD_BYTES
-    )
+    state, activity = read_word(ad, "State"), read_word(ad, "Activity")
     size = Resources(
         ad.number("Cpus", required=True),
         ad.number("Memory", required=True),
@@ -1423,7 +1436,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
         use=use,
         size=size,
         is_dynamic=dynamic or has_parent,
-        is_rolled_up=dynamic and has_parent and activity == "busy" and use != "backfill",
+        is_rolled_up=not partitionable and is_rolled_up(ad, activity, use),
         taken_from_parent=taken,
         allocation=allocation,
         weight_is_cores=weight_is_cores(ad, size, allocation),
@@ -1783,9 +1796,9 @@ def read_node_request(ad: Ad, running: bool) -> Resources:
 
 
 def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
-    nodes, sizes = count_nodes(ad), node_request[:3]
-    cores, memory, disk = (size and size * nodes for size in sizes)
-    return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=None in sizes)
+    cores, memory, disk, _ = node_request.times(count_nodes(ad))
+    is_unsized = None in (cores, memory, disk)
+    return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=is_unsized)
 
 
 def read_running_job(ad: Ad) -> Job:
@@ -1855,7 +1868,8 @@ def read_ended_job(ad: Ad) -> Job:
         ending = "failed" if failed else "completed"
     # RemoteWallClockTime covers every run, so the CPU time must too. A job that never ran has none.
     wall = ad.number("RemoteWallClockTime", required=ending != "removed") or None
-    wall = wall and max(wall - (ad.number("CumulativeSuspensionTime") or 0), 0)
+    if wall:
+        wall = max(wall - (ad.number("CumulativeSuspensionTime") or 0), 0)
     if usage := read_usage(ad, wall, "CumulativeRemote", "Remote"):
         core_seconds = usage.cores * usage.wall_seconds
         amounts = Amounts(core_seconds=core_seconds, cpu_seconds=usage.cpu_seconds)
@@ -1882,7 +1896,8 @@ class Survey(NamedTuple):
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
     job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
-    jobs: Sequence[Job] = ()  # only from a dump
+    answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
+    jobs: Sequence[Job] = ()  # with --detail, from a dump
     is_dump: bool = False
     now: Number = None  # by the collector's clock
 
@@ -1911,13 +1926,16 @@ class Figure(NamedTuple):
     label: str = ""  # a label whose value is this key's name
     by: str = ""  # a label whose values are the keys of this dict, or the names of these rows
     scale: int = 1  # from the record's unit to the metric's
+    cap: int = 0  # the most entries that this list or dict can have
 
 
-class Slots(TypedDict):
+class SlotCounts(TypedDict):
     total: Annotated[int, Figure("Static, partitionable and dynamic slots")]
     claimed: Annotated[int, Figure("Slots whose State is Claimed")]
     unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
-    by_state: Annotated[dict[str, int], Figure("Slots of every kind", "slots", by="state")]
+    by_state: Annotated[
+        dict[str, int], Figure("Slots of every kind", "slots", by="state", cap=MAX_STATES + 1)
+    ]
 
 
 CoresByUse = Annotated[Number, Figure("Cores by what holds them", "cores", label="use")]
@@ -1959,7 +1977,8 @@ class Site(TypedDict):
         Number, Figure("Claimed cores at the largest sites", "site_claimed_cores")
     ]
     by_activity: Annotated[
-        dict[str, int], Figure("Slots that have a core", "site_slots", by="activity")
+        dict[str, int],
+        Figure("Slots that have a core", "site_slots", by="activity", cap=MAX_ACTIVITIES + 1),
     ]
 
 
@@ -1968,11 +1987,13 @@ class Openings(TypedDict):
     largest_memory_mib: Annotated[Number, Figure("That slot's memory", "opening_bytes", scale=MIB)]
     jobs_by_cores: Annotated[
         dict[str, int],
-        Figure("Jobs of this size that available slots could take", "opening_jobs", by="cores"),
+        Figure(
+            "Jobs of this size that available slots could take", "opening_jobs", by="cores", cap=6
+        ),
     ]
 
 
-class Cycle(TypedDict):
+class NegotiatorSummary(TypedDict):
     cycle_age_seconds: Annotated[
         Number, Figure("Time since the last negotiation cycle", "negotiator_cycle_age_seconds")
     ]
@@ -2005,7 +2026,7 @@ class ScheddRow(TypedDict):
     clear_seconds: Annotated[Number, Figure("Time for its jobs to start", "schedd_clear_seconds")]
 
 
-class WaitGroup(TypedDict):
+class WaitingGroupRow(TypedDict):
     name: Annotated[str, Figure("A group or subgroup, or other")]
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
     reason: Annotated[str, Figure("The reason with most of them")]
@@ -2019,10 +2040,11 @@ class WaitGroup(TypedDict):
     quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
 
 
-class Wait(TypedDict, total=False):
+class WaitSummary(TypedDict, total=False):
     jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
     by_reason: Annotated[
-        dict[str, float], Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason")
+        dict[str, float],
+        Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
     ]
     reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
     summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
@@ -2032,7 +2054,9 @@ class Wait(TypedDict, total=False):
     ]
     age_seconds: Annotated[Number, Figure("Age of the oldest count of jobs", "wait_age_seconds")]
     weight_is_cores: Annotated[bool, Figure("Whether SLOT_WEIGHT is cores", "wait_weight_is_cores")]
-    groups: Annotated[list[WaitGroup], Figure("Most waiting jobs first", by="group")]
+    groups: Annotated[
+        list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
+    ]
     groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
 
 
@@ -2058,8 +2082,11 @@ class Queue(TypedDict, total=False):
     held: QueueJobs
     unmaterialized: QueueJobs
     idle_cores: Annotated[Number, Figure("Slot weight of idle jobs", "queue_idle_cores")]
-    busiest: Annotated[list[ScheddRow], Figure("Most idle plus running jobs first", by="schedd")]
-    wait: Wait
+    busiest: Annotated[
+        list[ScheddRow],
+        Figure("Most idle plus running jobs first", by="schedd", cap=MAX_SCHEDD_ROWS),
+    ]
+    wait: WaitSummary
     ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
 
 
@@ -2074,7 +2101,7 @@ class GroupRow(TypedDict):
     idle_cores: Annotated[Number, Figure("Slot weight of its idle jobs", "group_idle_cores")]
 
 
-class Request(TypedDict):
+class RequestTotals(TypedDict):
     cores: Annotated[Number, Figure("Cores that jobs request", "requested_cores")]
     memory_mib: Annotated[
         Number, Figure("Memory that jobs request", "requested_memory_bytes", scale=MIB)
@@ -2082,18 +2109,20 @@ class Request(TypedDict):
     disk_kib: Annotated[Number, Figure("Disk that jobs request", "requested_disk_bytes", scale=KIB)]
 
 
-class Requested(TypedDict):
-    running: Annotated[Request, Figure("Of running jobs", label="status")]
-    idle: Annotated[Request, Figure("Of idle jobs", label="status")]
+class RequestsByStatus(TypedDict):
+    running: Annotated[RequestTotals, Figure("Of running jobs", label="status")]
+    idle: Annotated[RequestTotals, Figure("Of idle jobs", label="status")]
 
 
-class WaitBucket(TypedDict):
+class WaitedBucket(TypedDict):
     name: Annotated[str, Figure("The bucket")]
     jobs: Annotated[Number, Figure("Idle jobs by time waited", "waiting_jobs")]
 
 
-class Waiting(TypedDict):
-    buckets: Annotated[list[WaitBucket], Figure("By time since a job became idle", by="waited")]
+class TimeWaited(TypedDict):
+    buckets: Annotated[
+        list[WaitedBucket], Figure("By time since a job became idle", by="waited", cap=len(BUCKETS))
+    ]
     longest_seconds: Annotated[
         Number, Figure("Longest wait of an idle job", "longest_wait_seconds")
     ]
@@ -2113,20 +2142,22 @@ class WallBucket(TypedDict):
     ]
 
 
-class Overall(TypedDict):
+class EfficiencyTotals(TypedDict):
     jobs: Annotated[Number, Figure("Jobs in all the buckets")]
     core_seconds: Annotated[Number, Figure("Their core time")]
     cpu_seconds: Annotated[Number, Figure("Their CPU time")]
     efficiency: Annotated[Number, Figure("CPU time over core time", "cpu_efficiency_ratio")]
 
 
-ByWallTime = Annotated[list[WallBucket], Figure("By wall time", label="size", by="wall")]
+ByWallTime = Annotated[
+    list[WallBucket], Figure("By wall time", label="size", by="wall", cap=len(BUCKETS))
+]
 
 
 class Efficiency(TypedDict):
     single_core: ByWallTime
     multi_core: ByWallTime
-    overall: Overall
+    overall: EfficiencyTotals
     stalled_jobs: Annotated[
         Number, Figure("Jobs under 10% efficiency after an hour", "stalled_jobs")
     ]
@@ -2153,7 +2184,7 @@ class Hs06(TypedDict):
     ]
 
 
-class EndedJobs(TypedDict):
+class EndedTotals(TypedDict):
     jobs: Annotated[Number, Figure("Jobs that ended in the last five minutes", "ended_jobs")]
     core_seconds: Annotated[
         Number, Figure("Core time of the jobs that just ended", "ended_core_seconds")
@@ -2163,13 +2194,13 @@ class EndedJobs(TypedDict):
     ]
 
 
-class Ended(TypedDict):
+class EndedSummary(TypedDict):
     window_seconds: Annotated[int, Figure("How far back the history is counted")]
     schedds_answered: Annotated[int, Figure("Schedds whose history was read")]
     capped: Annotated[bool, Figure("True if a schedd's history may hold more recent jobs")]
-    completed: Annotated[EndedJobs, Figure("Ended with exit code 0", label="ending")]
-    failed: Annotated[EndedJobs, Figure("Ended with another code or by a signal", label="ending")]
-    removed: Annotated[EndedJobs, Figure("Removed before they completed", label="ending")]
+    completed: Annotated[EndedTotals, Figure("Ended with exit code 0", label="ending")]
+    failed: Annotated[EndedTotals, Figure("Ended with another code or by a signal", label="ending")]
+    removed: Annotated[EndedTotals, Figure("Removed before they completed", label="ending")]
 
 
 class Blocked(TypedDict):
@@ -2185,22 +2216,25 @@ class HoldRow(TypedDict):
     jobs: Annotated[Number, Figure("Held jobs by the commonest reasons", "held_jobs")]
 
 
-class Jobs(TypedDict, total=False):
+class JobSummary(TypedDict, total=False):
     schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
     schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
     by_status: Annotated[
-        dict[str, Number], Figure("Jobs that the schedds listed", "jobs", by="status")
+        dict[str, Number],
+        Figure("Jobs that the schedds listed", "jobs", by="status", cap=len(JOB_STATUSES) + 1),
     ]
-    requested: Requested
+    requested: RequestsByStatus
     unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
-    waiting: Waiting
+    waiting: TimeWaited
     blocked: Blocked
-    held_by_reason: Annotated[list[HoldRow], Figure("Most jobs first", by="reason")]
+    held_by_reason: Annotated[
+        list[HoldRow], Figure("Most jobs first", by="reason", cap=MAX_HOLD_REASONS)
+    ]
     held_by_reason_other: Annotated[int, Figure("Hold reasons left out")]
     efficiency: Efficiency
     network: Network
     hs06: Hs06
-    ended: Ended
+    ended: EndedSummary
 
 
 class Reading(TypedDict, total=False):
@@ -2210,8 +2244,8 @@ class Reading(TypedDict, total=False):
     ]
     error: Annotated[str, Figure("Why there are no figures")]
     schedd_error: Annotated[str, Figure("Why there is no queue, groups or jobs")]
-    warnings: Annotated[list[str], Figure("What else could not be read")]
-    slots: Slots
+    warnings: Annotated[list[str], Figure("What else could not be read", cap=MAX_WARNINGS)]
+    slots: SlotCounts
     cores: Cores
     claimed_fraction: Annotated[Number, Figure("The share that --fullness chose, to four places")]
     claimed_fraction_of: Annotated[str, Figure("slots or cores")]
@@ -2220,21 +2254,24 @@ class Reading(TypedDict, total=False):
         Number, Figure("Machines whose every ad is silent", "silent_machines")
     ]
     openings: Openings
-    negotiator: Cycle
+    negotiator: NegotiatorSummary
     memory_mib: Memory
     disk_kib: Disk
     gpus: Gpus
     machine_domains: Annotated[
-        dict[str, int], Figure("Slots in the largest domains", "domain_slots", by="domain")
+        dict[str, int],
+        Figure("Slots in the largest domains", "domain_slots", by="domain", cap=MAX_ROWS),
     ]
     machine_domains_other: Annotated[int, Figure("Domains left out; absent if there are none")]
-    sites: Annotated[list[Site], Figure("Most cores first", by="site")]
+    sites: Annotated[list[Site], Figure("Most cores first", by="site", cap=MAX_ROWS)]
     sites_other: Annotated[int, Figure("Sites left out")]
     queue: Queue
-    groups: Annotated[list[GroupRow], Figure("Most idle plus running cores first", by="group")]
+    groups: Annotated[
+        list[GroupRow], Figure("Most idle plus running cores first", by="group", cap=MAX_ROWS)
+    ]
     groups_other: Annotated[int, Figure("Groups left out")]
     load: Load
-    jobs: Jobs
+    jobs: JobSummary
 
 
 class Record(TypedDict, total=False):
@@ -2268,6 +2305,10 @@ def rounded(number: float) -> float:
     """Round to three places, and make a whole number an int, so that it prints with no point."""
     near = round(number, 3)
     return int(near) if near == int(near) else near
+
+
+def rounded_if_known(number: Number) -> Number:
+    return None if number is None else rounded(number)
 
 
 def total(values: Iterable[Number]) -> Number:
@@ -2305,16 +2346,12 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]
     return groups
 
 
-def largest(
-    rows: Iterable[T], size: Callable[[T], list[Number]], limit: int
-) -> tuple[list[T], int]:
-    """Return the rows with the largest total size, ties by name, and how many are left out."""
+Row = TypeVar("Row", bound=Mapping[str, object])
 
-    def rank(row: Any) -> tuple[float, str, str]:
-        return -known_total(size(row)), row["name"] if isinstance(row, dict) else row, repr(row)
 
-    ranked = sorted(rows, key=rank)
-    return ranked[:limit], len(ranked[limit:])
+def largest_rows(rows: Iterable[Row], size: Callable[[Row], float], cap: int) -> list[Row]:
+    """Return the largest rows. Ties go by name and then by content, so that order is fixed."""
+    return sorted(rows, key=lambda row: (-size(row), row["name"], repr(row)))[:cap]
 
 
 def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> list[str]:
@@ -2379,37 +2416,41 @@ def by_parent(dynamic: list[Slot], parents: Collection[str]) -> dict[str | None,
 
 def pooled(allocations: list[Allocation]) -> Allocation:
     """Add up cloned machines that share a name, since their dynamic slots cannot be told apart."""
-    counts, held, from_lists, needs_ads = zip(*allocations)
+    counts, held, from_lists, needs_busy_ads = zip(*allocations)
     sums = [None if None in amounts else sum(amounts) for amounts in (counts, *zip(*held))]
-    return Allocation(sums[0], Resources(*sums[1:]), max(from_lists), any(needs_ads))
+    return Allocation(sums[0], Resources(*sums[1:]), max(from_lists), any(needs_busy_ads))
 
 
 def without_slot(allocation: Allocation, slot: Slot) -> Allocation | None:
     """Return what is left of the allocation without this dynamic slot, or None if it cannot fit."""
-    slots, held, from_lists, needs_ads = allocation
-    amounts = zip(held, from_lists, slot.size, slot.taken_from_parent)
-    rest = [
-        None if whole is None else round(whole - ((size if listed else taken) or 0), 3)
-        for whole, listed, size, taken in amounts
-    ]
-    cores = 0 if slot.size.cores is None else rest[0] or 0
-    if not slots or cores < 0 or (slots == 1 and cores > 0):
+    if not allocation.dynamic_slots:
         return None
-    return Allocation(slots - 1, Resources(*[n and max(n, 0) for n in rest]), from_lists, needs_ads)
+    left: list[Number] = []
+    for resource, held in enumerate(allocation.held):
+        # A Child... list counts a broken slot as empty, but a subtraction counts its real size.
+        size = slot.size if allocation.from_lists[resource] else slot.taken_from_parent
+        left.append(None if held is None else round(held - (size[resource] or 0), 3))
+
+    cores_left = (left[0] or 0) if slot.size.cores is not None else 0
+    is_last = allocation.dynamic_slots == 1
+    if cores_left < 0 or (is_last and cores_left > 0):
+        return None
+    still_held = Resources(*(None if amount is None else max(amount, 0) for amount in left))
+    return allocation._replace(dynamic_slots=allocation.dynamic_slots - 1, held=still_held)
 
 
 def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> Iterator[Slot]:
     """Yield the ads that fit in the allocation, newest first. The remainder is claimed and busy."""
-    if allocation.slots is None:
+    if allocation.dynamic_slots is None:
         yield from ads
         return
     for slot in sorted(ads, key=lambda slot: (-(slot.last_heard or 0), slot.names, slot.state)):
-        if (allocation.needs_ads or not slot.is_rolled_up) and (
-            rest := without_slot(allocation, slot)
-        ):
+        if slot.is_rolled_up and not allocation.needs_busy_ads:
+            continue
+        if rest := without_slot(allocation, slot):
             allocation = rest
             yield slot
-    if allocation.slots:
+    if allocation.dynamic_slots:
         backfill = parent.use == "backfill"
         yield parent._replace(
             state="claimed",
@@ -2418,7 +2459,7 @@ def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> I
             size=allocation.held,
             allocation=None,
             invalid_attributes=("Cpus",) if backfill else (),
-            copies=int(allocation.slots),
+            copies=int(allocation.dynamic_slots),
         )
 
 
@@ -2426,7 +2467,7 @@ def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
     parents: dict[str, tuple[Slot, Allocation]] = {}
     for slot in ads:
         if (count := len(slot.names)) > 1:
-            yield slot._replace(size=Resources(*[n and n * count for n in slot.size]), copies=count)
+            yield slot._replace(size=slot.size.times(count), copies=count)
         elif not slot.is_dynamic:
             yield slot
         if allocation := slot.allocation:
@@ -2524,11 +2565,11 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     owned = resources_of(slot for slot in slots if slot.use != "backfill")
     claimed = resources_of(slot for slot in slots if slot.use == "claimed")
     by_domain = count_slots(slots, lambda slot: slot.domain)
-    domains, more_domains = largest(by_domain, lambda domain: [by_domain[domain]], MAX_ROWS)
+    domains = sorted(by_domain, key=lambda domain: (-by_domain[domain], domain))[:MAX_ROWS]
     all_sites = [summarise_site(*site) for site in grouped(slots, lambda slot: slot.site).items()]
-    sites, more_sites = largest(all_sites, lambda site: [site["cores"]], MAX_ROWS)
+    sites = largest_rows(all_sites, lambda site: site["cores"] or 0, MAX_ROWS)
     reading = Reading(
-        slots=Slots(
+        slots=SlotCounts(
             total=slot_count,
             claimed=states["claimed"],
             unclaimed=states["unclaimed"],
@@ -2543,9 +2584,9 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
         gpus=Gpus(total=owned.gpus, claimed=claimed.gpus),
         machine_domains={domain: by_domain[domain] for domain in domains},
         sites=sites,
-        sites_other=more_sites,
+        sites_other=len(all_sites) - len(sites),
     )
-    if more_domains:
+    if more_domains := len(by_domain) - len(domains):
         reading["machine_domains_other"] = more_domains
     return reading
 
@@ -2560,10 +2601,9 @@ def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
     openings: Counter[tuple[Resources, bool]] = Counter()
     for slot in slots:
         if slot.use == "available" and slot.size.cores:
-            cores, memory, _, gpus = (n and rounded(n / slot.copies) for n in slot.size)
-            openings[Resources(cores, memory, gpus=gpus), slot.allocation is not None] += (
-                slot.copies
-            )
+            one = slot.size._replace(disk_kib=None).times(1 / slot.copies)
+            size = Resources(*[rounded_if_known(amount) for amount in one])
+            openings[size, slot.allocation is not None] += slot.copies
     return openings
 
 
@@ -2589,9 +2629,8 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
         for slot in busy_ads:
             verdicts[slot.underused] += len(slot.names)
         # A collector leaves out only slots that are not underused. A dump may leave out any.
-        unseen = sum(s.copies for s in slots if s.activity == "busy") - sum(
-            len(s.names) for s in busy_ads
-        )
+        busy_slots = sum(slot.copies for slot in slots if slot.activity == "busy")
+        unseen = busy_slots - sum(len(slot.names) for slot in busy_ads)
         verdicts[None if from_dump else False] += max(unseen, 0)
         # Dynamic slots repeat the startd's load as it was at other times.
         if given := [s.startd_load for s in ads if not s.is_dynamic and s.startd_load is not None]:
@@ -2610,13 +2649,17 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
 
 def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Number) -> Queue:
     """`times` is how long each schedd's waiting jobs will take to start, by lower-cased name."""
+
+    def idle_plus_running(row: ScheddRow) -> float:
+        return known_total([row["idle"], row["running"]])
+
     rows = [
         ScheddRow(
             name=schedd.name,
             running=schedd.running,
             idle=schedd.idle,
             held=schedd.held,
-            starts_per_hour=total([schedd.starts_per_hour(now)]),
+            starts_per_hour=rounded_if_known(schedd.starts_per_hour(now)),
             clear_seconds=times.get(schedd.name.lower()),
         )
         for schedd in schedds
@@ -2627,7 +2670,7 @@ def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Num
         idle=known_total(schedd.idle for schedd in schedds),
         held=known_total(schedd.held for schedd in schedds),
         unmaterialized=total(schedd.unmaterialized for schedd in schedds) if schedds else None,
-        busiest=largest(rows, lambda row: [row["idle"], row["running"]], MAX_SCHEDD_ROWS)[0],
+        busiest=largest_rows(rows, idle_plus_running, MAX_SCHEDD_ROWS),
     )
 
 
@@ -2646,8 +2689,10 @@ def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
         )
         for name, members in top_level.items()
     ]
-    kept, more = largest(rows, lambda row: [row["idle_cores"], row["running_cores"]], MAX_ROWS)
-    return Reading(groups=kept, groups_other=more)
+    kept = largest_rows(
+        rows, lambda g: known_total([g["idle_cores"], g["running_cores"]]), MAX_ROWS
+    )
+    return Reading(groups=kept, groups_other=len(rows) - len(kept))
 
 
 def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
@@ -2674,7 +2719,7 @@ FULL_ABOVE_MEMORY_SHARE = 0.9
 NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 
-class CycleSign(NamedTuple):
+class LastCycle(NamedTuple):
     """What an ad shows of the last negotiation cycle."""
 
     age: float
@@ -2682,7 +2727,7 @@ class CycleSign(NamedTuple):
     seconds: Number
 
 
-def last_cycle(survey: Survey) -> CycleSign | None:
+def last_cycle(survey: Survey) -> LastCycle | None:
     """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
     negotiators, now = survey.negotiators or [], survey.now
     by_name = {negotiator.name: negotiator for negotiator in negotiators}
@@ -2690,14 +2735,14 @@ def last_cycle(survey: Survey) -> CycleSign | None:
     ends = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
     ends += [(g.last_heard, by_name.get(g.negotiator, default)) for g in survey.groups()]
     signs = [
-        CycleSign(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
+        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
         for end, n in ends
         if end and now
     ]
     return min(signs, key=lambda sign: (sign.age, -sign.period, repr(sign.seconds)), default=None)
 
 
-def is_negotiator_down(survey: Survey, cycle: CycleSign | None) -> bool:
+def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
     if survey.negotiators is None:
         return False
     if cycle:
@@ -2721,13 +2766,13 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
 
 def largest_slot_cores(slots: list[Slot]) -> Number:
     """Return the cores of the largest slot as if it were empty, or None if that is not known."""
-    largest = 0.0
+    most = 0.0
     for slot in slots:
-        if needs_ads(slot):
+        if needs_busy_ads(slot):
             return None
         allocated = slot.allocation.held.cores if slot.allocation else 0
-        largest = max(largest, (slot.size.cores or 0) / slot.copies + (allocated or 0))
-    return rounded(largest) or None
+        most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
+    return rounded(most) or None
 
 
 def idle_jobs(submitters: Iterable[Submitter]) -> float:
@@ -2807,7 +2852,7 @@ class Turnover:
         )
 
 
-class Waits:
+class WaitEvidence:
     """Holds the evidence, and gives the reason and the time for any group's waiting jobs."""
 
     def __init__(
@@ -2863,7 +2908,7 @@ class Waits:
 
     def job_cores(self, submitter: Submitter) -> float:
         """Return the mean size of its idle jobs, or 0 if that is not known."""
-        return submitter.job_weight or 0 if self.weight_is_cores else 0
+        return (submitter.job_weight or 0) if self.weight_is_cores else 0
 
     def cores_wanted(self, submitters: list[Submitter]) -> float:
         return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
@@ -3037,31 +3082,31 @@ def why_no_time(reason: str, running: Number, starts_per_hour: Number) -> str:
     }.get(reason, "has no steady rate")
 
 
-def describe_fullness(waits: Waits) -> str:
-    cores, memory = waits.capacity["cores"], waits.capacity["memory_mib"]
+def describe_fullness(evidence: WaitEvidence) -> str:
+    cores, memory = evidence.capacity["cores"], evidence.capacity["memory_mib"]
     if not cores["total"]:
         return "no core is advertised"
     shares = {
         "of cores claimed": (cores["claimed"] or 0) / cores["total"],
         "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
     }
-    if waits.lacks_memory():
+    if evidence.lacks_memory():
         shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
     listed = ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share > 0.005)
     return f"the pool is full ({listed or 'no core is available'})"
 
 
-def describe_quota(waits: Waits, waiting: list[Submitter]) -> str:
-    if not (group := with_most_jobs(waiting, waits.group_at_quota)[0]):
+def describe_quota(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
+    if not (group := with_most_jobs(waiting, evidence.group_at_quota)[0]):
         return "a user has reached their ceiling"
-    quota = rounded(waits.quota(group) or 0)
-    limit = plural(quota, "core") if waits.weight_is_cores else f"{quota:,} in slot weight"
-    return f"a group is at its quota ({quoted(group)} uses {waits.held[group]:,} of {limit})"
+    quota = rounded(evidence.quota(group) or 0)
+    limit = plural(quota, "core") if evidence.weight_is_cores else f"{quota:,} in slot weight"
+    return f"a group is at its quota ({quoted(group)} uses {evidence.held[group]:,} of {limit})"
 
 
-def describe_cause(waits: Waits, waiting: list[Submitter]) -> str:
+def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     """Return what follows "because", for submitters that all have one reason."""
-    reason = waits.reasons[waiting[0]]
+    reason = evidence.reasons[waiting[0]]
     schedds = with_most_jobs(waiting, lambda submitter: submitter.schedd)
     named = f"schedd {quoted(schedds[0])}"
     if len(schedds) > 1:
@@ -3069,123 +3114,129 @@ def describe_cause(waits: Waits, waiting: list[Submitter]) -> str:
     if reason == "schedd_silent":
         return f"{named} has sent no update for {duration(SILENT_AFTER_SECONDS)} or more"
     if reason == "negotiator_down":
-        since = f"for {duration(waits.cycle.age)}" if waits.cycle else "and is not advertised"
+        since = f"for {duration(evidence.cycle.age)}" if evidence.cycle else "and is not advertised"
         return f"the negotiator has reported no cycle {since}"
     if reason == "negotiation_failed":
         return f"{named} failed to negotiate in the last cycle that was reported"
     if reason == "schedd_limit":
         return f"{named} is at its limit of running jobs, or overloaded"
     if reason == "quota":
-        return describe_quota(waits, waiting)
+        return describe_quota(evidence, waiting)
     if reason == "pool_full":
-        return describe_fullness(waits)
+        return describe_fullness(evidence)
     if reason == "machines_closed":
-        cores = plural(waits.capacity["cores"]["total"], "core")
-        return f"machines are draining or unavailable ({waits.closed_cores:,} of {cores})"
+        cores = plural(evidence.capacity["cores"]["total"], "core")
+        return f"machines are draining or unavailable ({evidence.closed_cores:,} of {cores})"
     if reason == "too_large":
         size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
-        return f"a job wants {size}, and the largest opening is {waits.largest_opening:,}"
-    return f"no match has been made, despite {plural(waits.free_cores, 'free core')}"
+        return f"a job wants {size}, and the largest opening is {evidence.largest_opening:,}"
+    return f"no match has been made, despite {plural(evidence.free_cores, 'free core')}"
 
 
-def describe_group(waits: Waits, group: str, stated_reason: str, is_alone: bool) -> str:
+def describe_group(evidence: WaitEvidence, group: str, stated_reason: str, is_alone: bool) -> str:
     """Give a group's time or why it has none, and its reason if that is not the stated one."""
-    waiting = waits.with_main_reason(waits.waiting[group])
-    reason, count = waits.reasons[waiting[0]], idle_jobs(waiting)
+    waiting = evidence.with_main_reason(evidence.waiting[group])
+    reason, count = evidence.reasons[waiting[0]], idle_jobs(waiting)
     jobs = f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
-    cause = ""
+    verb, cause = "waits" if count == 1 else "wait", ""
     if reason != stated_reason:
-        cause = (
-            f"{jobs} {'waits' if count == 1 else 'wait'} because {describe_cause(waits, waiting)}. "
-        )
+        cause = f"{jobs} {verb} because {describe_cause(evidence, waiting)}. "
     if is_alone or cause:
         jobs = "that job" if count == 1 else "those jobs"
-    if (seconds := waits.times[group]) is not None:
+    if (seconds := evidence.times[group]) is not None:
         return f"{cause}At the recent rate, {jobs} would clear in about {duration(seconds)}."
-    running = total(member.running for member in waits.own_members[group])
-    why = why_no_time(reason, running, waits.starts_per_hour(group))
-    if reason == "quota" and any(map(waits.is_at_ceiling, waiting)):
+    running = total(member.running for member in evidence.own_members[group])
+    why = why_no_time(reason, running, evidence.starts_per_hour(group))
+    if reason == "quota" and any(map(evidence.is_at_ceiling, waiting)):
         why = AT_A_CEILING
-    elif reason in REASONS_WITH_A_TIME and group in waits.turnover.unknown_groups:
+    elif reason in REASONS_WITH_A_TIME and group in evidence.turnover.unknown_groups:
         why = "shares a schedd, and the ages of its running jobs are not known"
     return f"{cause}There is no estimate for {jobs}: the group {why}."
 
 
-def describe_oddities(waits: Waits, waiting: list[Submitter]) -> Iterator[str]:
+def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these jobs waiting."""
-    if oversized := idle_jobs(filter(waits.fits_no_slot, waiting)):
-        slot = plural(waits.largest_slot or 0, "core")
+    if oversized := idle_jobs(filter(evidence.fits_no_slot, waiting)):
+        slot = plural(evidence.largest_slot or 0, "core")
         yield f"The largest slot in the pool has {slot}, too few for {plural(oversized, 'job')}."
     names = {submitter.schedd.lower() for submitter in waiting}
-    schedds = [waits.schedds[name] for name in names & waits.schedds.keys()]
+    schedds = [evidence.schedds[name] for name in names & evidence.schedds.keys()]
     if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
-    gpus, claimed = waits.capacity["gpus"], waits.capacity["cores"]["claimed"] or 0
+    gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
     if gpus["total"] and gpus["claimed"] == gpus["total"]:
         yield "All GPUs are claimed."
-    if waits.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
-        yield f"Claimed cores are idle ({waits.idle_claimed_cores:,} of {claimed:,})."
-    if waits.main_reason(waiting) == "not_matched":
+    if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
+        yield f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,})."
+    if evidence.main_reason(waiting) == "not_matched":
         yield "Unmatched jobs may be new, or be held back by requirements or a concurrency limit."
 
 
-def describe_wait(waits: Waits, waiting: list[Submitter], prefix: str = "") -> str:
+def describe_wait(evidence: WaitEvidence, waiting: list[Submitter], prefix: str = "") -> str:
     """Give the main reason, then two groups' answers, then the oddities, as far as they fit."""
-    chief = waits.with_main_reason(waiting)
-    reason, jobs, all_jobs = waits.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
+    chief = evidence.with_main_reason(waiting)
+    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
     subject = plural(all_jobs, "job") + (" waits" if all_jobs == 1 else " wait")
     share = "" if jobs == all_jobs else f", {jobs:,} of them"
-    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(waits, chief)}.")
+    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(evidence, chief)}.")
 
-    first, *others = with_most_jobs(waiting, waits.group_of)
-    slowest = sorted(others, key=lambda group: -(waits.times[group] or math.inf))[:1]
-    answers = [describe_group(waits, group, reason, not others) for group in (first, *slowest)]
-    for sentence in chain(answers, describe_oddities(waits, waiting)):
+    first, *others = with_most_jobs(waiting, evidence.group_of)
+    slowest = sorted(others, key=lambda group: -(evidence.times[group] or math.inf))[:1]
+    answers = [describe_group(evidence, group, reason, not others) for group in (first, *slowest)]
+    for sentence in chain(answers, describe_oddities(evidence, waiting)):
         if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
             text += f" {sentence}"
     return text
 
 
-def summarise_wait_group(waits: Waits, name: str, waiting: list[Submitter]) -> WaitGroup:
-    groups = {waits.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
-    return WaitGroup(
+def summarise_wait_group(
+    evidence: WaitEvidence, name: str, waiting: list[Submitter]
+) -> WaitingGroupRow:
+    groups = {evidence.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
+    return WaitingGroupRow(
         name=name,
         jobs=idle_jobs(waiting),
-        reason=waits.main_reason(waiting),
-        clear_seconds=waits.clear_seconds(waiting),
-        starts_per_hour=total(map(waits.starts_per_hour, groups)) or None,
-        running_cores=total(waits.held[group] for group in groups),
-        quota_cores=None if NO_GROUP in groups else total([waits.quota(name)]),
+        reason=evidence.main_reason(waiting),
+        clear_seconds=evidence.clear_seconds(waiting),
+        starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
+        running_cores=total(evidence.held[group] for group in groups),
+        quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
     )
 
 
-def summarise_wait(waits: Waits, unknown_because: str) -> Wait:
+def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
     if unknown_because:
         summary = f"It is unknown whether or why jobs wait: {unknown_because}."
-        return Wait(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
-    waiting = list(waits.reasons)
-    by_name = grouped(waiting, lambda submitter: waits.group_of(submitter) or NO_GROUP_NAME)
-    rows = [summarise_wait_group(waits, *group) for group in by_name.items()]
-    kept, more = largest(rows, lambda row: [row["jobs"]], MAX_WAIT_GROUPS)
+        return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
+    waiting = list(evidence.reasons)
+    by_name = grouped(waiting, lambda submitter: evidence.group_of(submitter) or NO_GROUP_NAME)
+    rows = [summarise_wait_group(evidence, *group) for group in by_name.items()]
+    kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
     times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
-    dates = [s.last_heard for s in waiting if s.last_heard and waits.reasons[s] != "schedd_silent"]
-    return Wait(
+    dates = [
+        s.last_heard for s in waiting if s.last_heard and evidence.reasons[s] != "schedd_silent"
+    ]
+    return WaitSummary(
         jobs=idle_jobs(waiting),
-        by_reason=waits.jobs_by_reason(waiting),
-        reason=waits.main_reason(waiting),
-        summary=describe_wait(waits, waiting) if waiting else "No jobs are waiting for this pool.",
+        by_reason=evidence.jobs_by_reason(waiting),
+        reason=evidence.main_reason(waiting),
+        summary=describe_wait(evidence, waiting)
+        if waiting
+        else "No jobs are waiting for this pool.",
         clear_seconds=max(filter(None, times), default=None),
-        age_seconds=max(waits.now - min(dates), 0) if dates and waits.now else None,
+        age_seconds=max(evidence.now - min(dates), 0) if dates and evidence.now else None,
         groups=kept,
-        groups_other=more,
+        groups_other=len(rows) - len(kept),
     )
 
 
-def summarise_ours(waits: Waits, names: GroupNames, asked: str, unknown_because: str) -> Ours:
+def summarise_ours(
+    evidence: WaitEvidence, names: GroupNames, asked: str, unknown_because: str
+) -> Ours:
     name = names.spellings.get(asked.lower(), escape_and_truncate(asked))
-    members = waits.members[name]
+    members = evidence.members[name]
     if asked.lower() == NO_GROUP_NAME:
-        members = members + waits.members[NO_GROUP]
+        members = members + evidence.members[NO_GROUP]
     elif asked.lower() not in names.spellings:
         unknown_because = "the pool advertises no such group"
     waiting = [] if unknown_because else [member for member in members if member.idle]
@@ -3198,7 +3249,7 @@ def summarise_ours(waits: Waits, names: GroupNames, asked: str, unknown_because:
     if unknown_because:
         summary = f"{quoted(name)}: it is unknown whether or why jobs wait: {unknown_because}."
     elif waiting:
-        summary = describe_wait(waits, waiting, prefix=f"{quoted(name)}: ")
+        summary = describe_wait(evidence, waiting, prefix=f"{quoted(name)}: ")
     else:
         summary = f"{quoted(name)}: no jobs are waiting for this pool."
     return Ours(
@@ -3207,9 +3258,9 @@ def summarise_ours(waits: Waits, names: GroupNames, asked: str, unknown_because:
         idle=add_up(lambda member: member.idle),
         held=add_up(lambda member: member.held),
         running_cores=add_up(lambda member: member.running_weight),
-        quota_cores=total([waits.quota(name)]),
-        reason="unknown" if unknown_because else waits.main_reason(waiting),
-        clear_seconds=waits.clear_seconds(waiting),
+        quota_cores=rounded_if_known(evidence.quota(name)),
+        reason="unknown" if unknown_because else evidence.main_reason(waiting),
+        clear_seconds=evidence.clear_seconds(waiting),
         summary=summary,
     )
 
@@ -3228,17 +3279,17 @@ def summarise_demand(
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
     names = GroupNames(survey.accounts or [], submitters, ours)
-    waits, unknown_because = (
-        Waits(survey, slots, capacity, names),
-        why_wait_is_unknown(survey, capacity),
+    evidence = WaitEvidence(survey, slots, capacity, names)
+    unknown_because = why_wait_is_unknown(survey, capacity)
+    queue = summarise_queue(
+        schedds, {} if unknown_because else evidence.times_by_schedd(), survey.now
     )
-    queue = summarise_queue(schedds, {} if unknown_because else waits.times_by_schedd(), survey.now)
-    queue["wait"] = summarise_wait(waits, unknown_because) | {
+    queue["wait"] = summarise_wait(evidence, unknown_because) | {
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
-        "weight_is_cores": waits.weight_is_cores,
+        "weight_is_cores": evidence.weight_is_cores,
     }
     if ours:
-        queue["ours"] = summarise_ours(waits, names, ours, unknown_because)
+        queue["ours"] = summarise_ours(evidence, names, ours, unknown_because)
     if survey.submitters is None:
         return Reading(queue=queue)
     queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
@@ -3273,21 +3324,23 @@ def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
     return list(sums.values())
 
 
-def summarise_requests(jobs: list[Job]) -> Request:
+def summarise_requests(jobs: list[Job]) -> RequestTotals:
     amounts = add_amounts(job for job in jobs if job.kind.needs_slot)
-    return Request(cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib)
+    return RequestTotals(
+        cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib
+    )
 
 
-def summarise_waiting(idle: list[Job]) -> Waiting:
+def summarise_time_waited(idle: list[Job]) -> TimeWaited:
     by_bucket = grouped(idle, lambda job: job.kind.bucket)
-    buckets = [WaitBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
-    return Waiting(buckets=buckets, longest_seconds=longest_wait(idle))
+    buckets = [WaitedBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
+    return TimeWaited(buckets=buckets, longest_seconds=longest_wait(idle))
 
 
 def summarise_efficiency(running: list[Job]) -> Efficiency:
-    def overall(jobs: Iterable[Job]) -> Overall:
+    def overall(jobs: Iterable[Job]) -> EfficiencyTotals:
         amounts = add_amounts(jobs)
-        return Overall(
+        return EfficiencyTotals(
             jobs=amounts.jobs,
             core_seconds=amounts.core_seconds,
             cpu_seconds=amounts.cpu_seconds,
@@ -3328,7 +3381,7 @@ def count_at_concurrency_limit(queue: list[Job]) -> Number:
     return job_count(blocked)
 
 
-def summarise_holds(held: list[Job]) -> Jobs:
+def summarise_holds(held: list[Job]) -> JobSummary:
     rows = [
         HoldRow(
             code=code,
@@ -3337,20 +3390,22 @@ def summarise_holds(held: list[Job]) -> Jobs:
         )
         for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
     ]
-    kept, more = largest(rows, lambda row: [row["jobs"]], MAX_HOLD_REASONS)
-    return Jobs(held_by_reason=kept, held_by_reason_other=more)
+    kept = largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
+    return JobSummary(held_by_reason=kept, held_by_reason_other=len(rows) - len(kept))
 
 
-def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
+def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> JobSummary:
     """`slots` is None if it is not known which are available."""
     jobs = list(chain(*queues))
     by_status = grouped(jobs, lambda job: job.kind.status)
     running, idle = by_status["running"], by_status["idle"]
-    summary = Jobs(
+    summary = JobSummary(
         by_status={s: job_count(by_status[s]) for s in (*JOB_STATUSES.values(), "unknown")},
-        requested=Requested(running=summarise_requests(running), idle=summarise_requests(idle)),
+        requested=RequestsByStatus(
+            running=summarise_requests(running), idle=summarise_requests(idle)
+        ),
         unsized=add_amounts(jobs).unsized_jobs,
-        waiting=summarise_waiting(idle),
+        waiting=summarise_time_waited(idle),
         blocked=Blocked(
             no_room=None if slots is None else count_without_room(idle, slots),
             concurrency_limit=total(map(count_at_concurrency_limit, queues)),
@@ -3373,14 +3428,14 @@ def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> Jobs:
     return summary
 
 
-def summarise_ended(histories: list[list[Job]], is_capped: bool) -> Ended:
-    def ended(ending: str) -> EndedJobs:
+def summarise_ended(histories: list[list[Job]], is_capped: bool) -> EndedSummary:
+    def ended(ending: str) -> EndedTotals:
         sums = add_amounts(job for job in chain(*histories) if job.kind.status == ending)
-        return EndedJobs(
+        return EndedTotals(
             jobs=sums.jobs, core_seconds=sums.core_seconds, cpu_seconds=sums.cpu_seconds
         )
 
-    return Ended(
+    return EndedSummary(
         window_seconds=ENDED_WITHIN_SECONDS,
         schedds_answered=len(histories),
         capped=is_capped,
@@ -3447,10 +3502,8 @@ def pace_window(
 
 def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     """Ask for the slots whose jobs have just started, if groups share a schedd."""
-    demand = (
-        download_ads(address, QUERIES[part]) for part in ("schedds", "submitters", "accounts")
-    )
-    schedds, submitters, accounts = demand
+    parts = "schedds", "submitters", "accounts"
+    schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
     if not (window := pace_window(schedds, submitters, accounts, ours)):
         return []
     attributes = attributes_read_by(read_job_start)
@@ -3476,8 +3529,8 @@ def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> P
         yield name, download_part()
 
 
-def needs_ads(slot: Slot) -> bool:
-    return slot.allocation is not None and slot.allocation.needs_ads
+def needs_busy_ads(slot: Slot) -> bool:
+    return slot.allocation is not None and slot.allocation.needs_busy_ads
 
 
 def small_queries(
@@ -3498,8 +3551,8 @@ def small_queries(
 
 def machines_to_refetch(slots: list[Slot], in_full: list[Slot]) -> set[str]:
     """Return the machines whose parents cannot count their dynamic slots, even with their lists."""
-    odd = replace_slots(list(filter(needs_ads, slots)), in_full)
-    return {slot.machine for slot in odd if needs_ads(slot)}
+    odd = replace_slots(list(filter(needs_busy_ads, slots)), in_full)
+    return {slot.machine for slot in odd if needs_busy_ads(slot)}
 
 
 def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
@@ -3515,7 +3568,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         time.sleep(HEAD_START_SECONDS)
         return download_parts(queries, next_deadline(deadline, 3))
 
-    both = Workers([download_main, download_others], deadline, 2, show_log)
+    both = WorkerQueue([download_main, download_others], deadline, 2, show_log)
     slot_outcome, others_outcome = both.run(needs_first=True)
     if slot_outcome.failure:
         return Survey(address, {"slots": slot_outcome.failure})
@@ -3532,7 +3585,9 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
     # Each has a worker of its own, so that one that hangs costs no other.
     until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
     tasks = [partial(download_parts, {name: query}, until) for name, query in missing.items()]
-    for name, (values, failure) in zip(missing, Workers(tasks, until, MAX_WORKERS, show_log).run()):
+    for name, (values, failure) in zip(
+        missing, WorkerQueue(tasks, until, MAX_WORKERS, show_log).run()
+    ):
         parts.update(values)
         if not values:
             failures[name] = failure
@@ -3606,7 +3661,7 @@ def survey_dump(path: str, detail: bool) -> Parts:
     yield from contents.parts.items()
     yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
     slots = contents.parts["slots"]
-    has_parents = any(slot.allocation and slot.allocation.slots for slot in slots)
+    has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in slots)
     if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
         yield "job_starts", contents.job_starts
 
@@ -3693,7 +3748,7 @@ def ask_schedds(schedds: list[Schedd], settings: Settings, deadline: float) -> l
     """Ask the smallest first, so that the time they do not use is left for the large ones."""
     ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
     tasks = [partial(survey_schedd, schedd.name, schedd.location) for schedd in ordered]
-    outcomes = Workers(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
+    outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
     return [
         ScheddAnswer(schedd.name, failure, **dict(parts))
         for schedd, (parts, failure) in zip(ordered, outcomes)
@@ -3705,6 +3760,7 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
         parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
     except UsageError as error:
         cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
+        cure += ", plain or compressed by gzip"
         raise UsageError(f"--ads {path}: {error}; {cure}") from None
     source = f"file:{path}"
     if failure:
@@ -3774,9 +3830,9 @@ def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iter
     yield from survey.warnings
 
 
-def job_warnings(answers: list[ScheddAnswer], dumped: Sequence[Job]) -> Iterator[str]:
+def job_warnings(survey: Survey) -> Iterator[str]:
     """Yield one warning for each problem, however many schedds have it."""
-    schedds_with = defaultdict(list)
+    answers, schedds_with = survey.answers or [], defaultdict(list)
     for answer in answers:
         if answer.history is None:
             what = "jobs" if answer.queue is None else "history"
@@ -3787,25 +3843,24 @@ def job_warnings(answers: list[ScheddAnswer], dumped: Sequence[Job]) -> Iterator
     for (what, reason), names in sorted(schedds_with.items()):
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
-    jobs = chain(dumped, *(part or () for a in answers for part in (a.queue, a.history)))
+    jobs = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
     yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
 
 
-def summarise_answers(
-    answers: list[ScheddAnswer], dumped: Sequence[Job], slots: list[Slot] | None
-) -> Jobs:
+def summarise_answers(survey: Survey, slots: list[Slot] | None) -> JobSummary:
     """Summarise the jobs that the schedds listed, or that a dump holds."""
+    answers, dumped = survey.answers or [], list(survey.jobs)
     queues = [answer.queue for answer in answers if answer.queue is not None]
     histories = [answer.history for answer in answers if answer.history is not None]
-    jobs = Jobs(schedds_asked=len(answers), schedds_answered=len(queues))
+    jobs = JobSummary(schedds_asked=len(answers), schedds_answered=len(queues))
     if queues or dumped:
-        jobs |= summarise_jobs([list(dumped), *queues], slots)
+        jobs |= summarise_jobs([dumped, *queues], slots)
     if histories:
         jobs["ended"] = summarise_ended(histories, any(answer.is_capped for answer in answers))
     return jobs
 
 
-def without_old_ads(survey: Survey) -> Survey:
+def with_time_settled(survey: Survey) -> Survey:
     """Settle the time, for which the newest ad can stand in, and drop the leftover submitters."""
     ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
     now = survey.now or max((ad.last_heard for ad in ads if ad.last_heard), default=None)
@@ -3813,21 +3868,15 @@ def without_old_ads(survey: Survey) -> Survey:
     return survey._replace(now=now, submitters=submitters)
 
 
-def summarise_survey(survey: Survey, slots: list[Slot], settings: Settings) -> Reading:
-    reading = summarise_capacity(slots, settings.fullness)
+def summarise_slots(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
+    reading = summarise_capacity(slots, fullness)
     reading["silent_machines"] = count_silent_machines(slots, survey.now)
     if "slots_in_full" in survey.failures:
         reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
         reading["gpus"] = Gpus(total=None, claimed=None)
     else:
         reading["openings"] = summarise_openings(slots)
-    cycle = last_cycle(survey)
-    if cycle and survey.negotiators:
-        reading["negotiator"] = Cycle(cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds)
-    if survey.schedds is None:
-        failure = f"schedd query failed: {survey.failures['schedds']}"
-        return reading | {"schedd_error": truncate_sentence(failure)}
-    return reading | summarise_demand(survey, slots, reading, settings.group)
+    return reading
 
 
 def capped_warnings(warnings: list[str]) -> list[str]:
@@ -3838,40 +3887,56 @@ def capped_warnings(warnings: list[str]) -> list[str]:
 
 
 def take_reading(settings: Settings, deadline: float) -> Record:
-    """Read the pool, and return `reading`, with `ads_at` if a dump gives it."""
+    """Read the ads and summarise them. Return `reading`, with `ads_at` if a dump gives it."""
     started = time.monotonic()
     if settings.ads is None:
         survey = ask_collectors(settings, deadline)
     else:
         survey = read_dump(settings.ads, settings.detail, deadline)
-    reading = Reading(collector=truncate_sentence(survey.source))
     if survey.slots is None:
-        # Any text in `error` makes the monitor hide every figure, so no lesser fault may set it.
-        reading["error"] = truncate_sentence(f"startd query failed: {survey.failures['slots']}")
-        return Record(reading=reading)
+        failure = f"startd query failed: {survey.failures['slots']}"
+        return Record(reading=failed_reading(survey.source, failure))
+    if settings.detail and survey.schedds is not None and not survey.is_dump:
+        survey = survey._replace(answers=ask_schedds(survey.schedds, settings, deadline))
 
-    survey = without_old_ads(survey)
-    startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
-    slots = [slot for startd in startds for slot in startd.slots]
-    reading |= summarise_survey(survey, slots, settings)
-    warnings = list(survey_warnings(survey, slots, settings.group))
-
-    if settings.detail:
-        reading["load"] = summarise_load(startds, survey.is_dump)
-        schedds = None if survey.is_dump else survey.schedds
-        answers = ask_schedds(schedds or [], settings, deadline)
-        if schedds is not None or survey.jobs:
-            knows_openings = "openings" in reading and (slots or not survey.is_dump)
-            known_slots = slots if knows_openings else None
-            reading["jobs"] = summarise_answers(answers, survey.jobs, known_slots)
-            warnings += job_warnings(answers, survey.jobs)
-
-    if warnings:
-        reading["warnings"] = capped_warnings(warnings)
+    reading = summarise(survey, settings)
     reading["collect_seconds"] = round(time.monotonic() - started, 2)
     if survey.is_dump and survey.now and survey.now < YEAR_10000:
         return Record(ads_at=utc_text(survey.now), reading=reading)
     return Record(reading=reading)
+
+
+def failed_reading(source: str, error: str) -> Reading:
+    """Any text in `error` makes the monitor hide every figure, so no lesser fault may set it."""
+    return Reading(collector=truncate_sentence(source), error=truncate_sentence(error))
+
+
+def summarise(survey: Survey, settings: Settings) -> Reading:
+    survey = with_time_settled(survey)
+    startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
+    slots = [slot for startd in startds for slot in startd.slots]
+    reading = Reading(collector=truncate_sentence(survey.source))
+    reading |= summarise_slots(survey, slots, settings.fullness)
+
+    if (cycle := last_cycle(survey)) and survey.negotiators:
+        reading["negotiator"] = NegotiatorSummary(
+            cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds
+        )
+    if survey.schedds is None:
+        failure = f"schedd query failed: {survey.failures['schedds']}"
+        reading["schedd_error"] = truncate_sentence(failure)
+    else:
+        reading |= summarise_demand(survey, slots, reading, settings.group)
+
+    if settings.detail:
+        reading["load"] = summarise_load(startds, survey.is_dump)
+    if survey.answers is not None or survey.jobs:
+        knows_openings = "openings" in reading and (slots or not survey.is_dump)
+        reading["jobs"] = summarise_answers(survey, slots if knows_openings else None)
+
+    if warnings := [*survey_warnings(survey, slots, settings.group), *job_warnings(survey)]:
+        reading["warnings"] = capped_warnings(warnings)
+    return reading
 
 
 def report_bug(error: Exception, token: str) -> str:
@@ -3895,7 +3960,7 @@ def make_record(settings: Settings, deadline: float) -> Record:
     except Exception as error:
         source = ",".join(settings.collectors) or f"file:{settings.ads}"
         cause = shortage(error) or report_bug(error, settings.token())
-        return record | {"reading": Reading(collector=truncate_sentence(source), error=cause)}
+        return record | {"reading": failed_reading(source, cause)}
 
 
 # ---- Views: the record, and nothing else, as JSON or in a sentence -------------------------------
@@ -3962,7 +4027,7 @@ def percent(share: Number) -> str:
 
 def memory_size(mebibytes: Number) -> str:
     scale, unit = (2**20, "TiB") if (mebibytes or 0) >= 10 * 2**20 else (2**10, "GiB")
-    return f"{amount(mebibytes and mebibytes / scale)} {unit}"
+    return f"{amount(scaled(mebibytes, 1 / scale))} {unit}"
 
 
 def share_bar(label: str, part: Number, whole: Number, note: str) -> Bar:
@@ -3971,7 +4036,7 @@ def share_bar(label: str, part: Number, whole: Number, note: str) -> Bar:
     return Bar(label, (drawn, 0, 1 - drawn), f"{percent(share):>6}  {note}")
 
 
-def weight_text(weight: Number, wait: Wait) -> str:
+def weight_text(weight: Number, wait: WaitSummary) -> str:
     """Give a slot weight with its unit."""
     if not wait.get("weight_is_cores", True):
         return f"{amount(weight)} in weight"
@@ -3980,7 +4045,7 @@ def weight_text(weight: Number, wait: Wait) -> str:
 
 def queue_sentence(queue: Queue) -> str:
     """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
-    wait, weight = queue.get("wait", Wait()), queue.get("idle_cores")
+    wait, weight = queue.get("wait", WaitSummary()), queue.get("idle_cores")
     totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
     if queue.get("unmaterialized"):
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
@@ -4010,7 +4075,7 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
 
 
-def time_text(group: WaitGroup) -> str:
+def time_text(group: WaitingGroupRow) -> str:
     if "clear_seconds" not in group:  # a record of 2.1
         return ""
     if (seconds := group["clear_seconds"]) is not None:
@@ -4019,7 +4084,7 @@ def time_text(group: WaitGroup) -> str:
     return f"no estimate: {why}"
 
 
-def wait_panel(wait: Wait) -> Panel:
+def wait_panel(wait: WaitSummary) -> Panel:
     table = [
         (g["name"], plural(g["jobs"], "job"), g["reason"].replace("_", " "), time_text(g))
         for g in wait.get("groups", [])
@@ -4033,7 +4098,7 @@ def wait_panel(wait: Wait) -> Panel:
 BY_REASON = "Waiting jobs by reason"
 
 
-def reason_bars(wait: Wait) -> list[Bar]:
+def reason_bars(wait: WaitSummary) -> list[Bar]:
     by_reason = wait.get("by_reason", {})
     reasons = sorted(
         (reason for reason in REASONS if by_reason.get(reason)), key=lambda r: -by_reason[r]
@@ -4041,7 +4106,7 @@ def reason_bars(wait: Wait) -> list[Bar]:
     return [Bar(r.replace("_", " "), [by_reason[r]], plural(by_reason[r], "job")) for r in reasons]
 
 
-def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: Wait) -> Bar:
+def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: WaitSummary) -> Bar:
     used = running or 0
     within = used if quota is None else min(used, quota)
     if quota is None:
@@ -4052,7 +4117,7 @@ def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: 
     return Bar(name, parts, f"{held}, {amount(waiting)} waiting")
 
 
-def group_panel(reading: Reading, wait: Wait) -> Panel:
+def group_panel(reading: Reading, wait: WaitSummary) -> Panel:
     """Show the groups with waiting jobs, and then the other top-level groups."""
     waiting, top_level = wait.get("groups", []), reading.get("groups", [])
     shown = {group["name"].partition(".")[0] for group in waiting}
@@ -4096,7 +4161,7 @@ def schedd_panel(queue: Queue) -> Panel:
     return Panel(title, bars=bars, legend=("running", "idle"), more=more)
 
 
-def job_facts(jobs: Jobs) -> Iterator[tuple[str, str]]:
+def job_facts(jobs: JobSummary) -> Iterator[tuple[str, str]]:
     def listed(counts: Iterable[tuple[str, Number]]) -> str:
         return ", ".join(f"{amount(count)} {name}" for name, count in counts if count) or "none"
 
@@ -4122,19 +4187,18 @@ def detail_panels(reading: Reading) -> Iterator[Panel]:
     def span(bucket: str) -> str:
         return "over 3d" if bucket == "longer" else f"under {bucket}"
 
-    jobs, facts = reading.get("jobs", Jobs()), []
+    jobs, facts = reading.get("jobs", JobSummary()), []
     if (load := reading.get("load")) and reading["cores"]["claimed"]:
-        mean = (
-            "?" if load["mean_per_claimed_core"] is None else f"{load['mean_per_claimed_core']:.2f}"
-        )
+        per_core = load["mean_per_claimed_core"]
+        mean = "?" if per_core is None else f"{per_core:.2f}"
         unmeasured = f", {count:,} not measured" if (count := load["unmeasured_slots"]) else ""
         underused = f"{amount(load['underused_slots'])} underused{unmeasured}"
         facts.append(("Load", f"{mean} per claimed core; busy slots: {underused}"))
     yield Panel("Detail", [*facts, *(job_facts(jobs) if "by_status" in jobs else ())])
     if "by_status" not in jobs:
         return
-    waits = [(span(row["name"]), row["jobs"]) for row in jobs["waiting"]["buckets"]]
-    bars = [Bar(label, [count], plural(count, "job")) for label, count in waits if count]
+    waited = [(span(row["name"]), row["jobs"]) for row in jobs["waiting"]["buckets"]]
+    bars = [Bar(label, [count], plural(count, "job")) for label, count in waited if count]
     yield Panel("Idle jobs by time waited", bars=bars)
     efficiency = jobs["efficiency"]
     sizes = {"single-core": efficiency["single_core"], "multi-core": efficiency["multi_core"]}
@@ -4165,7 +4229,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     if reading["collector"].startswith("file:"):
         title += f" (ads from {record['ads_at']})" if "ads_at" in record else " (ads not dated)"
     queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
-    wait, legend = queue.get("wait", Wait()), ("claimed", "", "not claimed")
+    wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
     panels = [
         Panel(title, list(answer_facts(reading))),
         wait_panel(wait),
@@ -4407,9 +4471,8 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         asked, ended = jobs["schedds_asked"], jobs.get("ended")
         parts["jobs"] = "by_status" in jobs and jobs["schedds_answered"] == asked
         if asked:
-            parts["history"] = bool(
-                ended and ended["schedds_answered"] == asked and not ended["capped"]
-            )
+            is_whole = ended and ended["schedds_answered"] == asked and not ended["capped"]
+            parts["history"] = bool(is_whole)
     left_out: dict[str, Number] = {
         "sites": reading.get("sites_other"),
         "groups": reading.get("groups_other"),
@@ -4418,7 +4481,7 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         left_out["domains"] = reading.get("machine_domains_other", 0)
     if "schedds" in queue:
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
-        left_out["wait_groups"] = queue.get("wait", Wait()).get("groups_other")
+        left_out["wait_groups"] = queue.get("wait", WaitSummary()).get("groups_other")
     if jobs:
         left_out["hold_reasons"] = jobs.get("held_by_reason_other")
     return DerivedMetrics(
@@ -4664,6 +4727,7 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
 
 
 def run(flags: argparse.Namespace) -> int:
+    """Do one whole run, and return its exit status."""
     deadline = time.monotonic() + flags.timeout - min(EXIT_SECONDS, flags.timeout / 10)
     reading_deadline = deadline - min(DELIVERY_SECONDS, flags.timeout / 3)
     settings = check_settings(flags, reading_deadline)
@@ -4671,8 +4735,11 @@ def run(flags: argparse.Namespace) -> int:
         print_error(f"warning: {caution}")
     record = make_record(settings, reading_deadline)
     failures = publish(record, settings, deadline)
+    return conclude(record["reading"], failures, settings)
 
-    reading = record["reading"]
+
+def conclude(reading: Reading, failures: list[str], settings: Settings) -> int:
+    """Say how the run went, and choose the exit status."""
     unremarkable = settings.quiet and "queue" in reading
     if not (failures or settings.view or unremarkable):
         write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
