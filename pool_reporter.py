@@ -1,18 +1,23 @@
 #!/usr/bin/env python3
 """Report how full an HTCondor pool is, and why and how long its jobs wait, to swf-monitor.
 
-The file reads in the order that data runs, and a section uses only those above it:
+The parts stand in the order that data runs. Search for "====" to go from one to the next.
 
-    basics     limits, text, workers, settings
-    read ads   ads, dumps, slots, daemons, jobs, surveys
-    summarise  figures, sums, startds, capacity, demand, evidence, reasons, sentences, wait,
-               job figures
-    record     sources, record
-    render     views, panels, terminal, picture, metrics
-    deliver    delivery, main
+    1. The run      the whole run as plain steps; it calls the other parts
+    2. Settings     the flags and the settings file
+    3. Read         a collector, the schedds or a dump
+    4. Summarise    what was read, as the record
+    5. Show         the record as JSON, text, a picture or metrics
+    6. Deliver      the POST and the textfile
+    7. Tools        errors, text, sums and worker processes; it calls no other part
 
-The three packages are imported in worker processes, where they are used: the bindings can
-hang or end the process that loads them, and a run should not pay for what it does not need.
+Parts 2 to 6 use only the tools and the parts above them, and never part 1.
+
+The token is read by choose_monitor and sent by post_once, to SWF_MONITOR_URL alone. Its only other
+use is in without_secrets, which removes it from what is printed.
+
+The three packages are imported in worker processes, where they are used: the bindings can hang or
+end the process that loads them, and a run should not pay for what it does not need.
 """
 
 from __future__ import annotations
@@ -63,504 +68,176 @@ __all__ = [
     "Monitor", "Settings", "UsageError", "__version__", "as_json", "as_prometheus", "as_svg",
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
+
 __version__ = "2.2.0"
 
 Number = Optional[float]  # None means unknown
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
-# ---- Limits: every default, cap and threshold ----------------------------------------------------
-
 DEFAULT_POOL = "bnl-scdf"
 DEFAULT_COLLECTOR = "condorspool01.sdcc.bnl.gov:9665"  # of DEFAULT_POOL, and of no other pool
 DEFAULT_SETTINGS_FILE = "~/.swf-pool-reporter.env"
-CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
-
 DEFAULT_TIMEOUT_SECONDS = 120  # well inside cron's five minutes, so runs never overlap
 MAX_TIMEOUT_SECONDS = 86_400  # more is taken to be a typing error
-MAX_TIMEOUT_MULTIPLIER = MAX_TIMEOUT_SECONDS // 20  # HTCondor's shortest default time-out is 20 s
+
+
+# ==== 1. The run ==================================================================================
+
 EXIT_SECONDS = 0.25  # reserved for the interpreter to start and to stop
 DELIVERY_SECONDS = 30  # reserved from the reading, so that a failed one is still delivered
-MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
-MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
-POST_ATTEMPTS = 3
-
-MAX_ROWS = 24  # domains, sites and groups
-MAX_SCHEDD_ROWS = 40
-MAX_WAIT_GROUPS = 12
-MAX_HOLD_REASONS = 8
-MAX_STATES = 16  # HTCondor has nine; a misconfigured startd can invent more
-MAX_ACTIVITIES = 8  # HTCondor has seven
-MAX_WARNINGS = 8
-MAX_WORD_BYTES = 24  # a state or an activity
-# Lengths are in bytes of JSON. With the caps on rows, they keep the record under 64 KiB.
-MAX_NAME_BYTES = 253  # the longest DNS name
-MAX_QUOTED_BYTES = 64  # a name in a sentence
-MAX_SENTENCE_BYTES = 600
-MAX_NUMBER = 2**53  # above this, a float cannot hold every integer
-
-MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
-MAX_AD_CHARS = 2**24  # a real ad has about 20,000
-MAX_SETTINGS_CHARS = 2**20
-MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
-
-STRANDED_BELOW_MIB = 512  # too little memory for a typical job
-MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is downloaded
-SILENT_AFTER_SECONDS = 660  # two missed updates
-NEGOTIATOR_AD_SECONDS = 360  # the age that a healthy negotiator's ad can reach
-USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
-OPENING_CORES = (1, 2, 4, 8, 16, 32)
-CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
-UNDERUSED_BELOW_LOAD = 0.5  # per core
-SETTLING_SECONDS = 120  # a load average says nothing about a job younger than this
-STALLED_AFTER_SECONDS = 3600  # CPU counters reach the schedd every 900 s, so young jobs read low
-STALLED_BELOW_EFFICIENCY = 0.1
-# Of time waited and of wall time: each bucket's name, and the seconds that its jobs stay under.
-BUCKETS = {
-    "10m": 600,
-    "1h": 3600,
-    "4h": 4 * 3600,
-    "12h": 12 * 3600,
-    "1d": 86_400,
-    "3d": 3 * 86_400,
-    "longer": math.inf,
-}
-
-HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the collector first
-SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
-ENDED_WITHIN_SECONDS = 300  # cron's period
-SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
-JOBS_PER_BATCH = 2000  # kept in memory before they are added up
-
-SCREEN_COLUMNS, SCREEN_LINES = 80, 40
-CHART_ROWS = 5  # of groups, sites and schedds on the screen; fewer if they would not fit
-PICTURE_ROWS = 12
-
-# ---- Text: errors, safe names, and files in any encoding -----------------------------------------
+EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE, EXIT_INTERNAL_ERROR = range(5)
 
 
-class UsageError(Exception):
-    """A flag, setting or file is wrong. The message names it, and the cure."""
+def run(flags: argparse.Namespace) -> int:
+    """Do one whole run, and return its exit status."""
+    deadline = time.monotonic() + flags.timeout - min(EXIT_SECONDS, flags.timeout / 10)
+    reading_deadline = deadline - min(DELIVERY_SECONDS, flags.timeout / 3)
+    settings = check_settings(flags, reading_deadline)
+    for caution in settings.cautions:
+        print_error(f"warning: {caution}")
+    record = make_record(settings, reading_deadline)
+    failures = publish(record, settings, deadline)
+    return conclude(record["reading"], failures, settings)
 
 
-class ShortageError(UsageError):
-    """The host lacks the memory, processes or file descriptors to check the settings."""
-
-
-class InternalError(Exception):
-    """A bug in this program, raised in a worker. Its arguments are the type and the traceback."""
-
-
-@lru_cache(maxsize=1024)
-def json_bytes(text: str) -> int:
-    """Return the length of `text` in JSON, without the quotes."""
-    return len(json.dumps(text)) - len('""')
-
-
-@lru_cache(maxsize=1024)
-def escape_and_truncate(text: str, limit: int = MAX_NAME_BYTES) -> str:
-    """Return `text` printable and within `limit` bytes of JSON.
-
-    A truncated text ends in a checksum, so that two long names do not merge into one row.
-    """
-    letters = [c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1]]
-    if json_bytes("".join(letters)) <= limit:
-        return "".join(letters)
-    tail = f"...{zlib.crc32(ascii(text).encode()):08x}"
-    fitting = sum(size <= limit - len(tail) for size in accumulate(map(json_bytes, letters)))
-    return "".join(letters[:fitting]) + tail
-
-
-def truncate_sentence(text: str) -> str:
-    return escape_and_truncate(text, MAX_SENTENCE_BYTES)
-
-
-def without_secrets(text: str, token: str) -> str:
-    """Remove the token, plain or escaped, and the password in any URL."""
-    spellings = (c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in token)
-    if token:
-        text = re.sub("".join(spellings), "[token]", text, flags=re.IGNORECASE)
-    return re.sub(r"//[^/\s]*@", "//", text)
-
-
-def as_internal_error(error: Exception) -> InternalError:
-    """Keep the type and the traceback as text, which a worker can send."""
-    import traceback
-
-    if isinstance(error, InternalError):
-        return error
-    lines = traceback.format_exception(type(error), error, error.__traceback__)
-    return InternalError(type(error).__name__, "".join(lines))
-
-
-def write(stream: Any, text: str) -> str | None:
-    """Print a text, or return why not. A closed pipe, as with `| head`, is no error."""
-    if stream is None:
-        return "the output is closed"
+def make_record(settings: Settings, deadline: float) -> Record:
+    """Read the pool by `deadline`, on the monotonic clock. Only a bad dump raises an error."""
+    record = Record(
+        pool=settings.pool, collected_at=utc_text(time.time()), reporter_version=__version__
+    )
     try:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(text, file=stream, flush=True)
-    except OSError as error:
-        # Otherwise the interpreter writes the same bytes again as it exits, and prints an error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return None if isinstance(error, BrokenPipeError) else error.strerror
-    return None
-
-
-def plural(count: float, noun: str) -> str:
-    """Return, for instance, "1 job" or "2,000 jobs"."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def open_bytes(file: str | int) -> io.BufferedReader:
-    try:
-        raw = open(file, "rb")  # noqa: SIM115 - the caller closes it
-        raw.peek()
-    except OSError as error:
-        raise UsageError(f"it cannot be read ({error.strerror})") from error
-    return raw
-
-
-def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
-    """Read UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
-    start = raw.peek()
-    encoding = json.detect_encoding(start)
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    # Where LF ends the lines, a lone CR is part of a name.
-    return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
-
-
-# ---- Workers: run whatever can hang in a process that can be killed ------------------------------
-# The bindings hold the interpreter lock while they wait, so no thread or signal handler can
-# time them out. A task yields as it goes, and what it yielded is kept if it then fails.
-
-Task = Callable[[], Iterable[Any]]
-ShowLog = Callable[[str], None]
-MAX_WORKERS = 22  # each holds about 9 MiB of its own once it has loaded the bindings
-MAX_LOG_CHARS = 2**16
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
-NOT_STARTED = "timed out before its turn came; raise --timeout"
-
-OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
-OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
-OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"
-SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
-
-# The bindings raise one text for every fault. The cause is in their log; the first match wins.
-CAUSES = {
-    "bad_alloc|Cannot allocate memory|failed to map segment|[Oo]ut of memory": OUT_OF_MEMORY,
-    "Too many open files|(?i:out of file descriptors)": OUT_OF_FILES,
-    "in CONDOR_CONFIG|Configuration Error": (
-        "the HTCondor configuration is missing or broken; repair the file, or correct CONDOR_CONFIG"
-    ),
-    "Connection refused": "connection refused; check the host and port, and that the daemon runs",
-    'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
-    "Failed to authenticate": (
-        "not authenticated; give this account a credential that the pool accepts, such as a token"
-    ),
-    "timeout reading|timed out": TIMED_OUT,
-    "No route to host|unreachable": "no route to the host; check its name and the firewall",
-    "Invalid address|Can't (find|resolve)|unknown host|Unable to determine collector": (
-        "the address cannot be resolved; check the host's name"
-    ),
-    "Failed (communication|to (fetch|receive|send))|Unable to (send|receive)": (
-        "the connection was closed before the reply was complete; see the daemon's log"
-    ),
-}
-
-
-class Outcome(NamedTuple):
-    values: list[Any]  # what the task yielded
-    failure: str  # why it stopped early, or ""
-
-
-class QueryError(Exception):
-    """HTCondor or the host could not do what a worker asked."""
-
-
-class FinalMessage(NamedTuple):
-    """The last thing that a worker sends."""
-
-    failure: str = ""
-    error: UsageError | InternalError | None = None  # to be raised in the main process
-
-
-def shortage(error: BaseException | None) -> str:
-    """Name what the host has run out of, if this error or one behind it says so."""
-    while error is not None:
-        number = getattr(error, "errno", None)
-        if isinstance(error, MemoryError) or number == errno.ENOMEM:
-            return OUT_OF_MEMORY
-        if number in (errno.EMFILE, errno.ENFILE):
-            return OUT_OF_FILES
-        error = error.__context__
-    return ""
-
-
-def final_message(error: Exception) -> FinalMessage:
-    if lacking := shortage(error):
-        return FinalMessage(lacking)
-    if isinstance(error, UsageError):
-        return FinalMessage(error=error)
-    if isinstance(error, ImportError):
-        cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
-        return FinalMessage(f"a package is not installed ({error}); run: {cure}")
-    if isinstance(error, (QueryError, OSError)):
-        return FinalMessage(str(error))
-    return FinalMessage(error=as_internal_error(error))
-
-
-def end_worker_at(deadline: float) -> None:
-    """In a worker: have the kernel end this process at that time, whatever it is doing."""
-    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
-
-
-def prepare_worker(deadline: float, log: Connection, is_debugging: bool) -> None:
-    """In a worker: log to the pipe, and end at the deadline or with the main process."""
-    os.setsid()
-    os.dup2(log.fileno(), 1)
-    os.dup2(log.fileno(), 2)
-    for number in (signal.SIGALRM, *STOP_SIGNALS):
-        signal.signal(number, signal.SIG_DFL)
-    end_worker_at(deadline)
-    gc.disable()  # a worker is short-lived, and its ads hold no cycles
-    if not is_debugging:
-        os.environ["_CONDOR_TOOL_DEBUG"] = "D_ALWAYS"  # the log as CAUSES knows it
-    with suppress(ImportError, OSError, MemoryError):
-        import ctypes
-
-        pr_set_pdeathsig = 1
-        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
-
-
-class Worker:
-    """One task, running in a forked process until `deadline` on the monotonic clock."""
-
-    def __init__(self, task: Task, deadline: float, show_log: ShowLog | None) -> None:
-        self.deadline, self.show_log = deadline, show_log
-        self.values: list[Any] = []
-        self.log_text = self.unfinished_line = ""
-        self.results, results_end = multiprocessing.Pipe(duplex=False)
-        self.log, log_end = multiprocessing.Pipe(duplex=False)
-        fork = multiprocessing.get_context("fork")
-        self.process = fork.Process(target=self.work, args=(task, results_end, log_end))
-        # A caller that runs in a multiprocessing.Pool would be refused a child.
-        caller = multiprocessing.current_process()
-        was_daemon, caller.daemon = caller.daemon, False
-        try:
-            self.process.start()
-        finally:
-            caller.daemon = was_daemon
-            results_end.close()
-            log_end.close()
-
-    def work(self, task: Task, results: Connection, log: Connection) -> None:
-        """In the worker: send each value of the task, then how it ended."""
-        final = FinalMessage()
-        try:
-            prepare_worker(self.deadline, log, is_debugging=self.show_log is not None)
-            for value in task():
-                results.send(value)
-        except Exception as error:
-            final = final_message(error)
-        results.send(final)
-        os._exit(0)  # without freeing every ad
-
-    def read_log(self) -> None:
-        """Keep the end of the log. Show only whole lines, so that a secret in one is found."""
-        while self.log.poll() and (chunk := os.read(self.log.fileno(), MAX_LOG_CHARS)):
-            text = chunk.decode(errors="replace")
-            self.log_text = (self.log_text + text)[-MAX_LOG_CHARS:]
-            lines, _, self.unfinished_line = (self.unfinished_line + text).rpartition("\n")
-            if lines and self.show_log:
-                self.show_log(lines)
-
-    def receive(self) -> bool:
-        """Take what the worker has sent, and return whether it may send more."""
-        self.read_log()
-        try:
-            if self.results.poll():
-                self.values.append(self.results.recv())
-        except (EOFError, OSError):
-            return False
-        return not (self.values and isinstance(self.values[-1], FinalMessage))
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
-        self.read_log()
-
-    def finish(self) -> Outcome:
-        """Stop the worker, and return what it sent with the cause of any failure."""
-        self.stop()
-        while self.receive() and self.results.poll():
-            pass
-        status = self.process.exitcode or 0
-        if self.values and isinstance(self.values[-1], FinalMessage):
-            failure, error = self.values.pop()
-            if error:
-                raise error
-        elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:
-            failure = TIMED_OUT
-        else:
-            how = f"signal {-status}" if status < 0 else f"status {status}"
-            failure = f"a worker process died with {how}; check the host's memory and system log"
-        signs = self.log_text + failure
-        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, signs))
-        return Outcome(self.values, failure and next(causes, failure))
-
-
-def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
-    """Divide the time left into equal turns, and return when the first turn ends."""
-    now = time.monotonic()
-    return min(deadline, now + max((deadline - now) / turns, at_least))
-
-
-class WorkerQueue:
-    """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
-
-    A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
-    that has sent nothing gives way, and starts again when there is room.
-    """
-
-    def __init__(
-        self, tasks: Sequence[Task], deadline: float, at_once: int, show_log: ShowLog | None
-    ) -> None:
-        self.tasks, self.deadline, self.at_once, self.show_log = tasks, deadline, at_once, show_log
-        # All have had a turn in half the time, so that the last can be slow too.
-        self.turn_seconds = (deadline - time.monotonic()) / 2 / math.ceil(len(tasks) / at_once or 1)
-        self.outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
-        self.waiting = deque(range(len(tasks)))
-        self.running: dict[Worker, int] = {}  # with the index of its task
-        self.turn_ends: dict[int, float] = {}  # of each task that has been started
-        self.room = MAX_WORKERS
-
-    def run(self, needs_first: bool = False) -> list[Outcome]:
-        """With `needs_first`, the others are stopped if the first task fails."""
-        try:
-            while (self.running or self.waiting) and (now := time.monotonic()) < self.deadline:
-                turns = [end for i in self.running.values() if (end := self.turn_ends[i]) > now]
-                if self.waiting and len(turns) < self.at_once and self.make_room(now):
-                    self.start_next()
-                else:
-                    self.receive(min(turns, default=self.deadline) - now)
-                if needs_first and self.outcomes[0].failure not in ("", NOT_STARTED):
-                    break
-            for worker in list(self.running):
-                self.finish(worker)
-        finally:
-            for worker in self.running:
-                worker.stop()
-        return self.outcomes
-
-    def make_room(self, now: float) -> bool:
-        """Return whether the next task can start."""
-        if len(self.running) >= self.room and self.waiting[0] not in self.turn_ends:
-            for worker, index in self.running.items():
-                if not worker.values and self.turn_ends[index] <= now:
-                    del self.running[worker]
-                    worker.stop()
-                    self.outcomes[index] = Outcome([], TIMED_OUT)
-                    self.waiting.append(index)
-                    break
-        return len(self.running) < self.room
-
-    def start_next(self) -> None:
-        try:
-            worker = Worker(self.tasks[self.waiting[0]], self.deadline, self.show_log)
-        except OSError as error:
-            if self.running:  # the host allows no more than these
-                self.room = len(self.running)
-            else:
-                failure = shortage(error) or OUT_OF_PROCESSES
-                self.outcomes[self.waiting.popleft()] = Outcome([], failure)
-        else:
-            self.running[worker] = index = self.waiting.popleft()
-            self.turn_ends[index] = time.monotonic() + self.turn_seconds
-
-    def receive(self, seconds: float) -> None:
-        """Wait that long at most for a worker to send something. Finish those that have ended."""
-        pipes = [pipe for worker in self.running for pipe in (worker.results, worker.log)]
-        ready = multiprocessing.connection.wait(pipes, seconds)
-        for worker in list(self.running):
-            if (worker.results in ready or worker.log in ready) and not worker.receive():
-                self.finish(worker)
-
-    def finish(self, worker: Worker) -> None:
-        index = self.running.pop(worker)
-        self.outcomes[index] = worker.finish()
-
-
-def run_worker(task: Task, deadline: float) -> Outcome:
-    return WorkerQueue([task], deadline, 1, None).run()[0]
-
-
-@lru_cache
-def load_bindings() -> Any:
-    """In a worker: import the bindings, turn on their log, and lift their own time-outs."""
-    import htcondor2
-
-    seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])
-    htcondor2.param["TOOL_TIMEOUT_MULTIPLIER"] = str(min(seconds_left, MAX_TIMEOUT_MULTIPLIER))
-    htcondor2.param["SEC_CLIENT_AUTHENTICATION_TIMEOUT"] = str(seconds_left)
-    htcondor2.enable_debug()
-    return htcondor2
-
-
-def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call into the bindings. Whatever they raise is a failed query, not a bug of ours."""
-    try:
-        return function(*arguments)
-    except MemoryError:
+        return record | take_reading(settings, deadline)
+    except UsageError:
         raise
     except Exception as error:
-        log(f"{type(error).__name__}: {error}")  # for CAUSES, and for --debug
-        raise QueryError("HTCondor's library reports a fault; run with --debug to see it") from None
+        source = ",".join(settings.collectors) or f"file:{settings.ads}"
+        cause = shortage(error) or report_bug(error, settings.token())
+        return record | {"reading": failed_reading(source, cause)}
 
 
-def log(line: str) -> None:
-    """In a worker: add a line to HTCondor's log."""
-    os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+def take_reading(settings: Settings, deadline: float) -> Record:
+    """Read the ads and summarise them. Return `reading`, with `ads_at` if a dump gives it."""
+    started = time.monotonic()
+    if settings.ads is None:
+        survey = ask_collectors(settings, deadline)
+    else:
+        survey = read_dump(settings.ads, settings.detail, deadline)
+    if survey.slots is None:
+        failure = f"startd query failed: {survey.failures['slots']}"
+        return Record(reading=failed_reading(survey.source, failure))
+    if settings.detail and survey.schedds is not None and not survey.is_dump:
+        survey = survey._replace(answers=ask_schedds(survey.schedds, settings, deadline))
+
+    reading = summarise(survey, settings)
+    reading["collect_seconds"] = round(time.monotonic() - started, 2)
+    if survey.is_dump and survey.now and survey.now < YEAR_10000:
+        return Record(ads_at=utc_text(survey.now), reading=reading)
+    return Record(reading=reading)
 
 
-def timed_query(what: str, query: Callable[..., Any], *arguments: Any) -> Any:
-    started, result = time.monotonic(), "failed"
+def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
+    """Send the record everywhere that it should go, and return what failed."""
+    failures = []
     try:
-        classads = call_bindings(query, *arguments)
-        result = f"gave {plural(len(classads), 'ad')}"
-        return classads
+        if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
+            failures.append(f"cannot print the record: {reason}")
+        if (path := settings.textfile) is not None:
+            until = next_deadline(deadline, 3 if settings.monitor else 1)
+            if reason := write_textfile(record, path, until):
+                failures.append(f"cannot write the textfile {path}: {reason}")
+    except Exception:  # a bug in the metrics must not cost the monitor its record
+        if settings.monitor:
+            post(record, settings.monitor, deadline)
+        raise
+    if settings.monitor and (reason := post(record, settings.monitor, deadline)):
+        failures.append(f"post failed: {reason}")
+    return failures
+
+
+def conclude(reading: Reading, failures: list[str], settings: Settings) -> int:
+    """Say how the run went, and choose the exit status."""
+    unremarkable = settings.quiet and "queue" in reading
+    if not (failures or settings.view or unremarkable):
+        write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
+    problems = problems_in(reading) if settings.strict else []
+    for message in failures + [f"incomplete reading: {problem}" for problem in problems]:
+        print_error(message)
+    if reading.get("error", "").startswith(INTERNAL_ERROR):
+        return EXIT_INTERNAL_ERROR
+    if failures:
+        return EXIT_UNDELIVERED
+    return EXIT_INCOMPLETE if problems else EXIT_OK
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. It forks: call it from the main thread."""
+    flags = parse_flags(argv)
+    with process_state():
+        try:
+            return run(flags)
+        except UsageError as error:
+            print_error(f"pool-reporter: {error}")
+            return EXIT_UNDELIVERED if isinstance(error, ShortageError) else EXIT_USAGE
+        except Interrupted as error:
+            print_error(f"interrupted by {error} before the report was delivered")
+            return EXIT_UNDELIVERED
+        except Exception as error:
+            if lacking := shortage(error):
+                print_error(f"pool-reporter: {lacking}")
+                return EXIT_UNDELIVERED
+            report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
+            return EXIT_INTERNAL_ERROR
+
+
+class Interrupted(BaseException):
+    """Raised by a signal, so that the workers are stopped on the way out."""
+
+
+def interrupt(number: int, _frame: object) -> NoReturn:
+    raise Interrupted(signal.Signals(number).name)
+
+
+@contextmanager
+def process_state() -> Iterator[None]:
+    """Install the signal handlers and pause gc. Afterwards restore both, and the environment."""
+    # If the caller closed a standard stream, a worker's pipe must not take its number.
+    with suppress(OSError):  # no descriptor is free, which the first worker will report
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(spare)
+    keys = set(os.environ)
+    # None is a handler that Python did not install, and could not put back.
+    stops = [n for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    handlers = {number: signal.signal(number, interrupt) for number in stops}
+    if signal.getsignal(signal.SIGCHLD) is not None:
+        handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    was_collecting = gc.isenabled()
+    gc.disable()  # slots hold no cycles, and scanning them would nearly double the summary's time
+    try:
+        yield
     finally:
-        log(f"pool-reporter: {what} {result} in {time.monotonic() - started:.3f} s")
+        if was_collecting:
+            gc.enable()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for key in os.environ.keys() - keys:  # the settings file only adds keys
+            del os.environ[key]
 
 
-# ---- Settings: flags and the settings file into one frozen, checked object -----------------------
+INTERNAL_ERROR = "internal error"
 
-VIEW_NAMES = ("json", "text", "svg", "prometheus")
-HELP_EPILOG = """\
-examples:
-  pool-reporter --print text              look at the pool
-  pool-reporter --print text --group cms  why one group's jobs wait
-  pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
-  pool-reporter --print                   show the record that would be posted
-  pool-reporter --quiet --strict --fullness cores    the crontab line
-  pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
-  condor_status -any -long | pool-reporter --ads - --print
-  pool-reporter --detail --no-post --textfile /var/lib/node_exporter/pool.prom
 
-settings, from the environment or else the --env file:
-  SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
-  SWF_REPORT_TOKEN   the token for its host-report ingest
-  SSL_CERT_FILE      a bundle with the site's CA (or REQUESTS_CA_BUNDLE)
+def report_bug(error: Exception, token: str) -> str:
+    """Print the traceback, and return a sentence without the message, which may name a user."""
+    type_name, traceback = as_internal_error(error).args
+    summary = f"{INTERNAL_ERROR} ({type_name}): a bug in pool-reporter, not a fault of the pool"
+    advice = f"pool-reporter: {summary}; please report it with this traceback"
+    write(sys.stderr, without_secrets(traceback, token.strip()) + advice)
+    return summary
 
-exit status:
-  0  delivered or printed, even if the pool could not be read
-  1  not delivered, or the textfile not written
-  2  bad usage, settings or --ads file; the collector was not asked
-  3  with --strict: delivered or printed, but the reading is incomplete
-  4  an internal error, which is a bug in pool-reporter
-"""
+
+# ==== 2. Settings: the flags and the settings file, as one checked object =========================
 
 
 class Monitor(NamedTuple):
@@ -594,6 +271,117 @@ class Settings(NamedTuple):
             write(sys.stderr, without_secrets(lines, self.token()))
 
         return show if self.debug else None
+
+
+def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
+    """Load the settings file into the environment, and check it with the flags."""
+    cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
+    return Settings(
+        pool=flags.pool,
+        collectors=choose_collectors(flags, deadline) if flags.ads is None else (),
+        ads=flags.ads,
+        fullness=flags.fullness,
+        detail=flags.detail,
+        view=flags.view,
+        textfile=flags.textfile,
+        monitor=None if flags.view or flags.no_post else choose_monitor(flags),
+        strict=flags.strict,
+        quiet=flags.quiet,
+        cautions=cautions,
+        group=getattr(flags, "group", None),  # a program may make the flags of an older release
+        debug=getattr(flags, "debug", False),
+    )
+
+
+CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+
+
+def choose_monitor(flags: argparse.Namespace) -> Monitor:
+    """Check the URL, the token and the bundles. No error quotes the URL: it may hold a secret."""
+    if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
+        raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
+    url, token = os.environ["SWF_MONITOR_URL"].strip(), os.environ["SWF_REPORT_TOKEN"].strip(" ")
+    if not is_address(rf"(?i)https?://{HOST_AND_PORT}(/[^\s?#]*)?", url):
+        raise UsageError(
+            "SWF_MONITOR_URL must look like https://host[:port]/swf-monitor:"
+            " with its scheme, a port from 1 to 65535, and no user, query or space"
+        )
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UsageError(
+            "SWF_REPORT_TOKEN has a line break, a space or a character that is not ASCII;"
+            " copy the token again, alone"
+        )
+    verifies = url.lower().startswith("https") and not flags.insecure
+    bundles = {key: os.environ[key] for key in CA_BUNDLE_KEYS if verifies and os.environ.get(key)}
+    for key, path in bundles.items():
+        if not os.access(path, os.R_OK):
+            raise UsageError(f"{key} names {path}, which cannot be read; name a PEM bundle")
+    endpoint = f"{url.rstrip('/')}/api/host-reports/{flags.pool}/"
+    return Monitor(endpoint, token, tuple(dict.fromkeys(bundles.values())), flags.insecure)
+
+
+HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+
+
+def is_address(pattern: str, text: str) -> bool:
+    """Match `pattern` and check the port. The bindings would take a port modulo 65536."""
+    match = re.fullmatch(pattern, text)
+    return match is not None and 0 < int(match["port"] or 1) <= 65535
+
+
+def configured_collectors() -> Iterator[str]:
+    yield load_bindings().param.get("COLLECTOR_HOST", "")
+
+
+def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, ...]:
+    """Return --collector, else the default pool's collector, else COLLECTOR_HOST."""
+    if flags.collector is not None:
+        origin, listed = "--collector", flags.collector
+    elif flags.pool == DEFAULT_POOL:
+        return (DEFAULT_COLLECTOR,)
+    else:
+        origin = f"--pool {flags.pool} has no --collector, and HTCondor's COLLECTOR_HOST"
+        values, failure = run_worker(configured_collectors, deadline)
+        if failure:
+            error = ShortageError if failure in SHORTAGES else UsageError
+            raise error(f"{origin} cannot be read: {failure}")
+        listed = values[0]
+    addresses = tuple(listed.replace(",", " ").split())
+    if not addresses:
+        raise UsageError(f"{origin} is empty; give --collector HOST[:PORT]")
+    for address in addresses:
+        if not is_address(rf"(<)?{HOST_AND_PORT}(\?[^<>]+)?(?(1)>)", address):
+            raise UsageError(f"{origin} has {address!r}; give HOST[:PORT], the port 1 to 65535")
+    return addresses
+
+
+# ---- Flags ---------------------------------------------------------------------------------------
+
+VIEW_NAMES = ("json", "text", "svg", "prometheus")
+
+HELP_EPILOG = """\
+examples:
+  pool-reporter --print text              look at the pool
+  pool-reporter --print text --group cms  why one group's jobs wait
+  pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
+  pool-reporter --print                   show the record that would be posted
+  pool-reporter --quiet --strict --fullness cores    the crontab line
+  pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
+  condor_status -any -long | pool-reporter --ads - --print
+  pool-reporter --detail --no-post --textfile /var/lib/node_exporter/pool.prom
+
+settings, from the environment or else the --env file:
+  SWF_MONITOR_URL    the monitor, with its path: https://host/swf-monitor
+  SWF_REPORT_TOKEN   the token for its host-report ingest
+  SSL_CERT_FILE      a bundle with the site's CA (or REQUESTS_CA_BUNDLE)
+
+exit status:
+  0  delivered or printed, even if the pool could not be read
+  1  not delivered, or the textfile not written
+  2  bad usage, settings or --ads file; the collector was not asked
+  3  with --strict: delivered or printed, but the reading is incomplete
+  4  an internal error, which is a bug in pool-reporter
+"""
 
 
 def timeout_seconds(text: str) -> float:
@@ -659,6 +447,11 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+# ---- The settings file ---------------------------------------------------------------------------
+
+MAX_SETTINGS_CHARS = 2**20
+
+
 def parse_settings(text: str) -> Iterator[tuple[str, str]]:
     """Each key and value in order. Nothing is expanded, and no error quotes the text."""
     from dotenv.parser import parse_stream
@@ -710,86 +503,620 @@ def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
     return tuple(cautions)
 
 
-HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
+# ==== 3. Read: from a collector, the schedds or a dump, to a Survey ===============================
+# Each source is read in a worker, which yields each part with its name in Survey or ScheddAnswer.
 
 
-def is_address(pattern: str, text: str) -> bool:
-    """Match `pattern` and check the port. The bindings would take a port modulo 65536."""
-    match = re.fullmatch(pattern, text)
-    return match is not None and 0 < int(match["port"] or 1) <= 65535
+class Survey(NamedTuple):
+    """What a collector or a dump gave."""
+
+    source: str
+    failures: Mapping[str, str]  # why each missing part is missing
+    warnings: Sequence[str] = ()
+    slots: list[Slot] | None = None
+    schedds: list[Schedd] | None = None
+    submitters: list[Submitter] | None = None
+    accounts: list[Account] | None = None
+    negotiators: list[Negotiator] | None = None
+    collectors: list[Collector] | None = None
+    job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
+    answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
+    jobs: Sequence[Job] = ()  # with --detail, from a dump
+    is_dump: bool = False
+    now: Number = None  # by the collector's clock
+
+    def groups(self) -> list[Account]:
+        return [account for account in self.accounts or [] if account.is_group]
 
 
-def configured_collectors() -> Iterator[str]:
-    yield load_bindings().param.get("COLLECTOR_HOST", "")
+Parts = Iterator[tuple[str, Any]]
 
 
-def choose_collectors(flags: argparse.Namespace, deadline: float) -> tuple[str, ...]:
-    """Return --collector, else the default pool's collector, else COLLECTOR_HOST."""
-    if flags.collector is not None:
-        origin, listed = "--collector", flags.collector
-    elif flags.pool == DEFAULT_POOL:
-        return (DEFAULT_COLLECTOR,)
-    else:
-        origin = f"--pool {flags.pool} has no --collector, and HTCondor's COLLECTOR_HOST"
-        values, failure = run_worker(configured_collectors, deadline)
-        if failure:
-            error = ShortageError if failure in SHORTAGES else UsageError
-            raise error(f"{origin} cannot be read: {failure}")
-        listed = values[0]
-    addresses = tuple(listed.replace(",", " ").split())
-    if not addresses:
-        raise UsageError(f"{origin} is empty; give --collector HOST[:PORT]")
-    for address in addresses:
-        if not is_address(rf"(<)?{HOST_AND_PORT}(\?[^<>]+)?(?(1)>)", address):
-            raise UsageError(f"{origin} has {address!r}; give HOST[:PORT], the port 1 to 65535")
-    return addresses
+# ---- Ask a collector -----------------------------------------------------------------------------
 
 
-def choose_monitor(flags: argparse.Namespace) -> Monitor:
-    """Check the URL, the token and the bundles. No error quotes the URL: it may hold a secret."""
-    if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
-        raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
-    url, token = os.environ["SWF_MONITOR_URL"].strip(), os.environ["SWF_REPORT_TOKEN"].strip(" ")
-    if not is_address(rf"(?i)https?://{HOST_AND_PORT}(/[^\s?#]*)?", url):
-        raise UsageError(
-            "SWF_MONITOR_URL must look like https://host[:port]/swf-monitor:"
-            " with its scheme, a port from 1 to 65535, and no user, query or space"
-        )
-    if not re.fullmatch(r"[!-~]+", token):
-        raise UsageError(
-            "SWF_REPORT_TOKEN has a line break, a space or a character that is not ASCII;"
-            " copy the token again, alone"
-        )
-    verifies = url.lower().startswith("https") and not flags.insecure
-    bundles = {key: os.environ[key] for key in CA_BUNDLE_KEYS if verifies and os.environ.get(key)}
-    for key, path in bundles.items():
-        if not os.access(path, os.R_OK):
-            raise UsageError(f"{key} names {path}, which cannot be read; name a PEM bundle")
-    endpoint = f"{url.rstrip('/')}/api/host-reports/{flags.pool}/"
-    return Monitor(endpoint, token, tuple(dict.fromkeys(bundles.values())), flags.insecure)
+def ask_collectors(settings: Settings, deadline: float) -> Survey:
+    """Return the first collector that has slots, else the first empty one, else every failure."""
+    surveys = []
+    for turn, address in enumerate(settings.collectors):
+        until = next_deadline(deadline, len(settings.collectors) - turn)
+        surveys.append(ask_collector(address, settings, until))
+        if surveys[-1].slots:
+            break
+    if not (answered := [survey for survey in surveys if survey.slots is not None]):
+        reasons = "; ".join(f"{survey.source}: {survey.failures['slots']}" for survey in surveys)
+        return Survey(",".join(settings.collectors), {"slots": reasons})
+    chosen = max(answered, key=lambda survey: bool(survey.slots))
+    warnings = [
+        f"collector {other.source} was passed over: "
+        + other.failures.get("slots", "it is empty, with no slots advertised")
+        for other in surveys
+        if other is not chosen
+    ]
+    return chosen._replace(warnings=warnings)
 
 
-def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
-    """Load the settings file into the environment, and check it with the flags."""
-    cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
-    return Settings(
-        pool=flags.pool,
-        collectors=choose_collectors(flags, deadline) if flags.ads is None else (),
-        ads=flags.ads,
-        fullness=flags.fullness,
-        detail=flags.detail,
-        view=flags.view,
-        textfile=flags.textfile,
-        monitor=None if flags.view or flags.no_post else choose_monitor(flags),
-        strict=flags.strict,
-        quiet=flags.quiet,
-        cautions=cautions,
-        group=getattr(flags, "group", None),  # a program may make the flags of an older release
-        debug=getattr(flags, "debug", False),
+HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the collector first
+SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
+
+
+def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
+    """Download the slots in one worker, and the other parts in a second. Then fill any gaps."""
+    detail, show_log = settings.detail, settings.show_log()
+    wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
+    queries = small_queries(address, settings, deadline)
+
+    def download_main() -> Iterator[list[Slot]]:
+        return batches(download_slots(address, detail, wanted), SLOTS_PER_BATCH)
+
+    def download_others() -> Parts:
+        time.sleep(HEAD_START_SECONDS)
+        return download_parts(queries, next_deadline(deadline, 3))
+
+    both = WorkerQueue([download_main, download_others], deadline, 2, show_log)
+    slot_outcome, others_outcome = both.run(needs_first=True)
+    if slot_outcome.failure:
+        return Survey(address, {"slots": slot_outcome.failure})
+    slots, parts = list(chain(*slot_outcome.values)), dict(others_outcome.values)
+
+    failures = {}
+    missing = {name: query for name, query in queries.items() if name not in parts}
+    if list(missing) == ["now"]:  # it was asked, and has had its time
+        failures["now"], missing = others_outcome.failure, {}
+    if machines := machines_to_refetch(slots, parts.get("slots_in_full", [])):
+        rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
+        missing["busy_slots"] = lambda: list(download_slots(address, detail, rolled_up))
+
+    # Each has a worker of its own, so that one that hangs costs no other.
+    until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
+    tasks = [partial(download_parts, {name: query}, until) for name, query in missing.items()]
+    for name, (values, failure) in zip(
+        missing, WorkerQueue(tasks, until, MAX_WORKERS, show_log).run()
+    ):
+        parts.update(values)
+        if not values:
+            failures[name] = failure
+
+    slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
+    return Survey(address, failures, slots=slots, **parts)
+
+
+def small_queries(
+    address: str, settings: Settings, deadline: float
+) -> dict[str, Callable[[], Any]]:
+    """Return how to download each part but the slots, the most important first."""
+    ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
+    slots_with = partial(download_slots, address, settings.detail)
+    return {
+        "schedds": ads.pop("schedds"),
+        "submitters": ads.pop("submitters"),
+        "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
+        **ads,
+        "job_starts": partial(download_job_starts, address, settings.group),
+        "now": partial(collector_time, address, deadline),
+    }
+
+
+def machines_to_refetch(slots: list[Slot], in_full: list[Slot]) -> set[str]:
+    """Return the machines whose parents cannot count their dynamic slots, even with their lists."""
+    odd = replace_slots(list(filter(needs_busy_ads, slots)), in_full)
+    return {slot.machine for slot in odd if needs_busy_ads(slot)}
+
+
+def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> Parts:
+    end_worker_at(deadline)
+    for name, download_part in parts.items():
+        yield name, download_part()
+
+
+@lru_cache  # keeps the ads, since freeing them would delay the worker's end
+def download(address: str, ad_type: str, constraint: str, *attributes: str) -> Any:
+    """In a worker: return the collector's matching ClassAds."""
+    htcondor = load_bindings()
+    collector = call_bindings(htcondor.Collector, address)
+    what = f"the {ad_type} query of collector {address}"
+    return timed_query(
+        what, collector.query, htcondor.AdType[ad_type], constraint, list(attributes)
     )
 
 
-# ---- Ads: one ad's attributes as checked values --------------------------------------------------
+def download_ads(address: str, query: Query) -> list[Any]:
+    classads = download(address, query.ad_type, query.constraint, *attributes_read_by(query.read))
+    return [query.read(downloaded_ad(classad)) for classad in classads]
+
+
+def download_slots(address: str, detail: bool, constraint: str, *more: str) -> Iterator[Slot]:
+    attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
+    return read_downloaded_slots(download(address, "Startd", constraint, *attributes), detail)
+
+
+MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is downloaded
+
+
+def on_machines(machines: set[str]) -> str:
+    """Return a constraint for these machines' slots, or for every slot if they cannot be named."""
+    quotable = all(re.fullmatch(r"[a-z0-9_.-]+", machine) for machine in machines)
+    if not quotable or len(machines) > MAX_REFETCHED_MACHINES:
+        return "true"
+    return "member(Machine, {" + ", ".join(map(json.dumps, sorted(machines))) + "})"
+
+
+def pace_window(
+    schedds: list[Schedd], submitters: list[Submitter], accounts: list[Account], ours: str | None
+) -> float:
+    """Return how many seconds of job starts the estimates need, or 0 if no schedd is shared."""
+    submitters = current_submitters(submitters, schedds)
+    shared = shared_schedds(schedds, submitters, GroupNames(accounts, submitters, ours))
+    return max((schedd.window for schedd in shared), default=0)
+
+
+def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
+    """Ask for the slots whose jobs have just started, if groups share a schedd."""
+    parts = "schedds", "submitters", "accounts"
+    schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
+    if not (window := pace_window(schedds, submitters, accounts, ours)):
+        return []
+    attributes = attributes_read_by(read_job_start)
+    classads = download(address, "Startd", f"JobStart >= time() - {window}", *attributes)
+    return [read_job_start(downloaded_ad(classad)) for classad in classads]
+
+
+CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
+
+
+def collector_time(address: str, deadline: float) -> Number:
+    """Return this host's time if the collector's agrees, else None. No query returns its clock."""
+    # The newest ad gives the time nearly as well, so this is not worth a long wait.
+    end_worker_at(next_deadline(deadline, 10, at_least=1))
+    for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
+        now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
+        disagrees = f"time() < {now - slack} || time() > {now + slack}"
+        if download(address, ad_type, disagrees, "Name"):
+            return None
+    return int(time.time())
+
+
+def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
+    """Return the slots, with each that is also in `better` taken from there."""
+    replaced: defaultdict[tuple[str, Number], set[str]] = defaultdict(set)
+    for slot in better:
+        replaced[slot.startd, slot.started].update(slot.names)
+    kept = []
+    for slot in slots:
+        if not (names := replaced.get((slot.startd, slot.started))):
+            kept.append(slot)
+        elif rest := tuple(name for name in slot.names if name not in names):
+            kept.append(slot._replace(names=rest))
+    return kept + better
+
+
+# ---- Ask the schedds, for --detail ---------------------------------------------------------------
+
+
+class ScheddAnswer(NamedTuple):
+    name: str
+    failure: str  # why a part is missing
+    has_answered: bool = False
+    queue: list[Job] | None = None
+    history: list[Job] | None = None
+    is_capped: bool = False  # its history may hold more recent jobs
+
+
+SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
+
+
+def ask_schedds(schedds: list[Schedd], settings: Settings, deadline: float) -> list[ScheddAnswer]:
+    """Ask the smallest first, so that the time they do not use is left for the large ones."""
+    ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
+    tasks = [partial(survey_schedd, schedd.name, schedd.location) for schedd in ordered]
+    outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
+    return [
+        ScheddAnswer(schedd.name, failure, **dict(parts))
+        for schedd, (parts, failure) in zip(ordered, outcomes)
+    ]
+
+
+def survey_schedd(name: str, location: dict[str, str]) -> Parts:
+    htcondor = load_bindings()
+    import classad2
+
+    if not location["MyAddress"]:  # the bindings would ask this host's own schedd
+        raise QueryError("its ad has no MyAddress")
+    schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
+
+    # The jobs' dates are by the schedd's clock. This short answer also shows that it is not silent.
+    ask_summary = partial(schedd.query, opts=htcondor.QueryOpt.SummaryOnly)
+    summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
+    clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
+    skew = clock - time.time() if clock else 0
+    yield "has_answered", True
+
+    attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
+    classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
+    yield "queue", add_up_by_kind(read_downloaded_jobs(classads))
+
+    what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
+    ask = partial(timed_query, what, schedd.history, "true", attributes)
+    history = read_history(ask, time.time() + skew)
+    yield "is_capped", history.is_capped
+    yield "history", add_up_by_kind(history.recent)
+
+
+def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
+    """Read ads that are alike once, since the idle jobs of a cluster usually are."""
+    for batch in batches(classads, JOBS_PER_BATCH):
+        for text, alike in grouped(batch, json_text).items():
+            yield from [read_job(downloaded_ad(alike[0], text))] * len(alike)
+
+
+# The bindings cannot limit how far a schedd searches its history, only how many jobs it returns. So
+# every job is asked for, newest first: a few, and then more if those did not reach far enough.
+FIRST_HISTORY_JOBS = 600
+MAX_HISTORY_JOBS = 10_000  # if the last of the first jobs are still recent
+MAX_UNSURE_HISTORY_JOBS = 3000  # if too few of the first jobs are certain to be old
+OLD_JOBS_TO_PASS = 500
+LAST_JOBS = 100  # if none of these is recent, the search has passed the recent jobs
+HISTORY_DISORDER_SECONDS = 3600  # the history is only roughly in time order
+
+
+def ended_at(ad: Ad) -> float:
+    """A job that was removed after it had completed ended when it completed."""
+    was_completed = (ad.number("JobStatus"), ad.number("LastJobStatus")) == (3, 4)
+    return ad.number("CompletionDate" if was_completed else "EnteredCurrentStatus") or 0
+
+
+def was_left_in_queue(ad: Ad) -> bool:
+    """Such a job, as every spooled one is, can reach the history days after it ended."""
+    return bool(ad.as_written("LeaveJobInQueue"))
+
+
+ENDED_WITHIN_SECONDS = 300  # cron's period
+
+
+class History:
+    """The newest `limit` jobs of a schedd's history."""
+
+    def __init__(self, ask: Callable[[int], Any], limit: int, now: float) -> None:
+        self.recent: list[Job] = []
+        self.old_jobs = 0  # so old that no recent job is likely to stand behind them
+        count = last_recent = 0
+        since = now - ENDED_WITHIN_SECONDS
+        for count, classad in enumerate(ask(limit), 1):
+            ad = downloaded_ad(classad)
+            if (ended := ended_at(ad.without_warnings())) >= since:
+                self.recent.append(read_ended_job(ad))
+                last_recent = count
+            elif not was_left_in_queue(ad):
+                self.old_jobs += ended < since - HISTORY_DISORDER_SECONDS
+        self.has_more = count == limit
+        self.is_capped = self.has_more and last_recent > limit - LAST_JOBS
+
+
+def read_history(ask: Callable[[int], Any], now: float) -> History:
+    history = History(ask, FIRST_HISTORY_JOBS, now)
+    if history.is_capped:
+        return History(ask, MAX_HISTORY_JOBS, now)
+    if history.has_more and history.old_jobs < OLD_JOBS_TO_PASS:
+        return History(ask, MAX_UNSURE_HISTORY_JOBS, now)
+    return history
+
+
+# ---- Read a dump ---------------------------------------------------------------------------------
+# The bindings' parser holds the whole file in memory, and ignores damage without an error.
+# No message here quotes the file: it may be the settings file, named by mistake.
+
+
+def read_dump(path: str, detail: bool, deadline: float) -> Survey:
+    try:
+        parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
+    except UsageError as error:
+        cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
+        cure += ", plain or compressed by gzip"
+        raise UsageError(f"--ads {path}: {error}; {cure}") from None
+    source = f"file:{path}"
+    if failure:
+        return Survey(source, {"slots": failure})
+    return Survey(source, {}, is_dump=True, **dict(parts))
+
+
+def survey_dump(path: str, detail: bool) -> Parts:
+    # The bindings add MY. and some functions to ClassAds. They need no pool and no DNS for that.
+    os.environ.update(CONDOR_CONFIG="ONLY_ENV", _CONDOR_NO_DNS="true")
+    load_bindings()
+
+    contents, gap, warnings = DumpContents(detail), Gap(), []
+    with open_bytes(0 if path == "-" else path) as raw:
+        jobs = add_up_by_kind(contents.keep_all_but_jobs(saved_ads(raw, gap)))
+    if not (jobs or any(contents.parts[part] for part in ("slots", "schedds", "submitters"))):
+        raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
+    if repeats := sum(contents.names.values()) - len(contents.names):
+        warnings.append(f"repeated names in the file, each counted again: {repeats}")
+    if gap.saw_failure:
+        warnings.append("the file says that a query failed, so it may lack some ads")
+    yield from contents.parts.items()
+    yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
+    slots = contents.parts["slots"]
+    has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in slots)
+    if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
+        yield "job_starts", contents.job_starts
+
+
+def type_in_dump(ad: Ad, number: int) -> str:
+    """Return the lower-cased MyType, with Machine as "slot". Job ads may lack one."""
+    my_type = ad.text("MyType").lower()
+    if not (my_type or ad.number("JobStatus")):
+        raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
+    return "slot" if my_type == "machine" else my_type or "job"
+
+
+# The attributes that tell one ad from another, for the types whose figures are added up.
+NAMED_BY = {
+    "slot": ["Name"],
+    "scheduler": ["Name"],
+    "submitter": ["Name", "ScheddName"],
+    "job": ["GlobalJobId"],
+}
+
+
+class DumpContents:
+    """The ads of a dump, sorted by their type."""
+
+    def __init__(self, detail: bool) -> None:
+        self.detail = detail
+        self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
+        self.now: Number = None
+        self.job_starts: list[JobStart] = []
+        self.names: Counter[int] = Counter()  # hashed, since there is one for each job
+
+    def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
+        """Yield the jobs, which are too many to keep, and put the other ads in `parts`."""
+        queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
+        for number, ad in enumerate(ads, 1):
+            my_type = type_in_dump(ad, number)
+            if type(heard := ad.as_written("LastHeardFrom")) is int and 0 < heard <= MAX_NUMBER:
+                self.now = max(self.now or 0, heard)
+            if my_type == "job" and self.detail:
+                yield read_job(ad)
+            elif my_type == "slot":
+                self.parts["slots"].append(read_slot(ad, self.detail))
+                if (start := read_job_start(ad.without_warnings())).time:
+                    self.job_starts.append(start)
+            elif my_type in queries:
+                part, query = queries[my_type]
+                self.parts[part].append(query.read(ad))
+            names = [ad.text(name).lower() for name in NAMED_BY.get(my_type, ())]
+            if any(names) and (self.detail or my_type != "job"):
+                self.names[hash((my_type, *names))] += 1
+
+
+MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
+MAX_AD_CHARS = 2**24  # a real ad has about 20,000
+
+
+def dump_lines(raw: io.BufferedReader, gap: Gap) -> Iterator[str]:
+    """Yield the lines, unpacked if they are gzipped, up to the size limit."""
+    import gzip
+
+    too_large = UsageError(f"it is over the limit of {MAX_DUMP_BYTES // 2**30} GiB, unpacked")
+    try:
+        known_size = os.fstat(raw.fileno()).st_size  # 0 for a pipe
+        if raw.peek().startswith(b"\x1f\x8b"):
+            unpacked: Any = gzip.GzipFile(fileobj=raw)
+            if known_size:
+                known_size = unpacked.seek(MAX_DUMP_BYTES + 1)
+                unpacked.seek(0)
+            raw = io.BufferedReader(unpacked)
+        file, size = decoded(raw), 0
+        while max(size, known_size) <= MAX_DUMP_BYTES:
+            if not (line := file.readline(MAX_AD_CHARS)):
+                return
+            size += len(line)
+            line = line.lstrip("\ufeff")  # files that were joined keep their BOMs
+            if " = " not in line and TOOL_FAILURE.match(line):
+                gap.saw_failure = True
+            yield line
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise UsageError("its gzip data is cut off or damaged") from None
+    raise too_large
+
+
+ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
+JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
+XML_START = re.compile(r"\s*<(\?xml|!DOCTYPE|classads)")
+
+
+def saved_ads(raw: io.BufferedReader, gap: Gap) -> Iterator[Ad]:
+    """The first line that starts an ad tells the form. Any text above it is ignored."""
+    lines, blank = dump_lines(raw, gap), True
+    for number, line in enumerate(lines, 1):
+        if ATTRIBUTE_LINE.match(line):
+            return long_ads(chain([line], lines), number, gap)
+        if JSON_START.match(line):
+            return json_ads(chain([line], lines), gap)
+        if XML_START.match(line):
+            return xml_ads(chain([line], lines), gap)
+        blank = blank and line.isspace()
+    raise UsageError("it is empty" if blank else "it has no ads; -long:new and tables are not read")
+
+
+# Blank lines, comments, banners, log lines, commands and prompts.
+TERMINAL_NOISE = re.compile(
+    r"^\s*($|#|--|\*\*\*|All queues are empty|\d\d/\d\d/\d\d \d\d:)"
+    r"|\bcondor_(status|q|history)\b|[$#>%]\s*$"
+)
+
+TOOL_WARNING = re.compile(r"\W*(\w+: )?(\w*warning|note)\b", re.IGNORECASE)
+TOOL_FAILURE = re.compile(r"[][{},\s]*(-- Failed|[A-Z]+:\d+:)")  # as in CEDAR:6001:Failed to
+
+
+class Gap:
+    """Checks the lines between ads."""
+
+    def __init__(self) -> None:
+        self.in_warning = False  # a warning runs on to the next blank line or ad
+        self.saw_failure = False  # anywhere, since a tool's errors can land inside an ad
+
+    def allows(self, line: str) -> bool:
+        starts_warning = TOOL_WARNING.match(line) or TOOL_FAILURE.match(line)
+        self.in_warning = bool(line.strip() and (self.in_warning or starts_warning))
+        return self.in_warning or bool(TERMINAL_NOISE.search(line))
+
+
+def long_value(text: str) -> Any:
+    if re.fullmatch(r"-?[0-9]+", text):  # ClassAds would read an integer that overflows as 0
+        return int(text) if len(text) < 19 else float(text)
+    if re.fullmatch(r'".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
+        return text[1:-1].replace('\\"', '"')  # the only escape that -long has
+    expression = Expression(text.replace("\\", "\\\\").replace('\\\\"', '\\"'))
+    return {"true": True, "false": False}.get(text.lower(), expression)
+
+
+def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
+    attributes: dict[str, str] = {}
+    for number, line in enumerate(lines, first_number):
+        attribute = ATTRIBUTE_LINE.match(line)
+        if attribute and line.endswith("\n"):
+            name = attribute[1].lower()
+            if name == "mytype" and name in attributes:
+                raise UsageError(f"two ads run together at line {number}")
+            attributes[name] = attribute[2].strip()
+            gap.in_warning = False
+        elif attribute or not gap.allows(line):
+            fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
+            raise UsageError(f"line {number} {fault}")
+        elif attributes and not line.lstrip().startswith("#"):
+            yield Ad(attributes, long_value)
+            attributes = {}
+    if attributes:
+        yield Ad(attributes, long_value)
+
+
+JSON_AD_START = re.compile(r"(?:^|[\[,}])[ \t]*{", re.MULTILINE)  # not a brace in a warning
+DAMAGED_JSON = "its JSON is cut off or damaged, or it is in the -long:new form"
+# Commas and brackets at the start of a line, but not a bracket that opens a word, as in a prompt.
+JSON_PUNCTUATION = re.compile(r"^(?:[\s,\]]|\[(?![^\s\]]))*")
+
+
+def is_in_list_after(between_ads: str, in_list: bool, gap: Gap) -> bool:
+    """Check the text between two JSON ads, and return whether a list is open at its end."""
+    gap.in_warning = False
+    for line in between_ads.split("\n"):
+        words = JSON_PUNCTUATION.sub("", line)
+        for bracket in re.findall(r"[][]", line.removesuffix(words)):
+            if in_list and bracket == "[":  # the list before this one was cut short
+                raise UsageError(DAMAGED_JSON)
+            in_list = bracket == "["
+        if not gap.allows(words):
+            raise UsageError(DAMAGED_JSON)
+    return in_list
+
+
+def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
+    """Yield the objects of a JSON list, or of several lists saved one after another."""
+    pending, in_list = "", False
+    while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
+        pending, end = pending + more, 0
+        with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
+            while start := JSON_AD_START.search(pending, end):
+                brace = start.end() - 1
+                attributes, next_end = JSON_DECODER.raw_decode(pending, brace)
+                in_list = is_in_list_after(pending[end:brace], in_list, gap)
+                end = next_end
+                yield json_ad(attributes)
+        pending = pending[end:]
+    is_unfinished = JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS
+    if is_in_list_after(pending, in_list, gap) or is_unfinished:
+        raise UsageError(DAMAGED_JSON)
+
+
+def unescaped(text: str) -> str:
+    """Undo the escapes of -xml, which writes a string's bytes as C does."""
+
+    def byte_of(escape: re.Match[bytes]) -> bytes:
+        return escape[0].decode("unicode_escape").encode("latin-1")
+
+    raw = re.sub(rb"\\([abfnrtv\\]|[0-3][0-7]{2})", byte_of, text.encode())
+    return raw.decode(errors="surrogateescape")
+
+
+def xml_value(element: Any) -> Any:
+    text = element.text or ""
+    if element.tag == "l":
+        return [xml_value(item) for item in element]
+    if element.tag == "c":
+        return {a.get("n", ""): xml_value(a[0]) for a in element if len(a)}
+    if element.tag in ("i", "r"):
+        return long_value(text.strip())
+    if element.tag == "s":
+        return unescaped(text)
+    if element.tag == "b":
+        return element.get("v") == "t"
+    return Expression({"e": text.strip(), "un": "undefined"}.get(element.tag, "error"))
+
+
+NOT_XML = "\0-\x08\x0b\x0c\x0e-\x1f"  # control characters
+
+
+def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
+    """Yield the ads of one XML document, and return what follows it on its last line."""
+    from xml.etree.ElementTree import TreeBuilder
+    from xml.parsers import expat
+
+    def refuse(*_: object) -> NoReturn:
+        raise UsageError("its XML declares or uses entities, which are not read")
+
+    builder, parser = TreeBuilder(), expat.ParserCreate()  # expat fetches no DTD by itself
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
+    top, size = builder.start("top", {}), 0
+    with suppress(expat.ExpatError):
+        for line in lines:
+            inside, end, after = line.partition("</classads>")
+            parser.Parse(escape_bytes(inside + end, NOT_XML + UNDECODED), bool(end))
+            size += len(line)
+            while len(top) and len(top[0]) > (0 if end else 1):  # the last ad may be unfinished
+                yield Ad({a.get("n", "").lower(): a[0] for a in top[0][0] if len(a)}, xml_value)
+                del top[0][0]
+                size = 0
+            if end:
+                return after
+            if size > MAX_AD_CHARS:
+                break
+    raise UsageError("its XML is cut off or damaged")
+
+
+def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
+    """Yield the ads of one or more XML documents, saved one after another."""
+    for line in lines:
+        while XML_START.match(line):
+            line = yield from xml_document_ads(chain([line.lstrip()], lines))
+            gap.in_warning = False
+        if re.match(r"\s*<", line) or not gap.allows(line):
+            raise UsageError("it has other text after its XML")
+
+
+# ---- One ad's attributes, as checked values ------------------------------------------------------
 
 UNDECODED = "\udc80-\udcff"  # how Python keeps bytes that are not UTF-8
 NUMBERS = (int, float)
@@ -979,209 +1306,21 @@ def downloaded_ad(classad: Any, text: str = "") -> Ad:
     return ad
 
 
-# ---- Dumps: a saved -long, -json or -xml file into ads, one at a time ----------------------------
-# The bindings' parser holds the whole file in memory, and ignores damage without an error.
-# No message here quotes the file: it may be the settings file, named by mistake.
+def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
+    """Return the projection for a query: the attributes that `read` looks for in an empty ad."""
+    names = set()
 
-ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
-JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
-JSON_AD_START = re.compile(r"(?:^|[\[,}])[ \t]*{", re.MULTILINE)  # not a brace in a warning
-XML_START = re.compile(r"\s*<(\?xml|!DOCTYPE|classads)")
-NOT_XML = f"\0-\x08\x0b\x0c\x0e-\x1f{UNDECODED}"  # HTCondor writes these as they are
-# Blank lines, comments, banners, log lines, commands and prompts.
-TERMINAL_NOISE = re.compile(
-    r"^\s*($|#|--|\*\*\*|All queues are empty|\d\d/\d\d/\d\d \d\d:)"
-    r"|\bcondor_(status|q|history)\b|[$#>%]\s*$"
-)
-TOOL_WARNING = re.compile(r"\W*(\w+: )?(\w*warning|note)\b", re.IGNORECASE)
-TOOL_FAILURE = re.compile(r"[][{},\s]*(-- Failed|[A-Z]+:\d+:)")  # as in CEDAR:6001:Failed to
+    class EmptyAd(Ad):
+        def value(self, name: str, types: tuple[type, ...], required: bool = False) -> None:
+            names.add(name)
+
+    read(EmptyAd({}, json_value))
+    return sorted(names)
 
 
-class Gap:
-    """Checks the lines between ads."""
-
-    def __init__(self) -> None:
-        self.in_warning = False  # a warning runs on to the next blank line or ad
-        self.saw_failure = False  # anywhere, since a tool's errors can land inside an ad
-
-    def allows(self, line: str) -> bool:
-        starts_warning = TOOL_WARNING.match(line) or TOOL_FAILURE.match(line)
-        self.in_warning = bool(line.strip() and (self.in_warning or starts_warning))
-        return self.in_warning or bool(TERMINAL_NOISE.search(line))
-
-
-def long_value(text: str) -> Any:
-    if re.fullmatch(r"-?[0-9]+", text):  # ClassAds would read an integer that overflows as 0
-        return int(text) if len(text) < 19 else float(text)
-    if re.fullmatch(r'".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
-        return text[1:-1].replace('\\"', '"')  # the only escape that -long has
-    expression = Expression(text.replace("\\", "\\\\").replace('\\\\"', '\\"'))
-    return {"true": True, "false": False}.get(text.lower(), expression)
-
-
-def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
-    attributes: dict[str, str] = {}
-    for number, line in enumerate(lines, first_number):
-        attribute = ATTRIBUTE_LINE.match(line)
-        if attribute and line.endswith("\n"):
-            name = attribute[1].lower()
-            if name == "mytype" and name in attributes:
-                raise UsageError(f"two ads run together at line {number}")
-            attributes[name] = attribute[2].strip()
-            gap.in_warning = False
-        elif attribute or not gap.allows(line):
-            fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
-            raise UsageError(f"line {number} {fault}")
-        elif attributes and not line.lstrip().startswith("#"):
-            yield Ad(attributes, long_value)
-            attributes = {}
-    if attributes:
-        yield Ad(attributes, long_value)
-
-
-DAMAGED_JSON = "its JSON is cut off or damaged, or it is in the -long:new form"
-# Commas and brackets at the start of a line, but not a bracket that opens a word, as in a prompt.
-JSON_PUNCTUATION = re.compile(r"^(?:[\s,\]]|\[(?![^\s\]]))*")
-
-
-def is_in_list_after(between_ads: str, in_list: bool, gap: Gap) -> bool:
-    """Check the text between two JSON ads, and return whether a list is open at its end."""
-    gap.in_warning = False
-    for line in between_ads.split("\n"):
-        words = JSON_PUNCTUATION.sub("", line)
-        for bracket in re.findall(r"[][]", line.removesuffix(words)):
-            if in_list and bracket == "[":  # the list before this one was cut short
-                raise UsageError(DAMAGED_JSON)
-            in_list = bracket == "["
-        if not gap.allows(words):
-            raise UsageError(DAMAGED_JSON)
-    return in_list
-
-
-def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
-    """Yield the objects of a JSON list, or of several lists saved one after another."""
-    pending, in_list = "", False
-    while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
-        pending, end = pending + more, 0
-        with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
-            while start := JSON_AD_START.search(pending, end):
-                brace = start.end() - 1
-                attributes, next_end = JSON_DECODER.raw_decode(pending, brace)
-                in_list = is_in_list_after(pending[end:brace], in_list, gap)
-                end = next_end
-                yield json_ad(attributes)
-        pending = pending[end:]
-    is_unfinished = JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS
-    if is_in_list_after(pending, in_list, gap) or is_unfinished:
-        raise UsageError(DAMAGED_JSON)
-
-
-def unescaped(text: str) -> str:
-    """Undo the escapes of -xml, which writes a string's bytes as C does."""
-
-    def byte_of(escape: re.Match[bytes]) -> bytes:
-        return escape[0].decode("unicode_escape").encode("latin-1")
-
-    raw = re.sub(rb"\\([abfnrtv\\]|[0-3][0-7]{2})", byte_of, text.encode())
-    return raw.decode(errors="surrogateescape")
-
-
-def xml_value(element: Any) -> Any:
-    text = element.text or ""
-    if element.tag == "l":
-        return [xml_value(item) for item in element]
-    if element.tag == "c":
-        return {a.get("n", ""): xml_value(a[0]) for a in element if len(a)}
-    if element.tag in ("i", "r"):
-        return long_value(text.strip())
-    if element.tag == "s":
-        return unescaped(text)
-    if element.tag == "b":
-        return element.get("v") == "t"
-    return Expression({"e": text.strip(), "un": "undefined"}.get(element.tag, "error"))
-
-
-def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
-    """Yield the ads of one XML document, and return what follows it on its last line."""
-    from xml.etree.ElementTree import TreeBuilder
-    from xml.parsers import expat
-
-    def refuse(*_: object) -> NoReturn:
-        raise UsageError("its XML declares or uses entities, which are not read")
-
-    builder, parser = TreeBuilder(), expat.ParserCreate()  # expat fetches no DTD by itself
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
-    top, size = builder.start("top", {}), 0
-    with suppress(expat.ExpatError):
-        for line in lines:
-            inside, end, after = line.partition("</classads>")
-            parser.Parse(escape_bytes(inside + end, NOT_XML), bool(end))
-            size += len(line)
-            while len(top) and len(top[0]) > (0 if end else 1):  # the last ad may be unfinished
-                yield Ad({a.get("n", "").lower(): a[0] for a in top[0][0] if len(a)}, xml_value)
-                del top[0][0]
-                size = 0
-            if end:
-                return after
-            if size > MAX_AD_CHARS:
-                break
-    raise UsageError("its XML is cut off or damaged")
-
-
-def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
-    """Yield the ads of one or more XML documents, saved one after another."""
-    for line in lines:
-        while XML_START.match(line):
-            line = yield from xml_document_ads(chain([line.lstrip()], lines))
-            gap.in_warning = False
-        if re.match(r"\s*<", line) or not gap.allows(line):
-            raise UsageError("it has other text after its XML")
-
-
-def dump_lines(raw: io.BufferedReader, gap: Gap) -> Iterator[str]:
-    """Yield the lines, unpacked if they are gzipped, up to the size limit."""
-    import gzip
-
-    too_large = UsageError(f"it is over the limit of {MAX_DUMP_BYTES // 2**30} GiB, unpacked")
-    try:
-        known_size = os.fstat(raw.fileno()).st_size  # 0 for a pipe
-        if raw.peek().startswith(b"\x1f\x8b"):
-            unpacked: Any = gzip.GzipFile(fileobj=raw)
-            if known_size:
-                known_size = unpacked.seek(MAX_DUMP_BYTES + 1)
-                unpacked.seek(0)
-            raw = io.BufferedReader(unpacked)
-        file, size = decoded(raw), 0
-        while max(size, known_size) <= MAX_DUMP_BYTES:
-            if not (line := file.readline(MAX_AD_CHARS)):
-                return
-            size += len(line)
-            line = line.lstrip("\ufeff")  # files that were joined keep their BOMs
-            if " = " not in line and TOOL_FAILURE.match(line):
-                gap.saw_failure = True
-            yield line
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise UsageError("its gzip data is cut off or damaged") from None
-    raise too_large
-
-
-def saved_ads(raw: io.BufferedReader, gap: Gap) -> Iterator[Ad]:
-    """The first line that starts an ad tells the form. Any text above it is ignored."""
-    lines, blank = dump_lines(raw, gap), True
-    for number, line in enumerate(lines, 1):
-        if ATTRIBUTE_LINE.match(line):
-            return long_ads(chain([line], lines), number, gap)
-        if JSON_START.match(line):
-            return json_ads(chain([line], lines), gap)
-        if XML_START.match(line):
-            return xml_ads(chain([line], lines), gap)
-        blank = blank and line.isspace()
-    raise UsageError("it is empty" if blank else "it has no ads; -long:new and tables are not read")
-
-
-# ---- Slots: what a startd's ads say, and which of them to ask the collector for ------------------
+# ---- What a slot's ad says -----------------------------------------------------------------------
+# Each constraint stands above its rule in Python, and must let through every slot for which that
+# rule matters. The collector evaluates it on every ad, so it rejects a busy slot in few steps.
 
 
 class Resources(NamedTuple):
@@ -1201,6 +1340,10 @@ class Allocation(NamedTuple):
     held: Resources = Resources()
     from_lists: tuple[bool, ...] = (False,) * 4  # for each resource; else it is by subtraction
     needs_busy_ads: bool = False  # its busy dynamic slots cannot be counted from it
+
+
+def needs_busy_ads(slot: Slot) -> bool:
+    return slot.allocation is not None and slot.allocation.needs_busy_ads
 
 
 class Slot(NamedTuple):
@@ -1229,177 +1372,16 @@ class Slot(NamedTuple):
 
 
 RESOURCE_ATTRIBUTES = ("Cpus", "Memory", "Disk", "GPUs")
+
 SLOT_ATTRIBUTES = """
     Name Machine State Activity Cpus Memory Disk GPUs CloudSite GLIDEIN_Site BackfillSlot Draining
     Offline PartitionableSlot DynamicSlot PslotRollupInformation NumDynamicSlots TotalSlotCpus
     TotalSlotMemory TotalSlotDisk TotalSlotGPUs ChildDisk DaemonStartTime LastHeardFrom SlotWeight
 """.split()
+
 LOAD_ATTRIBUTES = "CondorLoadAvg TotalCondorLoadAvg EnteredCurrentActivity".split()
 # These are large: the collector sends an expression with every attribute that it refers to.
 COSTLY_ATTRIBUTES = "Start Requirements Healthy ChildCpus ChildMemory ChildGPUs".split()
-
-NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
-
-
-def is_rolled_up(ad: Ad, activity: str, use: str) -> bool:
-    """Return whether this is a busy dynamic slot, which is counted from its parent."""
-    if activity != "busy" or use == "backfill":
-        return False
-    quiet = ad.without_warnings()  # read_slot warns of these
-    return quiet.flag("DynamicSlot") and quiet.flag("PslotRollupInformation")
-
-
-MAY_BE_UNDERUSED = (
-    f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
-    f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
-)
-
-
-def on_machines(machines: set[str]) -> str:
-    """Return a constraint for these machines' slots, or for every slot if they cannot be named."""
-    quotable = all(re.fullmatch(r"[a-z0-9_.-]+", machine) for machine in machines)
-    if not quotable or len(machines) > MAX_REFETCHED_MACHINES:
-        return "true"
-    return "member(Machine, {" + ", ".join(map(json.dumps, sorted(machines))) + "})"
-
-
-def domain_of(machine: str) -> str:
-    """Return a host's domain. The monitor applies the same rule to its jobs' hosts."""
-    host = machine.rpartition("@")[2].strip().lower()
-    _, dot, domain = host.partition(".")
-    return domain if dot else host.rstrip("0123456789") or host
-
-
-READS_THE_CLOCK = re.compile(r"\btime\(\)|\b(my\.)?currenttime\b", re.IGNORECASE)
-# Functions that can give another value in the startd than here.
-DEPENDS_ON_THE_HOST = re.compile(r"\b(random|eval\w*|user(map|home)|\w+time)\(", re.IGNORECASE)
-# The collector has no flatten, so this lets some open slots through.
-MAY_TAKE_NO_JOB = """
-    (Start ?: true) =!= true || (Requirements ?: true) =!= true || Healthy == false
-    || regexp("(^|@)[(]*undefined[)]*(@|$)", strcat(unparse(Start), "@", unparse(Requirements)))
-"""
-
-
-def takes_no_job(ad: Ad) -> bool:
-    """Return whether the slot's policy is false whatever the job."""
-    for policy in ad.as_written("Requirements"), ad.as_written("Start"):
-        if policy == 0 or type(policy) is str:  # a string gives the reason
-            return True
-        if type(policy) is Expression and policy.strip("()").lower() in ("error", "undefined"):
-            return True
-    if ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0:
-        return True
-    # A slot that has run out of a resource is not closed, but full or stranded.
-    source = ad_source(ad.sources("Requirements", "Start", without=["withinresourcelimits"]))
-    if words_in(source) & {"time", "currenttime"}:
-        heard = ad.without_warnings().number("LastHeardFrom")
-        source = READS_THE_CLOCK.sub(str(heard or "Unknown"), source)
-    return is_always_false(source)
-
-
-@lru_cache(maxsize=1024)
-def is_always_false(source: str) -> bool:
-    """Unlike eval, flatten leaves open whatever a job could supply."""
-    import classad2
-
-    # It also leaves a call open if one of its arguments is unknown.
-    source = DEPENDS_ON_THE_HOST.sub(r"\1(Unknown, ", source).replace("Unknown, )", "Unknown)")
-    for name in "Requirements", "Start":
-        with suppress(ValueError, classad2.ClassAdException):  # bad syntax, or a circle
-            value = classad2.ClassAd(source).flatten(classad2.ExprTree(name))
-            if type(value) in (bool, int, float) and not value:
-                return True
-    return False
-
-
-def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
-    """Return the key in the record's `cores` that this slot's cores count under."""
-    if ad.flag("BackfillSlot"):
-        return "backfill"
-    if state == "claimed":
-        return "claimed"
-    if state == "drained" or ad.flag("Draining"):
-        return "draining"
-    if state != "unclaimed" or ad.flag("Offline") or (size.cores != 0 and takes_no_job(ad)):
-        return "unavailable"
-    starved = size.memory_mib is not None and size.memory_mib < STRANDED_BELOW_MIB
-    return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
-
-
-def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[Number, bool]:
-    """Return what the dynamic slots hold of one resource, and whether a Child... list gave it."""
-    # Subtraction is wrong when something else fills the disk, or a GPU is taken offline.
-    if name in ("Disk", "GPUs") and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
-        return listed, True
-    whole = ad.number(f"TotalSlot{name}")
-    if whole is None and name == "GPUs" and left == 0:
-        whole = 0
-    if whole is not None and left is not None and (whole >= left or name == "Disk"):
-        return max(whole - left, 0), False  # free disk is measured anew, and can grow
-    if (listed := ad.sum_of_list(f"Child{name}", slots)) is None and left is not None:
-        ad.invalid_attributes.append(f"TotalSlot{name}")
-    return listed, True
-
-
-def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
-    rolls_up = ad.flag("PslotRollupInformation")
-    slots = ad.count("NumDynamicSlots", required=rolls_up) if has_name else None
-    # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
-    if use == "backfill" or not slots:
-        held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
-        return Allocation(
-            slots, held, needs_busy_ads=slots is None and rolls_up and use != "backfill"
-        )
-    resources = zip(RESOURCE_ATTRIBUTES, left)
-    sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
-    return Allocation(slots, Resources(*sums), from_lists, needs_busy_ads=rolls_up and None in sums)
-
-
-MAY_NEED_CHILD_LISTS = """
-    NumDynamicSlots > 0 && (
-        TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory
-        && (TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
-            || TotalSlotGPUs - GPUs == sum(ChildGPUs))
-    ) =!= true
-"""
-
-NEEDS_COSTLY_ATTRIBUTES = f"""
-    Activity =!= "Busy" && (
-        (State == "Unclaimed" && Cpus =!= 0 && ({MAY_TAKE_NO_JOB})) =?= true
-        || {MAY_NEED_CHILD_LISTS}
-    )
-"""
-
-
-def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> bool:
-    """Return False if the slot shows that SLOT_WEIGHT is not cores."""
-    if ad.as_written("SlotWeight") in (None, "Cpus"):
-        return True
-    cores, memory = size.cores, size.memory_mib
-    if not cores and allocation and allocation.dynamic_slots:
-        # A full machine's busy slots are not downloaded, so weigh one of their mean size.
-        cores, memory, _, _ = allocation.held.times(1 / allocation.dynamic_slots)
-    if not cores:
-        return True
-    weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
-    return type(weight) not in (int, float) or weight == 0 or math.isclose(weight, cores)
-
-
-def is_underused(ad: Ad, cores: Number) -> bool | None:
-    """Return whether a busy slot's load is low, or None if the ad does not say."""
-    busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom")
-    if busy_for is not None and busy_for < SETTLING_SECONDS:
-        return False
-    load = ad.number("CondorLoadAvg")
-    if load is None or cores is None:
-        return None
-    if load >= UNDERUSED_BELOW_LOAD * cores:
-        return False
-    return None if busy_for is None else True
-
-
-def read_word(ad: Ad, name: str) -> str:
-    return escape_and_truncate(ad.text(name, required=True).lower() or "unknown", MAX_WORD_BYTES)
 
 
 def read_slot(ad: Ad, detail: bool) -> Slot:
@@ -1446,6 +1428,13 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     )
 
 
+MAX_WORD_BYTES = 24  # a state or an activity
+
+
+def read_word(ad: Ad, name: str) -> str:
+    return escape_and_truncate(ad.text(name, required=True).lower() or "unknown", MAX_WORD_BYTES)
+
+
 SLOT_NAME = re.compile(r'\n  "Name": "([\w.-]+)@')
 
 
@@ -1468,7 +1457,167 @@ def read_downloaded_slots(classads: Iterable[Any], detail: bool) -> Iterator[Slo
     yield from (slot._replace(names=tuple(names)) for slot, names in static.values())
 
 
-# ---- Daemons: what the ads of schedds, submitters and negotiators say ----------------------------
+def domain_of(machine: str) -> str:
+    """Return a host's domain. The monitor applies the same rule to its jobs' hosts."""
+    host = machine.rpartition("@")[2].strip().lower()
+    _, dot, domain = host.partition(".")
+    return domain if dot else host.rstrip("0123456789") or host
+
+
+STRANDED_BELOW_MIB = 512  # too little memory for a typical job
+
+
+def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
+    """Return the key in the record's `cores` that this slot's cores count under."""
+    if ad.flag("BackfillSlot"):
+        return "backfill"
+    if state == "claimed":
+        return "claimed"
+    if state == "drained" or ad.flag("Draining"):
+        return "draining"
+    if state != "unclaimed" or ad.flag("Offline") or (size.cores != 0 and takes_no_job(ad)):
+        return "unavailable"
+    starved = size.memory_mib is not None and size.memory_mib < STRANDED_BELOW_MIB
+    return "stranded" if partitionable and (starved or size.disk_kib == 0) else "available"
+
+
+NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
+
+
+def is_rolled_up(ad: Ad, activity: str, use: str) -> bool:
+    """Return whether this is a busy dynamic slot, which is counted from its parent."""
+    if activity != "busy" or use == "backfill":
+        return False
+    quiet = ad.without_warnings()  # read_slot warns of these
+    return quiet.flag("DynamicSlot") and quiet.flag("PslotRollupInformation")
+
+
+UNDERUSED_BELOW_LOAD = 0.5  # per core
+SETTLING_SECONDS = 120  # a load average says nothing about a job younger than this
+
+MAY_BE_UNDERUSED = (
+    f"(CondorLoadAvg >= {UNDERUSED_BELOW_LOAD} * Cpus"
+    f" || LastHeardFrom - EnteredCurrentActivity < {SETTLING_SECONDS}) =!= true"
+)
+
+
+def is_underused(ad: Ad, cores: Number) -> bool | None:
+    """Return whether a busy slot's load is low, or None if the ad does not say."""
+    busy_for = ad.seconds_between("EnteredCurrentActivity", "LastHeardFrom")
+    if busy_for is not None and busy_for < SETTLING_SECONDS:
+        return False
+    load = ad.number("CondorLoadAvg")
+    if load is None or cores is None:
+        return None
+    if load >= UNDERUSED_BELOW_LOAD * cores:
+        return False
+    return None if busy_for is None else True
+
+
+READS_THE_CLOCK = re.compile(r"\btime\(\)|\b(my\.)?currenttime\b", re.IGNORECASE)
+# Functions that can give another value in the startd than here.
+DEPENDS_ON_THE_HOST = re.compile(r"\b(random|eval\w*|user(map|home)|\w+time)\(", re.IGNORECASE)
+
+# The collector has no flatten, so this lets some open slots through.
+MAY_TAKE_NO_JOB = """
+    (Start ?: true) =!= true || (Requirements ?: true) =!= true || Healthy == false
+    || regexp("(^|@)[(]*undefined[)]*(@|$)", strcat(unparse(Start), "@", unparse(Requirements)))
+"""
+
+
+def takes_no_job(ad: Ad) -> bool:
+    """Return whether the slot's policy is false whatever the job."""
+    for policy in ad.as_written("Requirements"), ad.as_written("Start"):
+        if policy == 0 or type(policy) is str:  # a string gives the reason
+            return True
+        if type(policy) is Expression and policy.strip("()").lower() in ("error", "undefined"):
+            return True
+    if ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0:
+        return True
+    # A slot that has run out of a resource is not closed, but full or stranded.
+    source = ad_source(ad.sources("Requirements", "Start", without=["withinresourcelimits"]))
+    if words_in(source) & {"time", "currenttime"}:
+        heard = ad.without_warnings().number("LastHeardFrom")
+        source = READS_THE_CLOCK.sub(str(heard or "Unknown"), source)
+    return is_always_false(source)
+
+
+@lru_cache(maxsize=1024)
+def is_always_false(source: str) -> bool:
+    """Unlike eval, flatten leaves open whatever a job could supply."""
+    import classad2
+
+    # It also leaves a call open if one of its arguments is unknown.
+    source = DEPENDS_ON_THE_HOST.sub(r"\1(Unknown, ", source).replace("Unknown, )", "Unknown)")
+    for name in "Requirements", "Start":
+        with suppress(ValueError, classad2.ClassAdException):  # bad syntax, or a circle
+            value = classad2.ClassAd(source).flatten(classad2.ExprTree(name))
+            if type(value) in (bool, int, float) and not value:
+                return True
+    return False
+
+
+MAY_NEED_CHILD_LISTS = """
+    NumDynamicSlots > 0 && (
+        TotalSlotCpus >= Cpus && TotalSlotMemory >= Memory
+        && (TotalSlotGPUs =?= 0 || ChildGPUs =?= undefined
+            || TotalSlotGPUs - GPUs == sum(ChildGPUs))
+    ) =!= true
+"""
+
+
+def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[Number, bool]:
+    """Return what the dynamic slots hold of one resource, and whether a Child... list gave it."""
+    # Subtraction is wrong when something else fills the disk, or a GPU is taken offline.
+    if name in ("Disk", "GPUs") and (listed := ad.sum_of_list(f"Child{name}", slots)) is not None:
+        return listed, True
+    whole = ad.number(f"TotalSlot{name}")
+    if whole is None and name == "GPUs" and left == 0:
+        whole = 0
+    if whole is not None and left is not None and (whole >= left or name == "Disk"):
+        return max(whole - left, 0), False  # free disk is measured anew, and can grow
+    if (listed := ad.sum_of_list(f"Child{name}", slots)) is None and left is not None:
+        ad.invalid_attributes.append(f"TotalSlot{name}")
+    return listed, True
+
+
+def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
+    rolls_up = ad.flag("PslotRollupInformation")
+    slots = ad.count("NumDynamicSlots", required=rolls_up) if has_name else None
+    # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
+    if use == "backfill" or not slots:
+        held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
+        return Allocation(
+            slots, held, needs_busy_ads=slots is None and rolls_up and use != "backfill"
+        )
+    resources = zip(RESOURCE_ATTRIBUTES, left)
+    sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
+    return Allocation(slots, Resources(*sums), from_lists, needs_busy_ads=rolls_up and None in sums)
+
+
+NEEDS_COSTLY_ATTRIBUTES = f"""
+    Activity =!= "Busy" && (
+        (State == "Unclaimed" && Cpus =!= 0 && ({MAY_TAKE_NO_JOB})) =?= true
+        || {MAY_NEED_CHILD_LISTS}
+    )
+"""
+
+
+def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> bool:
+    """Return False if the slot shows that SLOT_WEIGHT is not cores."""
+    if ad.as_written("SlotWeight") in (None, "Cpus"):
+        return True
+    cores, memory = size.cores, size.memory_mib
+    if not cores and allocation and allocation.dynamic_slots:
+        # A full machine's busy slots are not downloaded, so weigh one of their mean size.
+        cores, memory, _, _ = allocation.held.times(1 / allocation.dynamic_slots)
+    if not cores:
+        return True
+    weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
+    return type(weight) not in (int, float) or weight == 0 or math.isclose(weight, cores)
+
+
+# ---- What the ads of schedds, submitters and negotiators say -------------------------------------
 
 
 class Schedd:
@@ -1567,6 +1716,24 @@ class Collector:
         )
 
 
+class Query(NamedTuple):
+    """How to get one kind of ad, other than slots."""
+
+    ad_type: str  # in the bindings' AdType
+    my_type: str  # in a dump, lower-cased
+    read: Callable[[Ad], Any]
+    constraint: str = ""  # it only saves bytes: a dump is read without it
+
+
+QUERIES = {
+    "schedds": Query("Schedd", "scheduler", Schedd),
+    "submitters": Query("Submitter", "submitter", Submitter),
+    "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
+    "negotiators": Query("Negotiator", "negotiator", Negotiator),
+    "collectors": Query("Collector", "collector", Collector),
+}
+
+
 class JobStart(NamedTuple):
     """When the job in a slot started, and whose it is."""
 
@@ -1576,6 +1743,9 @@ class JobStart(NamedTuple):
 
 def read_job_start(ad: Ad) -> JobStart:
     return JobStart(ad.text("AccountingGroup"), ad.number("JobStart"))
+
+
+SILENT_AFTER_SECONDS = 660  # two missed updates
 
 
 def is_silent(last_heard: Number, now: Number) -> bool:
@@ -1645,52 +1815,30 @@ def shared_schedds(
     ]
 
 
-def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
-    """Return the projection for a query: the attributes that `read` looks for in an empty ad."""
-    names = set()
-
-    class EmptyAd(Ad):
-        def value(self, name: str, types: tuple[type, ...], required: bool = False) -> None:
-            names.add(name)
-
-    read(EmptyAd({}, json_value))
-    return sorted(names)
-
-
-# ---- Jobs: what the ads of jobs in a queue or a history say --------------------------------------
+# ---- What a job's ad says ------------------------------------------------------------------------
 
 USAGE_ATTRIBUTES = """
     JobStatus JobUniverse MaxHosts MinHosts RequestCpus CpusProvisioned RemoteWallClockTime
     RemoteUserCpu RemoteSysCpu CumulativeSuspensionTime
 """.split()
+
 QUEUE_ATTRIBUTES = """
     RequestMemory RequestDisk MemoryProvisioned DiskProvisioned ServerTime EnteredCurrentStatus
     JobCurrentStartDate JobCurrentStartExecutingDate LastSuspensionTime NetworkIn NetworkOut
     NetworkInputMb NetworkOutputMb MachineAttrScalingFactorHEPSPEC060 RequestGPUs HoldReasonCode
     AutoClusterId LastRejMatchReason LastRejMatchTime
 """.split()
+
 HISTORY_ATTRIBUTES = """
     LastJobStatus ExitCode ExitBySignal CumulativeRemoteUserCpu CumulativeRemoteSysCpu
     EnteredCurrentStatus CompletionDate LeaveJobInQueue
 """.split()
+
 JOB_STATUSES: dict[Number, str] = {
     1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "transferring_output",
     7: "suspended", 9: "blocked", 10: "preparing",
 }  # fmt: skip
-HOLD_REASONS: dict[Number, str] = dict(enumerate("""
-    Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
-    FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream
-    UnableToOpenInputStream InvalidTransferAck TransferOutputError TransferInputError IwdError
-    SubmittedOnHold SpoolingInput JobShadowMismatch InvalidTransferGoAhead HookPrepareJobFailure
-    MissedDeferredExecutionTime StartdHeldJob UnableToInitUserLog FailedToAccessUserAccount
-    NoCompatibleShadow InvalidCronSettings SystemPolicy SystemPolicyUndefined
-    GlexecChownSandboxToUser PrivsepChownSandboxToUser GlexecChownSandboxToCondor
-    PrivsepChownSandboxToCondor MaxTransferInputSizeExceeded MaxTransferOutputSizeExceeded
-    JobOutOfResources InvalidDockerImage FailedToCheckpoint EC2UserError EC2InternalError
-    EC2AdminError EC2ConnectionProblem EC2ServerError EC2InstancePotentiallyLostError
-    PreScriptFailed PostScriptFailed SingularityTestFailed JobDurationExceeded JobExecuteExceeded
-    HookShadowPrepareJobFailure CannotSwitchPrimaryGroup
-""".split()))  # fmt: skip
+
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
 
@@ -1740,6 +1888,18 @@ class Usage(NamedTuple):
     cores: float
     wall_seconds: float
     cpu_seconds: float
+
+
+# Of time waited and of wall time: each bucket's name, and the seconds that its jobs stay under.
+BUCKETS = {
+    "10m": 600,
+    "1h": 3600,
+    "4h": 4 * 3600,
+    "12h": 12 * 3600,
+    "1d": 86_400,
+    "3d": 3 * 86_400,
+    "longer": math.inf,
+}
 
 
 def bucket_of(seconds: Number) -> str:
@@ -1799,6 +1959,10 @@ def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
     cores, memory, disk, _ = node_request.times(count_nodes(ad))
     is_unsized = None in (cores, memory, disk)
     return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=is_unsized)
+
+
+STALLED_AFTER_SECONDS = 3600  # CPU counters reach the schedd every 900 s, so young jobs read low
+STALLED_BELOW_EFFICIENCY = 0.1
 
 
 def read_running_job(ad: Ad) -> Job:
@@ -1880,44 +2044,37 @@ def read_ended_job(ad: Ad) -> Job:
     return Job(JobKind(ending, invalid_attributes=tuple(ad.invalid_attributes)), amounts)
 
 
-# ---- Surveys: what a source gave, with None for a part that could not be read --------------------
+def add_amounts(jobs: Iterable[Job]) -> Amounts:
+    amounts = [job.amounts for job in jobs] or [Amounts(jobs=0)]
+    return Amounts(*map(total, zip(*amounts)))
 
 
-class Survey(NamedTuple):
-    """What a collector or a dump gave."""
-
-    source: str
-    failures: Mapping[str, str]  # why each missing part is missing
-    warnings: Sequence[str] = ()
-    slots: list[Slot] | None = None
-    schedds: list[Schedd] | None = None
-    submitters: list[Submitter] | None = None
-    accounts: list[Account] | None = None
-    negotiators: list[Negotiator] | None = None
-    collectors: list[Collector] | None = None
-    job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
-    answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
-    jobs: Sequence[Job] = ()  # with --detail, from a dump
-    is_dump: bool = False
-    now: Number = None  # by the collector's clock
-
-    def groups(self) -> list[Account]:
-        return [account for account in self.accounts or [] if account.is_group]
+def job_count(jobs: Iterable[Job]) -> float:
+    """Not len(), since one Job can be the sum of several."""
+    return known_total(job.amounts.jobs for job in jobs)
 
 
-class ScheddAnswer(NamedTuple):
-    name: str
-    failure: str  # why a part is missing
-    has_answered: bool = False
-    queue: list[Job] | None = None
-    history: list[Job] | None = None
-    is_capped: bool = False  # its history may hold more recent jobs
+def longest_wait(jobs: Iterable[Job]) -> Number:
+    return max((job.longest_wait for job in jobs if job.longest_wait is not None), default=None)
 
 
-# ---- Figures: each key of the record, with its type, its meaning and its metric ------------------
-# The metrics and the tables in docs/record.md are made from these declarations.
+JOBS_PER_BATCH = 2000  # kept in memory before they are added up
 
-MIB, KIB, MB = 2**20, 2**10, 10**6
+
+def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
+    """Add up the jobs of each kind as they are read, since there are too many to keep or send."""
+    sums: dict[JobKind, Job] = {}
+    for batch in batches(jobs, JOBS_PER_BATCH):
+        for kind, alike in grouped(batch, lambda job: job.kind).items():
+            if kind in sums:
+                alike.append(sums[kind])
+            sums[kind] = Job(kind, add_amounts(alike), longest_wait(alike))
+    return list(sums.values())
+
+
+# ==== 4. Summarise: pure functions from a Survey to the record ====================================
+# Each part of the record is declared above the function that fills it. The metrics and the tables
+# in docs/record.md are made from these declarations.
 
 
 class Figure(NamedTuple):
@@ -1929,312 +2086,24 @@ class Figure(NamedTuple):
     cap: int = 0  # the most entries that this list or dict can have
 
 
-class SlotCounts(TypedDict):
-    total: Annotated[int, Figure("Static, partitionable and dynamic slots")]
-    claimed: Annotated[int, Figure("Slots whose State is Claimed")]
-    unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
-    by_state: Annotated[
-        dict[str, int], Figure("Slots of every kind", "slots", by="state", cap=MAX_STATES + 1)
-    ]
+MIB, KIB, MB = 2**20, 2**10, 10**6
 
+MAX_ROWS = 24  # domains, sites and groups
 
-CoresByUse = Annotated[Number, Figure("Cores by what holds them", "cores", label="use")]
 
+class Record(TypedDict, total=False):
+    pool: Annotated[str, Figure("The value of --pool")]
+    collected_at: Annotated[str, Figure("When the reading began, in UTC")]
+    ads_at: Annotated[str, Figure("With --ads: the newest LastHeardFrom in the file, in UTC")]
+    reporter_version: Annotated[str, Figure("The version of pool-reporter")]
+    reading: Reading
 
-class Cores(TypedDict):
-    total: Annotated[float, Figure("Cores of all slots but backfill slots")]
-    claimed: CoresByUse
-    available: CoresByUse
-    stranded: CoresByUse
-    draining: CoresByUse
-    unavailable: CoresByUse
-    backfill: Annotated[Number, Figure("Borrowed cores that backfill jobs hold", "backfill_cores")]
-    claimed_fraction: Annotated[
-        Number, Figure("Claimed cores over all cores", "cores_claimed_ratio")
-    ]
 
+YEAR_10000 = 253_402_300_800  # no date is written for a later time
 
-class Memory(TypedDict):
-    total: Annotated[Number, Figure("Memory of all slots", "memory_bytes", scale=MIB)]
-    claimed: Annotated[Number, Figure("Memory of claimed slots", "memory_claimed_bytes", scale=MIB)]
 
-
-class Disk(TypedDict):
-    total: Annotated[Number, Figure("Disk of all slots", "disk_bytes", scale=KIB)]
-    claimed: Annotated[Number, Figure("Disk of claimed slots", "disk_claimed_bytes", scale=KIB)]
-
-
-class Gpus(TypedDict):
-    total: Annotated[Number, Figure("GPUs of all slots", "gpus")]
-    claimed: Annotated[Number, Figure("GPUs of claimed slots", "gpus_claimed")]
-
-
-class Site(TypedDict):
-    name: Annotated[str, Figure("CloudSite, else GLIDEIN_Site, else the domain; in lower case")]
-    machines: Annotated[int, Figure("Machines at the largest sites", "site_machines")]
-    cores: Annotated[Number, Figure("Cores at the largest sites", "site_cores")]
-    claimed_cores: Annotated[
-        Number, Figure("Claimed cores at the largest sites", "site_claimed_cores")
-    ]
-    by_activity: Annotated[
-        dict[str, int],
-        Figure("Slots that have a core", "site_slots", by="activity", cap=MAX_ACTIVITIES + 1),
-    ]
-
-
-class Openings(TypedDict):
-    largest_cores: Annotated[float, Figure("Most cores in one available slot", "opening_cores")]
-    largest_memory_mib: Annotated[Number, Figure("That slot's memory", "opening_bytes", scale=MIB)]
-    jobs_by_cores: Annotated[
-        dict[str, int],
-        Figure(
-            "Jobs of this size that available slots could take", "opening_jobs", by="cores", cap=6
-        ),
-    ]
-
-
-class NegotiatorSummary(TypedDict):
-    cycle_age_seconds: Annotated[
-        Number, Figure("Time since the last negotiation cycle", "negotiator_cycle_age_seconds")
-    ]
-    cycle_seconds: Annotated[Number, Figure("How long a cycle took", "negotiator_cycle_seconds")]
-
-
-class Load(TypedDict):
-    underused_slots: Annotated[
-        Number, Figure("Busy slots under 0.5 load per core", "underused_slots")
-    ]
-    unmeasured_slots: Annotated[
-        int, Figure("Busy slots whose load is not known", "unmeasured_slots")
-    ]
-    mean_per_claimed_core: Annotated[
-        Number, Figure("Job load over claimed cores", "load_per_claimed_core")
-    ]
-
-
-ScheddJobs = Annotated[Number, Figure("Jobs of the busiest schedds", "schedd_jobs", label="status")]
-QueueJobs = Annotated[Number, Figure("Jobs, from the schedds' ads", "queue_jobs", label="status")]
-GroupJobs = Annotated[Number, Figure("Jobs of the largest groups", "group_jobs", label="status")]
-
-
-class ScheddRow(TypedDict):
-    name: Annotated[str, Figure("The schedd's Name")]
-    running: ScheddJobs
-    idle: ScheddJobs
-    held: ScheddJobs
-    starts_per_hour: Annotated[Number, Figure("A schedd's start rate", "schedd_starts_per_hour")]
-    clear_seconds: Annotated[Number, Figure("Time for its jobs to start", "schedd_clear_seconds")]
-
-
-class WaitingGroupRow(TypedDict):
-    name: Annotated[str, Figure("A group or subgroup, or other")]
-    jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
-    reason: Annotated[str, Figure("The reason with most of them")]
-    clear_seconds: Annotated[
-        Number, Figure("Time until those have started", "wait_group_clear_seconds")
-    ]
-    starts_per_hour: Annotated[Number, Figure("A group's turnover", "wait_group_starts_per_hour")]
-    running_cores: Annotated[
-        Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
-    ]
-    quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
-
-
-class WaitSummary(TypedDict, total=False):
-    jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
-    by_reason: Annotated[
-        dict[str, float],
-        Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
-    ]
-    reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
-    summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
-    starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
-    clear_seconds: Annotated[
-        Number, Figure("Longest time of a pool_full group", "wait_clear_seconds")
-    ]
-    age_seconds: Annotated[Number, Figure("Age of the oldest count of jobs", "wait_age_seconds")]
-    weight_is_cores: Annotated[bool, Figure("Whether SLOT_WEIGHT is cores", "wait_weight_is_cores")]
-    groups: Annotated[
-        list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
-    ]
-    groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
-
-
-OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="status")]
-
-
-class Ours(TypedDict):
-    name: Annotated[str, Figure("The group, as the pool spells it")]
-    running: OurJobs
-    idle: OurJobs
-    held: OurJobs
-    running_cores: Annotated[Number, Figure("Slot weight that it holds", "ours_running_cores")]
-    quota_cores: Annotated[Number, Figure("Its quota", "ours_quota_cores")]
-    reason: Annotated[str, Figure("The reason with most of its jobs, nothing_waiting or unknown")]
-    clear_seconds: Annotated[Number, Figure("Longest time of its subgroups", "ours_clear_seconds")]
-    summary: Annotated[str, Figure("Its answer, in a few sentences")]
-
-
-class Queue(TypedDict, total=False):
-    schedds: Annotated[int, Figure("Schedds that advertise", "schedds")]
-    running: QueueJobs
-    idle: QueueJobs
-    held: QueueJobs
-    unmaterialized: QueueJobs
-    idle_cores: Annotated[Number, Figure("Slot weight of idle jobs", "queue_idle_cores")]
-    busiest: Annotated[
-        list[ScheddRow],
-        Figure("Most idle plus running jobs first", by="schedd", cap=MAX_SCHEDD_ROWS),
-    ]
-    wait: WaitSummary
-    ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
-
-
-class GroupRow(TypedDict):
-    name: Annotated[str, Figure("A top-level accounting group, or other")]
-    running: GroupJobs
-    idle: GroupJobs
-    held: GroupJobs
-    running_cores: Annotated[
-        Number, Figure("Slot weight that a group's jobs hold", "group_running_cores")
-    ]
-    idle_cores: Annotated[Number, Figure("Slot weight of its idle jobs", "group_idle_cores")]
-
-
-class RequestTotals(TypedDict):
-    cores: Annotated[Number, Figure("Cores that jobs request", "requested_cores")]
-    memory_mib: Annotated[
-        Number, Figure("Memory that jobs request", "requested_memory_bytes", scale=MIB)
-    ]
-    disk_kib: Annotated[Number, Figure("Disk that jobs request", "requested_disk_bytes", scale=KIB)]
-
-
-class RequestsByStatus(TypedDict):
-    running: Annotated[RequestTotals, Figure("Of running jobs", label="status")]
-    idle: Annotated[RequestTotals, Figure("Of idle jobs", label="status")]
-
-
-class WaitedBucket(TypedDict):
-    name: Annotated[str, Figure("The bucket")]
-    jobs: Annotated[Number, Figure("Idle jobs by time waited", "waiting_jobs")]
-
-
-class TimeWaited(TypedDict):
-    buckets: Annotated[
-        list[WaitedBucket], Figure("By time since a job became idle", by="waited", cap=len(BUCKETS))
-    ]
-    longest_seconds: Annotated[
-        Number, Figure("Longest wait of an idle job", "longest_wait_seconds")
-    ]
-
-
-class WallBucket(TypedDict):
-    name: Annotated[str, Figure("The bucket")]
-    jobs: Annotated[Number, Figure("Running jobs by wall time", "running_jobs")]
-    core_seconds: Annotated[
-        Number, Figure("Core time of running jobs' current runs", "running_core_seconds")
-    ]
-    cpu_seconds: Annotated[
-        Number, Figure("CPU time of running jobs' current runs", "running_cpu_seconds")
-    ]
-    efficiency: Annotated[
-        Number, Figure("CPU time over core time, by wall time", "running_efficiency_ratio")
-    ]
-
-
-class EfficiencyTotals(TypedDict):
-    jobs: Annotated[Number, Figure("Jobs in all the buckets")]
-    core_seconds: Annotated[Number, Figure("Their core time")]
-    cpu_seconds: Annotated[Number, Figure("Their CPU time")]
-    efficiency: Annotated[Number, Figure("CPU time over core time", "cpu_efficiency_ratio")]
-
-
-ByWallTime = Annotated[
-    list[WallBucket], Figure("By wall time", label="size", by="wall", cap=len(BUCKETS))
-]
-
-
-class Efficiency(TypedDict):
-    single_core: ByWallTime
-    multi_core: ByWallTime
-    overall: EfficiencyTotals
-    stalled_jobs: Annotated[
-        Number, Figure("Jobs under 10% efficiency after an hour", "stalled_jobs")
-    ]
-
-
-class Network(TypedDict):
-    jobs: Annotated[Number, Figure("Running jobs that report network use", "network_jobs")]
-    input_mb: Annotated[
-        Number, Figure("Received by running jobs that report it", "network_input_bytes", scale=MB)
-    ]
-    output_mb: Annotated[
-        Number, Figure("Sent by running jobs that report it", "network_output_bytes", scale=MB)
-    ]
-
-
-class Hs06(TypedDict):
-    jobs: Annotated[Number, Figure("Running jobs that have a benchmark factor", "hs06_jobs")]
-    cores: Annotated[Number, Figure("Running cores times HS06 per core", "hs06_cores")]
-    wall_seconds: Annotated[
-        Number, Figure("Running core time times HS06 per core", "hs06_wall_seconds")
-    ]
-    cpu_seconds: Annotated[
-        Number, Figure("Running CPU time times HS06 per core", "hs06_cpu_seconds")
-    ]
-
-
-class EndedTotals(TypedDict):
-    jobs: Annotated[Number, Figure("Jobs that ended in the last five minutes", "ended_jobs")]
-    core_seconds: Annotated[
-        Number, Figure("Core time of the jobs that just ended", "ended_core_seconds")
-    ]
-    cpu_seconds: Annotated[
-        Number, Figure("CPU time of the jobs that just ended", "ended_cpu_seconds")
-    ]
-
-
-class EndedSummary(TypedDict):
-    window_seconds: Annotated[int, Figure("How far back the history is counted")]
-    schedds_answered: Annotated[int, Figure("Schedds whose history was read")]
-    capped: Annotated[bool, Figure("True if a schedd's history may hold more recent jobs")]
-    completed: Annotated[EndedTotals, Figure("Ended with exit code 0", label="ending")]
-    failed: Annotated[EndedTotals, Figure("Ended with another code or by a signal", label="ending")]
-    removed: Annotated[EndedTotals, Figure("Removed before they completed", label="ending")]
-
-
-class Blocked(TypedDict):
-    no_room: Annotated[Number, Figure("Idle jobs that fit no available slot", "no_room_jobs")]
-    concurrency_limit: Annotated[
-        Number, Figure("Idle jobs at a concurrency limit", "concurrency_limit_jobs")
-    ]
-
-
-class HoldRow(TypedDict):
-    code: Annotated[Number, Figure("HoldReasonCode")]
-    name: Annotated[str, Figure("HTCondor's name for the code")]
-    jobs: Annotated[Number, Figure("Held jobs by the commonest reasons", "held_jobs")]
-
-
-class JobSummary(TypedDict, total=False):
-    schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
-    schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
-    by_status: Annotated[
-        dict[str, Number],
-        Figure("Jobs that the schedds listed", "jobs", by="status", cap=len(JOB_STATUSES) + 1),
-    ]
-    requested: RequestsByStatus
-    unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
-    waiting: TimeWaited
-    blocked: Blocked
-    held_by_reason: Annotated[
-        list[HoldRow], Figure("Most jobs first", by="reason", cap=MAX_HOLD_REASONS)
-    ]
-    held_by_reason_other: Annotated[int, Figure("Hold reasons left out")]
-    efficiency: Efficiency
-    network: Network
-    hs06: Hs06
-    ended: EndedSummary
+def utc_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 class Reading(TypedDict, total=False):
@@ -2274,76 +2143,45 @@ class Reading(TypedDict, total=False):
     jobs: JobSummary
 
 
-class Record(TypedDict, total=False):
-    pool: Annotated[str, Figure("The value of --pool")]
-    collected_at: Annotated[str, Figure("When the reading began, in UTC")]
-    ads_at: Annotated[str, Figure("With --ads: the newest LastHeardFrom in the file, in UTC")]
-    reporter_version: Annotated[str, Figure("The version of pool-reporter")]
-    reading: Reading
+def failed_reading(source: str, error: str) -> Reading:
+    """Any text in `error` makes the monitor hide every figure, so no lesser fault may set it."""
+    return Reading(collector=truncate_sentence(source), error=truncate_sentence(error))
 
 
-class DerivedMetrics(TypedDict):
-    """Metrics that are worked out from the record, and are not keys in it."""
+def summarise(survey: Survey, settings: Settings) -> Reading:
+    survey = with_time_settled(survey)
+    startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
+    slots = [slot for startd in startds for slot in startd.slots]
+    reading = Reading(collector=truncate_sentence(survey.source))
+    reading |= summarise_slots(survey, slots, settings.fullness)
 
-    up: Annotated[bool, Figure("1 if the slots could be read", "up")]
-    part_up: Annotated[
-        dict[str, bool], Figure("1 if this part could be read in full", "part_up", by="part")
-    ]
-    timestamp: Annotated[int, Figure("When the reading was taken", "reading_timestamp_seconds")]
-    ads_timestamp: Annotated[Number, Figure("When a dump's ads are from", "ads_timestamp_seconds")]
-    warnings: Annotated[int, Figure("Warnings in the reading", "warnings")]
-    slots_claimed: Annotated[Number, Figure("Claimed slots over all slots", "slots_claimed_ratio")]
-    left_out: Annotated[
-        dict[str, Number], Figure("Rows too small to have series", "rows_left_out", by="list")
-    ]
+    if (cycle := last_cycle(survey)) and survey.negotiators:
+        reading["negotiator"] = NegotiatorSummary(
+            cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds
+        )
+    if survey.schedds is None:
+        failure = f"schedd query failed: {survey.failures['schedds']}"
+        reading["schedd_error"] = truncate_sentence(failure)
+    else:
+        reading |= summarise_demand(survey, slots, reading, settings.group)
 
+    if settings.detail:
+        reading["load"] = summarise_load(startds, survey.is_dump)
+    if survey.answers is not None or survey.jobs:
+        knows_openings = "openings" in reading and (slots or not survey.is_dump)
+        reading["jobs"] = summarise_answers(survey, slots if knows_openings else None)
 
-# ---- Sums: the one way to add up, and the caps on rows -------------------------------------------
-
-
-def rounded(number: float) -> float:
-    """Round to three places, and make a whole number an int, so that it prints with no point."""
-    near = round(number, 3)
-    return int(near) if near == int(near) else near
-
-
-def rounded_if_known(number: Number) -> Number:
-    return None if number is None else rounded(number)
-
-
-def total(values: Iterable[Number]) -> Number:
-    """Add up the known values. Return 0 for no values, and None if all are unknown."""
-    given = list(values)
-    if given and given.count(None) == len(given):
-        return None
-    return rounded(math.fsum(filter(None, given)))
+    if warnings := [*survey_warnings(survey, slots, settings.group), *job_warnings(survey)]:
+        reading["warnings"] = capped_warnings(warnings)
+    return reading
 
 
-def known_total(values: Iterable[Number]) -> float:
-    """Return the total, or 0 if it is unknown: for ranking, and for the 1.0 script's keys."""
-    return total(values) or 0
-
-
-def fraction(part: Number, whole: Number) -> Number:
-    return None if part is None or whole is None or whole < 0.001 else round(part / whole, 4)
-
-
-def scaled(amount: Number, factor: float) -> Number:
-    """Multiply an amount, unless it is unknown."""
-    return None if amount is None else amount * factor
-
-
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    stream = iter(items)
-    while batch := list(islice(stream, size)):
-        yield batch
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
+def with_time_settled(survey: Survey) -> Survey:
+    """Settle the time, for which the newest ad can stand in, and drop the leftover submitters."""
+    ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
+    now = survey.now or max((ad.last_heard for ad in ads if ad.last_heard), default=None)
+    submitters = survey.submitters and current_submitters(survey.submitters, survey.schedds or [])
+    return survey._replace(now=now, submitters=submitters)
 
 
 Row = TypeVar("Row", bound=Mapping[str, object])
@@ -2352,6 +2190,56 @@ Row = TypeVar("Row", bound=Mapping[str, object])
 def largest_rows(rows: Iterable[Row], size: Callable[[Row], float], cap: int) -> list[Row]:
     """Return the largest rows. Ties go by name and then by content, so that order is fixed."""
     return sorted(rows, key=lambda row: (-size(row), row["name"], repr(row)))[:cap]
+
+
+# ---- Warnings ------------------------------------------------------------------------------------
+
+FAILED_QUERIES = {
+    "submitters": "submitter query failed, so no groups",
+    "accounts": "accounting query failed, so no quotas, and only groups named group_...",
+    "negotiators": "negotiator query failed, so its state is not known",
+    "collectors": "collector query failed, so a missing negotiator is not called down",
+    "job_starts": "the query for recently started slots failed, so no times on shared schedds",
+    "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
+    "now": "the query for the collector's clock failed, so the newest ad gives the time",
+    "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
+}
+
+
+def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iterator[str]:
+    if not slots:
+        yield "no slots are advertised"
+    if survey.schedds == []:
+        yield "no schedds are advertised"
+    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
+    for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
+        yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
+    advertised = GroupNames(survey.accounts or [], [], None).advertised
+    if ours and advertised and ours.lower() not in (*advertised, NO_GROUP_NAME):
+        examples = ", ".join(map(quoted, sorted(advertised)[:3]))
+        yield f"--group {quoted(ours)} is not a group of this pool; name one, such as {examples}"
+    demand = survey.schedds or [], survey.submitters or [], survey.accounts or []
+    for part, what in FAILED_QUERIES.items():
+        if part in survey.failures and (part != "job_starts" or pace_window(*demand, ours)):
+            yield f"{what}: {survey.failures[part]}"
+    yield from survey.warnings
+
+
+def job_warnings(survey: Survey) -> Iterator[str]:
+    """Yield one warning for each problem, however many schedds have it."""
+    answers, schedds_with = survey.answers or [], defaultdict(list)
+    for answer in answers:
+        if answer.history is None:
+            what = "jobs" if answer.queue is None else "history"
+            schedds_with[f"cannot read the {what}", answer.failure].append(answer.name)
+        elif answer.is_capped:
+            reason = "capped while its jobs were still recent, so more may have ended"
+            schedds_with["history", reason].append(answer.name)
+    for (what, reason), names in sorted(schedds_with.items()):
+        listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
+        yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
+    jobs = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
+    yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
 
 
 def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> list[str]:
@@ -2366,22 +2254,34 @@ def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> 
     return [f"{plural(sum(counts.values()), 'value')} in {kind} ads could not be read: {listed}"]
 
 
-# ---- Startds: from the ads that were read to the slots that exist --------------------------------
+MAX_WARNINGS = 8
+
+
+def capped_warnings(warnings: list[str]) -> list[str]:
+    if len(warnings) > MAX_WARNINGS:
+        kept = warnings[: MAX_WARNINGS - 1]
+        warnings = [*kept, f"{len(warnings) - len(kept)} more warnings are left out"]
+    return [truncate_sentence(warning) for warning in warnings]
+
+
+# ---- From the ads that were read to the slots that exist -----------------------------------------
 # A collector, --detail and a dump give different ads of one pool. Here they become the same slots.
 
 
-def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
-    """Return the slots, with each that is also in `better` taken from there."""
-    replaced: defaultdict[tuple[str, Number], set[str]] = defaultdict(set)
-    for slot in better:
-        replaced[slot.startd, slot.started].update(slot.names)
-    kept = []
-    for slot in slots:
-        if not (names := replaced.get((slot.startd, slot.started))):
-            kept.append(slot)
-        elif rest := tuple(name for name in slot.names if name not in names):
-            kept.append(slot._replace(names=rest))
-    return kept + better
+class Startd(NamedTuple):
+    ads: list[Slot]  # as they were read, less the leftovers
+    slots: list[Slot]
+
+
+def startds_of(ads: list[Slot], from_dump: bool, now: Number) -> list[Startd]:
+    ads = [closed_if_silent(slot, now) for slot in ads]
+    current = map(without_leftovers, grouped(ads, lambda slot: slot.startd).values())
+    return [Startd(some, list(slots_of_startd(some, from_dump))) for some in current]
+
+
+def closed_if_silent(slot: Slot, now: Number) -> Slot:
+    is_free = slot.use in ("available", "stranded")
+    return slot._replace(use="unavailable") if is_free and is_silent(slot.last_heard, now) else slot
 
 
 def without_leftovers(slots: list[Slot]) -> list[Slot]:
@@ -2397,6 +2297,25 @@ def without_leftovers(slots: list[Slot]) -> list[Slot]:
         s.started for s in older if names & set(s.names) and (s.last_heard or math.inf) > newest
     }
     return [s for s in slots if not s.started or s.started >= newest or s.started in clones]
+
+
+def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
+    parents: dict[str, tuple[Slot, Allocation]] = {}
+    for slot in ads:
+        if (count := len(slot.names)) > 1:
+            yield slot._replace(size=slot.size.times(count), copies=count)
+        elif not slot.is_dynamic:
+            yield slot
+        if allocation := slot.allocation:
+            if clone := parents.get(slot.names[0]):
+                slot = min(slot, clone[0], key=lambda slot: (slot.machine, slot.site, slot.use))
+                allocation = pooled([allocation, clone[1]])
+            parents[slot.names[0]] = slot, allocation
+    dynamic = by_parent([slot for slot in ads if slot.is_dynamic], parents)
+    for name, (parent, allocation) in parents.items():
+        yield from dynamic_slots_of(parent, allocation, dynamic[name])
+    # Without their parent's ad. --detail downloads some busy ones, but must not differ by them.
+    yield from [slot for slot in dynamic[None] if from_dump or not slot.is_rolled_up]
 
 
 def slot_number(name: str) -> str:
@@ -2419,24 +2338,6 @@ def pooled(allocations: list[Allocation]) -> Allocation:
     counts, held, from_lists, needs_busy_ads = zip(*allocations)
     sums = [None if None in amounts else sum(amounts) for amounts in (counts, *zip(*held))]
     return Allocation(sums[0], Resources(*sums[1:]), max(from_lists), any(needs_busy_ads))
-
-
-def without_slot(allocation: Allocation, slot: Slot) -> Allocation | None:
-    """Return what is left of the allocation without this dynamic slot, or None if it cannot fit."""
-    if not allocation.dynamic_slots:
-        return None
-    left: list[Number] = []
-    for resource, held in enumerate(allocation.held):
-        # A Child... list counts a broken slot as empty, but a subtraction counts its real size.
-        size = slot.size if allocation.from_lists[resource] else slot.taken_from_parent
-        left.append(None if held is None else round(held - (size[resource] or 0), 3))
-
-    cores_left = (left[0] or 0) if slot.size.cores is not None else 0
-    is_last = allocation.dynamic_slots == 1
-    if cores_left < 0 or (is_last and cores_left > 0):
-        return None
-    still_held = Resources(*(None if amount is None else max(amount, 0) for amount in left))
-    return allocation._replace(dynamic_slots=allocation.dynamic_slots - 1, held=still_held)
 
 
 def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> Iterator[Slot]:
@@ -2463,98 +2364,63 @@ def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> I
         )
 
 
-def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
-    parents: dict[str, tuple[Slot, Allocation]] = {}
-    for slot in ads:
-        if (count := len(slot.names)) > 1:
-            yield slot._replace(size=slot.size.times(count), copies=count)
-        elif not slot.is_dynamic:
-            yield slot
-        if allocation := slot.allocation:
-            if clone := parents.get(slot.names[0]):
-                slot = min(slot, clone[0], key=lambda slot: (slot.machine, slot.site, slot.use))
-                allocation = pooled([allocation, clone[1]])
-            parents[slot.names[0]] = slot, allocation
-    dynamic = by_parent([slot for slot in ads if slot.is_dynamic], parents)
-    for name, (parent, allocation) in parents.items():
-        yield from dynamic_slots_of(parent, allocation, dynamic[name])
-    # Without their parent's ad. --detail downloads some busy ones, but must not differ by them.
-    yield from [slot for slot in dynamic[None] if from_dump or not slot.is_rolled_up]
+def without_slot(allocation: Allocation, slot: Slot) -> Allocation | None:
+    """Return what is left of the allocation without this dynamic slot, or None if it cannot fit."""
+    if not allocation.dynamic_slots:
+        return None
+    left: list[Number] = []
+    for resource, held in enumerate(allocation.held):
+        # A Child... list counts a broken slot as empty, but a subtraction counts its real size.
+        size = slot.size if allocation.from_lists[resource] else slot.taken_from_parent
+        left.append(None if held is None else round(held - (size[resource] or 0), 3))
+
+    cores_left = (left[0] or 0) if slot.size.cores is not None else 0
+    is_last = allocation.dynamic_slots == 1
+    if cores_left < 0 or (is_last and cores_left > 0):
+        return None
+    still_held = Resources(*(None if amount is None else max(amount, 0) for amount in left))
+    return allocation._replace(dynamic_slots=allocation.dynamic_slots - 1, held=still_held)
 
 
-class Startd(NamedTuple):
-    ads: list[Slot]  # as they were read, less the leftovers
-    slots: list[Slot]
+# ---- Capacity ------------------------------------------------------------------------------------
 
 
-def closed_if_silent(slot: Slot, now: Number) -> Slot:
-    is_free = slot.use in ("available", "stranded")
-    return slot._replace(use="unavailable") if is_free and is_silent(slot.last_heard, now) else slot
+def summarise_slots(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
+    reading = summarise_capacity(slots, fullness)
+    reading["silent_machines"] = count_silent_machines(slots, survey.now)
+    if "slots_in_full" in survey.failures:
+        reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
+        reading["gpus"] = Gpus(total=None, claimed=None)
+    else:
+        reading["openings"] = summarise_openings(slots)
+    return reading
 
 
-def startds_of(ads: list[Slot], from_dump: bool, now: Number) -> list[Startd]:
-    ads = [closed_if_silent(slot, now) for slot in ads]
-    current = map(without_leftovers, grouped(ads, lambda slot: slot.startd).values())
-    return [Startd(some, list(slots_of_startd(some, from_dump))) for some in current]
+class SlotCounts(TypedDict):
+    total: Annotated[int, Figure("Static, partitionable and dynamic slots")]
+    claimed: Annotated[int, Figure("Slots whose State is Claimed")]
+    unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
+    by_state: Annotated[
+        dict[str, int], Figure("Slots of every kind", "slots", by="state", cap=MAX_STATES + 1)
+    ]
 
 
-# ---- Capacity: pure functions from slots to their parts of the record ----------------------------
-
-CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
-USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # always kept, whatever else is advertised
-
-
-def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[str]:
-    return Counter(
-        {word: sum(s.copies for s in some) for word, some in grouped(slots, key).items()}
-    )
+class Memory(TypedDict):
+    total: Annotated[Number, Figure("Memory of all slots", "memory_bytes", scale=MIB)]
+    claimed: Annotated[Number, Figure("Memory of claimed slots", "memory_claimed_bytes", scale=MIB)]
 
 
-def commonest_words(counts: Mapping[str, int], limit: int) -> dict[str, int]:
-    """Keep the commonest states or activities, and add up the rest as `other`."""
-    ranked = sorted(counts, key=lambda word: (word not in USUAL_WORDS, -counts[word], word))
-    kept = Counter({word: counts[word] for word in ranked[:limit]})
-    return dict(kept + Counter(other=sum(counts[word] for word in ranked[limit:])))
+class Disk(TypedDict):
+    total: Annotated[Number, Figure("Disk of all slots", "disk_bytes", scale=KIB)]
+    claimed: Annotated[Number, Figure("Disk of claimed slots", "disk_claimed_bytes", scale=KIB)]
 
 
-def count_machines(slots: Iterable[Slot]) -> int:
-    return len({slot.machine for slot in slots} - {""})
+class Gpus(TypedDict):
+    total: Annotated[Number, Figure("GPUs of all slots", "gpus")]
+    claimed: Annotated[Number, Figure("GPUs of claimed slots", "gpus_claimed")]
 
 
-def cores_of(slots: Iterable[Slot]) -> Number:
-    return total(slot.size.cores for slot in slots)
-
-
-def resources_of(slots: Iterable[Slot]) -> Resources:
-    sizes = [slot.size for slot in slots] or [Resources(0, 0, 0, 0)]
-    return Resources(*map(total, zip(*sizes)))
-
-
-def summarise_cores(slots: list[Slot]) -> Cores:
-    by_use = grouped(slots, lambda slot: slot.use)
-    cores = {use: cores_of(by_use[use]) for use in CORE_USES}
-    whole = known_total(cores.values())
-    return Cores(
-        total=whole,
-        claimed=cores["claimed"] or 0,
-        available=cores["available"],
-        stranded=cores["stranded"],
-        draining=cores["draining"],
-        unavailable=cores["unavailable"],
-        backfill=cores_of(slot for slot in by_use["backfill"] if slot.state == "claimed"),
-        claimed_fraction=fraction(cores["claimed"], whole),
-    )
-
-
-def summarise_site(name: str, slots: list[Slot]) -> Site:
-    activities = count_slots((s for s in slots if s.size.cores), lambda slot: slot.activity)
-    return Site(
-        name=name,
-        machines=count_machines(slots),
-        cores=cores_of(slot for slot in slots if slot.use != "backfill"),
-        claimed_cores=cores_of(slot for slot in slots if slot.use == "claimed"),
-        by_activity=commonest_words(activities, MAX_ACTIVITIES),
-    )
+MAX_STATES = 16  # HTCondor has nine; a misconfigured startd can invent more
 
 
 def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
@@ -2591,20 +2457,78 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     return reading
 
 
-def count_silent_machines(slots: list[Slot], now: Number) -> int:
-    heard = [slot for slot in slots if not is_silent(slot.last_heard, now)]
-    return count_machines(slots) - count_machines(heard)
+CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
+CoresByUse = Annotated[Number, Figure("Cores by what holds them", "cores", label="use")]
 
 
-def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
-    """Count the available slots by their size, and by whether they are partitionable."""
-    openings: Counter[tuple[Resources, bool]] = Counter()
-    for slot in slots:
-        if slot.use == "available" and slot.size.cores:
-            one = slot.size._replace(disk_kib=None).times(1 / slot.copies)
-            size = Resources(*[rounded_if_known(amount) for amount in one])
-            openings[size, slot.allocation is not None] += slot.copies
-    return openings
+class Cores(TypedDict):
+    total: Annotated[float, Figure("Cores of all slots but backfill slots")]
+    claimed: CoresByUse
+    available: CoresByUse
+    stranded: CoresByUse
+    draining: CoresByUse
+    unavailable: CoresByUse
+    backfill: Annotated[Number, Figure("Borrowed cores that backfill jobs hold", "backfill_cores")]
+    claimed_fraction: Annotated[
+        Number, Figure("Claimed cores over all cores", "cores_claimed_ratio")
+    ]
+
+
+def summarise_cores(slots: list[Slot]) -> Cores:
+    by_use = grouped(slots, lambda slot: slot.use)
+    cores = {use: cores_of(by_use[use]) for use in CORE_USES}
+    whole = known_total(cores.values())
+    return Cores(
+        total=whole,
+        claimed=cores["claimed"] or 0,
+        available=cores["available"],
+        stranded=cores["stranded"],
+        draining=cores["draining"],
+        unavailable=cores["unavailable"],
+        backfill=cores_of(slot for slot in by_use["backfill"] if slot.state == "claimed"),
+        claimed_fraction=fraction(cores["claimed"], whole),
+    )
+
+
+MAX_ACTIVITIES = 8  # HTCondor has seven
+
+
+class Site(TypedDict):
+    name: Annotated[str, Figure("CloudSite, else GLIDEIN_Site, else the domain; in lower case")]
+    machines: Annotated[int, Figure("Machines at the largest sites", "site_machines")]
+    cores: Annotated[Number, Figure("Cores at the largest sites", "site_cores")]
+    claimed_cores: Annotated[
+        Number, Figure("Claimed cores at the largest sites", "site_claimed_cores")
+    ]
+    by_activity: Annotated[
+        dict[str, int],
+        Figure("Slots that have a core", "site_slots", by="activity", cap=MAX_ACTIVITIES + 1),
+    ]
+
+
+def summarise_site(name: str, slots: list[Slot]) -> Site:
+    activities = count_slots((s for s in slots if s.size.cores), lambda slot: slot.activity)
+    return Site(
+        name=name,
+        machines=count_machines(slots),
+        cores=cores_of(slot for slot in slots if slot.use != "backfill"),
+        claimed_cores=cores_of(slot for slot in slots if slot.use == "claimed"),
+        by_activity=commonest_words(activities, MAX_ACTIVITIES),
+    )
+
+
+OPENING_CORES = (1, 2, 4, 8, 16, 32)
+
+
+class Openings(TypedDict):
+    largest_cores: Annotated[float, Figure("Most cores in one available slot", "opening_cores")]
+    largest_memory_mib: Annotated[Number, Figure("That slot's memory", "opening_bytes", scale=MIB)]
+    jobs_by_cores: Annotated[
+        dict[str, int],
+        Figure(
+            "Jobs of this size that available slots could take", "opening_jobs", by="cores", cap=6
+        ),
+    ]
 
 
 def summarise_openings(slots: list[Slot]) -> Openings:
@@ -2619,6 +2543,29 @@ def summarise_openings(slots: list[Slot]) -> Openings:
     return Openings(
         largest_cores=most.cores or 0, largest_memory_mib=most.memory_mib, jobs_by_cores=jobs
     )
+
+
+def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
+    """Count the available slots by their size, and by whether they are partitionable."""
+    openings: Counter[tuple[Resources, bool]] = Counter()
+    for slot in slots:
+        if slot.use == "available" and slot.size.cores:
+            one = slot.size._replace(disk_kib=None).times(1 / slot.copies)
+            size = Resources(*[rounded_if_known(amount) for amount in one])
+            openings[size, slot.allocation is not None] += slot.copies
+    return openings
+
+
+class Load(TypedDict):
+    underused_slots: Annotated[
+        Number, Figure("Busy slots under 0.5 load per core", "underused_slots")
+    ]
+    unmeasured_slots: Annotated[
+        int, Figure("Busy slots whose load is not known", "unmeasured_slots")
+    ]
+    mean_per_claimed_core: Annotated[
+        Number, Figure("Job load over claimed cores", "load_per_claimed_core")
+    ]
 
 
 def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
@@ -2644,7 +2591,92 @@ def summarise_load(startds: list[Startd], from_dump: bool) -> Load:
     )
 
 
-# ---- Demand: pure functions from schedds and submitters to `queue` and `groups` ------------------
+def count_silent_machines(slots: list[Slot], now: Number) -> int:
+    heard = [slot for slot in slots if not is_silent(slot.last_heard, now)]
+    return count_machines(slots) - count_machines(heard)
+
+
+USUAL_WORDS = ("claimed", "unclaimed", "busy", "idle")  # always kept, whatever else is advertised
+
+
+def count_slots(slots: Iterable[Slot], key: Callable[[Slot], str]) -> Counter[str]:
+    return Counter(
+        {word: sum(s.copies for s in some) for word, some in grouped(slots, key).items()}
+    )
+
+
+def commonest_words(counts: Mapping[str, int], limit: int) -> dict[str, int]:
+    """Keep the commonest states or activities, and add up the rest as `other`."""
+    ranked = sorted(counts, key=lambda word: (word not in USUAL_WORDS, -counts[word], word))
+    kept = Counter({word: counts[word] for word in ranked[:limit]})
+    return dict(kept + Counter(other=sum(counts[word] for word in ranked[limit:])))
+
+
+def count_machines(slots: Iterable[Slot]) -> int:
+    return len({slot.machine for slot in slots} - {""})
+
+
+def cores_of(slots: Iterable[Slot]) -> Number:
+    return total(slot.size.cores for slot in slots)
+
+
+def resources_of(slots: Iterable[Slot]) -> Resources:
+    sizes = [slot.size for slot in slots] or [Resources(0, 0, 0, 0)]
+    return Resources(*map(total, zip(*sizes)))
+
+
+# ---- Queues and groups ---------------------------------------------------------------------------
+
+
+def summarise_demand(
+    survey: Survey, slots: list[Slot], capacity: Reading, ours: str | None
+) -> Reading:
+    schedds, submitters = survey.schedds or [], survey.submitters or []
+    names = GroupNames(survey.accounts or [], submitters, ours)
+    evidence = WaitEvidence(survey, slots, capacity, names)
+    unknown_because = why_wait_is_unknown(survey, capacity)
+    queue = summarise_queue(
+        schedds, {} if unknown_because else evidence.times_by_schedd(), survey.now
+    )
+    queue["wait"] = summarise_wait(evidence, unknown_because) | {
+        "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
+        "weight_is_cores": evidence.weight_is_cores,
+    }
+    if ours:
+        queue["ours"] = summarise_ours(evidence, names, ours, unknown_because)
+    if survey.submitters is None:
+        return Reading(queue=queue)
+    queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
+    return summarise_groups(submitters, names) | {"queue": queue}
+
+
+MAX_SCHEDD_ROWS = 40
+ScheddJobs = Annotated[Number, Figure("Jobs of the busiest schedds", "schedd_jobs", label="status")]
+QueueJobs = Annotated[Number, Figure("Jobs, from the schedds' ads", "queue_jobs", label="status")]
+
+
+class ScheddRow(TypedDict):
+    name: Annotated[str, Figure("The schedd's Name")]
+    running: ScheddJobs
+    idle: ScheddJobs
+    held: ScheddJobs
+    starts_per_hour: Annotated[Number, Figure("A schedd's start rate", "schedd_starts_per_hour")]
+    clear_seconds: Annotated[Number, Figure("Time for its jobs to start", "schedd_clear_seconds")]
+
+
+class Queue(TypedDict, total=False):
+    schedds: Annotated[int, Figure("Schedds that advertise", "schedds")]
+    running: QueueJobs
+    idle: QueueJobs
+    held: QueueJobs
+    unmaterialized: QueueJobs
+    idle_cores: Annotated[Number, Figure("Slot weight of idle jobs", "queue_idle_cores")]
+    busiest: Annotated[
+        list[ScheddRow],
+        Figure("Most idle plus running jobs first", by="schedd", cap=MAX_SCHEDD_ROWS),
+    ]
+    wait: WaitSummary
+    ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
 
 
 def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Number) -> Queue:
@@ -2672,6 +2704,20 @@ def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Num
         unmaterialized=total(schedd.unmaterialized for schedd in schedds) if schedds else None,
         busiest=largest_rows(rows, idle_plus_running, MAX_SCHEDD_ROWS),
     )
+
+
+GroupJobs = Annotated[Number, Figure("Jobs of the largest groups", "group_jobs", label="status")]
+
+
+class GroupRow(TypedDict):
+    name: Annotated[str, Figure("A top-level accounting group, or other")]
+    running: GroupJobs
+    idle: GroupJobs
+    held: GroupJobs
+    running_cores: Annotated[
+        Number, Figure("Slot weight that a group's jobs hold", "group_running_cores")
+    ]
+    idle_cores: Annotated[Number, Figure("Slot weight of its idle jobs", "group_idle_cores")]
 
 
 def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
@@ -2702,7 +2748,7 @@ def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
     return total(amounts)
 
 
-# ---- Waits: why each group's jobs wait, and for how long -----------------------------------------
+# ---- Why each group's jobs wait, and for how long ------------------------------------------------
 # A group gets a time only from the turnover of its own jobs. A missing ad is no evidence, unless it
 # has had time to arrive. docs/waiting.md has the rules in words.
 
@@ -2710,146 +2756,149 @@ REASONS = """
     schedd_silent negotiator_down negotiation_failed schedd_limit quota pool_full machines_closed
     too_large not_matched
 """.split()
+
 REASONS_WITH_A_TIME = ("pool_full", "schedd_limit", "quota")  # such jobs start as others end
-MIN_TURNOVER_JOBS = 3  # fewer give no rate
+MAX_WAIT_GROUPS = 12
+
+
+class WaitSummary(TypedDict, total=False):
+    jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
+    by_reason: Annotated[
+        dict[str, float],
+        Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
+    ]
+    reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
+    summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
+    starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
+    clear_seconds: Annotated[
+        Number, Figure("Longest time of a pool_full group", "wait_clear_seconds")
+    ]
+    age_seconds: Annotated[Number, Figure("Age of the oldest count of jobs", "wait_age_seconds")]
+    weight_is_cores: Annotated[bool, Figure("Whether SLOT_WEIGHT is cores", "wait_weight_is_cores")]
+    groups: Annotated[
+        list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
+    ]
+    groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
+
+
+def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
+    if unknown_because:
+        summary = f"It is unknown whether or why jobs wait: {unknown_because}."
+        return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
+    waiting = list(evidence.reasons)
+    by_name = grouped(waiting, lambda submitter: evidence.group_of(submitter) or NO_GROUP_NAME)
+    rows = [summarise_wait_group(evidence, *group) for group in by_name.items()]
+    kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
+    times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
+    dates = [
+        s.last_heard for s in waiting if s.last_heard and evidence.reasons[s] != "schedd_silent"
+    ]
+    return WaitSummary(
+        jobs=idle_jobs(waiting),
+        by_reason=evidence.jobs_by_reason(waiting),
+        reason=evidence.main_reason(waiting),
+        summary=describe_wait(evidence, waiting)
+        if waiting
+        else "No jobs are waiting for this pool.",
+        clear_seconds=max(filter(None, times), default=None),
+        age_seconds=max(evidence.now - min(dates), 0) if dates and evidence.now else None,
+        groups=kept,
+        groups_other=len(rows) - len(kept),
+    )
+
+
+class WaitingGroupRow(TypedDict):
+    name: Annotated[str, Figure("A group or subgroup, or other")]
+    jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
+    reason: Annotated[str, Figure("The reason with most of them")]
+    clear_seconds: Annotated[
+        Number, Figure("Time until those have started", "wait_group_clear_seconds")
+    ]
+    starts_per_hour: Annotated[Number, Figure("A group's turnover", "wait_group_starts_per_hour")]
+    running_cores: Annotated[
+        Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
+    ]
+    quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
+
+
+def summarise_wait_group(
+    evidence: WaitEvidence, name: str, waiting: list[Submitter]
+) -> WaitingGroupRow:
+    groups = {evidence.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
+    return WaitingGroupRow(
+        name=name,
+        jobs=idle_jobs(waiting),
+        reason=evidence.main_reason(waiting),
+        clear_seconds=evidence.clear_seconds(waiting),
+        starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
+        running_cores=total(evidence.held[group] for group in groups),
+        quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
+    )
+
+
+OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="status")]
+
+
+class Ours(TypedDict):
+    name: Annotated[str, Figure("The group, as the pool spells it")]
+    running: OurJobs
+    idle: OurJobs
+    held: OurJobs
+    running_cores: Annotated[Number, Figure("Slot weight that it holds", "ours_running_cores")]
+    quota_cores: Annotated[Number, Figure("Its quota", "ours_quota_cores")]
+    reason: Annotated[str, Figure("The reason with most of its jobs, nothing_waiting or unknown")]
+    clear_seconds: Annotated[Number, Figure("Longest time of its subgroups", "ours_clear_seconds")]
+    summary: Annotated[str, Figure("Its answer, in a few sentences")]
+
+
+def summarise_ours(
+    evidence: WaitEvidence, names: GroupNames, asked: str, unknown_because: str
+) -> Ours:
+    name = names.spellings.get(asked.lower(), escape_and_truncate(asked))
+    members = evidence.members[name]
+    if asked.lower() == NO_GROUP_NAME:
+        members = members + evidence.members[NO_GROUP]
+    elif asked.lower() not in names.spellings:
+        unknown_because = "the pool advertises no such group"
+    waiting = [] if unknown_because else [member for member in members if member.idle]
+    if members and total(member.idle for member in members) is None:
+        unknown_because = "its submitter ads could not be read"
+
+    def add_up(amount: Callable[[Submitter], Number]) -> Number:
+        return None if unknown_because and not members else total(map(amount, members))
+
+    if unknown_because:
+        summary = f"{quoted(name)}: it is unknown whether or why jobs wait: {unknown_because}."
+    elif waiting:
+        summary = describe_wait(evidence, waiting, prefix=f"{quoted(name)}: ")
+    else:
+        summary = f"{quoted(name)}: no jobs are waiting for this pool."
+    return Ours(
+        name=name,
+        running=add_up(lambda member: member.running),
+        idle=add_up(lambda member: member.idle),
+        held=add_up(lambda member: member.held),
+        running_cores=add_up(lambda member: member.running_weight),
+        quota_cores=rounded_if_known(evidence.quota(name)),
+        reason="unknown" if unknown_because else evidence.main_reason(waiting),
+        clear_seconds=evidence.clear_seconds(waiting),
+        summary=summary,
+    )
+
+
+def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
+    """Return what is missing to tell why jobs wait, or "" if nothing is."""
+    if not survey.schedds:
+        return "no schedd is advertised"
+    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
+        return "no submitter ad could be read"
+    return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
+
+
 FULL_BELOW_FREE_SHARE = 0.1  # of the cores; fast turnover raises it
 MAX_FULL_BELOW_FREE_SHARE = 0.25
 CYCLES_TO_REFILL = 5  # how long a freed core may stay free in a full pool
 FULL_ABOVE_MEMORY_SHARE = 0.9
-NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
-
-
-class LastCycle(NamedTuple):
-    """What an ad shows of the last negotiation cycle."""
-
-    age: float
-    period: float
-    seconds: Number
-
-
-def last_cycle(survey: Survey) -> LastCycle | None:
-    """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
-    negotiators, now = survey.negotiators or [], survey.now
-    by_name = {negotiator.name: negotiator for negotiator in negotiators}
-    default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
-    ends = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
-    ends += [(g.last_heard, by_name.get(g.negotiator, default)) for g in survey.groups()]
-    signs = [
-        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
-        for end, n in ends
-        if end and now
-    ]
-    return min(signs, key=lambda sign: (sign.age, -sign.period, repr(sign.seconds)), default=None)
-
-
-def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
-    if survey.negotiators is None:
-        return False
-    if cycle:
-        return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
-    if survey.negotiators or survey.accounts is None or survey.groups():
-        return False
-    if any(s.started and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
-        return False
-    # A collector that has just started, or a partial dump, lacks even the Collector ad.
-    starts = [collector.started for collector in survey.collectors or []]
-    return bool(starts) and all(start is None or is_silent(start, survey.now) for start in starts)
-
-
-def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
-    """Return the groups of the negotiator with the largest root group, by their names."""
-    sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
-    chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
-    kept = (group for group in groups if group.negotiator == chosen and group.name != ROOT_GROUP)
-    return {names.spellings[group.name.lower()]: group for group in kept if group.name}
-
-
-def largest_slot_cores(slots: list[Slot]) -> Number:
-    """Return the cores of the largest slot as if it were empty, or None if that is not known."""
-    most = 0.0
-    for slot in slots:
-        if needs_busy_ads(slot):
-            return None
-        allocated = slot.allocation.held.cores if slot.allocation else 0
-        most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
-    return rounded(most) or None
-
-
-def idle_jobs(submitters: Iterable[Submitter]) -> float:
-    return known_total(submitter.idle for submitter in submitters)
-
-
-def idle_weight(submitters: Iterable[Submitter]) -> float:
-    """A job that has no weight, as a parallel job has none, counts as 1."""
-    return math.fsum(submitter.idle_weight or submitter.idle or 0 for submitter in submitters)
-
-
-def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], str]) -> list[str]:
-    """Return the values of `key`, such as schedds or groups, with the most idle jobs first."""
-    by_key = grouped(submitters, key)
-    return sorted(by_key, key=lambda name: (-idle_jobs(by_key[name]), name))
-
-
-class Turnover:
-    """Divides each schedd's rate among its submitters. Rates are for one hour."""
-
-    def __init__(self, survey: Survey, names: GroupNames) -> None:
-        schedds, submitters = survey.schedds or [], survey.submitters or []
-        running = [submitter for submitter in submitters if submitter.running]
-        self.group_of = {submitter: names.path_of(submitter.name)[-1] for submitter in running}
-        self.running_jobs = {
-            group: known_total(member.running for member in members)
-            for group, members in grouped(running, lambda s: self.group_of[s]).items()
-        }
-        shared = set(shared_schedds(schedds, submitters, names))
-        window = max((schedd.window for schedd in shared), default=0)
-        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's young jobs
-        for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
-            ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
-            if young := [age for age in ages if age <= window]:
-                self.ages[names.path_of(account)[-1]] += young
-
-        self.rates: dict[Submitter, float] = {}
-        self.unknown_groups: set[str] = set()  # they share a schedd, and no job's age is known
-        by_schedd = grouped(running, lambda submitter: submitter.schedd.lower())
-        for name, schedd in schedds_by_name(schedds).items():
-            if (schedd.turnover(survey.now) or 0) >= MIN_TURNOVER_JOBS:
-                self.divide(schedd, by_schedd[name], survey.now, is_shared=schedd in shared)
-
-    def divide(
-        self, schedd: Schedd, members: list[Submitter], now: Number, is_shared: bool
-    ) -> None:
-        paces = {self.group_of[member]: 1.0 for member in members}
-        if is_shared and self.ages:
-            paces = {group: self.pace(group, schedd.window) for group in paces}
-        elif is_shared:
-            self.unknown_groups.update(paces)
-        shares = {
-            member: (member.running or 0) * paces[self.group_of[member]] for member in members
-        }
-        if all_shares := math.fsum(shares.values()):
-            # A schedd that flocks runs some of its jobs in other pools.
-            here = known_total(member.running for member in members)
-            rate = (schedd.starts_per_hour(now) or 0) * here / max(here, schedd.running or 0)
-            self.rates |= {member: rate * share / all_shares for member, share in shares.items()}
-
-    def pace(self, group: str, window: float) -> float:
-        """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        ages = [age for age in self.ages.get(group, ()) if age <= window]
-        if len(ages) < MIN_TURNOVER_JOBS:
-            return 0
-        mean_age = max(math.fsum(ages) / len(ages), 1)
-        return len(ages) / mean_age / self.running_jobs[group]
-
-    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
-        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
-
-    def weight_freed(self, submitters: Iterable[Submitter]) -> float:
-        return math.fsum(
-            self.rates[s] * (s.running_weight or s.running) / s.running
-            for s in submitters
-            if s in self.rates and s.running
-        )
 
 
 class WaitEvidence:
@@ -3048,60 +3097,171 @@ class WaitEvidence:
         return times
 
 
-def duration(seconds: float) -> str:
-    """Return, for instance, "9 minutes" or "1.5 hours"."""
-    for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
-        if seconds / length < up_to:
-            digits = 1 if unit == "hour" else 0
-            return plural(rounded(round(seconds / length, digits)), unit)
-    return plural(round(seconds / 86_400), "day")
+MIN_TURNOVER_JOBS = 3  # fewer give no rate
 
 
-def quoted(name: str) -> str:
-    return escape_and_truncate(name, MAX_QUOTED_BYTES)
+class Turnover:
+    """Divides each schedd's rate among its submitters. Rates are for one hour."""
+
+    def __init__(self, survey: Survey, names: GroupNames) -> None:
+        schedds, submitters = survey.schedds or [], survey.submitters or []
+        running = [submitter for submitter in submitters if submitter.running]
+        self.group_of = {submitter: names.path_of(submitter.name)[-1] for submitter in running}
+        self.running_jobs = {
+            group: known_total(member.running for member in members)
+            for group, members in grouped(running, lambda s: self.group_of[s]).items()
+        }
+        shared = set(shared_schedds(schedds, submitters, names))
+        window = max((schedd.window for schedd in shared), default=0)
+        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's young jobs
+        for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
+            ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
+            if young := [age for age in ages if age <= window]:
+                self.ages[names.path_of(account)[-1]] += young
+
+        self.rates: dict[Submitter, float] = {}
+        self.unknown_groups: set[str] = set()  # they share a schedd, and no job's age is known
+        by_schedd = grouped(running, lambda submitter: submitter.schedd.lower())
+        for name, schedd in schedds_by_name(schedds).items():
+            if (schedd.turnover(survey.now) or 0) >= MIN_TURNOVER_JOBS:
+                self.divide(schedd, by_schedd[name], survey.now, is_shared=schedd in shared)
+
+    def divide(
+        self, schedd: Schedd, members: list[Submitter], now: Number, is_shared: bool
+    ) -> None:
+        paces = {self.group_of[member]: 1.0 for member in members}
+        if is_shared and self.ages:
+            paces = {group: self.pace(group, schedd.window) for group in paces}
+        elif is_shared:
+            self.unknown_groups.update(paces)
+        shares = {
+            member: (member.running or 0) * paces[self.group_of[member]] for member in members
+        }
+        if all_shares := math.fsum(shares.values()):
+            # A schedd that flocks runs some of its jobs in other pools.
+            here = known_total(member.running for member in members)
+            rate = (schedd.starts_per_hour(now) or 0) * here / max(here, schedd.running or 0)
+            self.rates |= {member: rate * share / all_shares for member, share in shares.items()}
+
+    def pace(self, group: str, window: float) -> float:
+        """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
+        ages = [age for age in self.ages.get(group, ()) if age <= window]
+        if len(ages) < MIN_TURNOVER_JOBS:
+            return 0
+        mean_age = max(math.fsum(ages) / len(ages), 1)
+        return len(ages) / mean_age / self.running_jobs[group]
+
+    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
+
+    def weight_freed(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(
+            self.rates[s] * (s.running_weight or s.running) / s.running
+            for s in submitters
+            if s in self.rates and s.running
+        )
 
 
-AT_A_CEILING = "has a user at a ceiling"
+class NegotiatorSummary(TypedDict):
+    cycle_age_seconds: Annotated[
+        Number, Figure("Time since the last negotiation cycle", "negotiator_cycle_age_seconds")
+    ]
+    cycle_seconds: Annotated[Number, Figure("How long a cycle took", "negotiator_cycle_seconds")]
 
 
-def why_no_time(reason: str, running: Number, starts_per_hour: Number) -> str:
-    """Return what follows "the group". It takes only what a group's row holds, for the views."""
-    if running == 0:
-        return "runs nothing"
-    if reason in (*REASONS_WITH_A_TIME, "not_matched") and not starts_per_hour:
-        return "has no measured turnover"
-    return {
-        "schedd_silent": "has only old counts",
-        "negotiator_down": "gets no matches",
-        "negotiation_failed": "gets no matches",
-        "schedd_limit": AT_A_CEILING,
-        "quota": AT_A_CEILING,
-        "machines_closed": "needs machines to reopen",
-        "too_large": "needs a larger opening",
-        "not_matched": "fits in the free cores",
-    }.get(reason, "has no steady rate")
+USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
+NEGOTIATOR_AD_SECONDS = 360  # the age that a healthy negotiator's ad can reach
 
 
-def describe_fullness(evidence: WaitEvidence) -> str:
-    cores, memory = evidence.capacity["cores"], evidence.capacity["memory_mib"]
-    if not cores["total"]:
-        return "no core is advertised"
-    shares = {
-        "of cores claimed": (cores["claimed"] or 0) / cores["total"],
-        "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
-    }
-    if evidence.lacks_memory():
-        shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
-    listed = ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share > 0.005)
-    return f"the pool is full ({listed or 'no core is available'})"
+class LastCycle(NamedTuple):
+    """What an ad shows of the last negotiation cycle."""
+
+    age: float
+    period: float
+    seconds: Number
 
 
-def describe_quota(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
-    if not (group := with_most_jobs(waiting, evidence.group_at_quota)[0]):
-        return "a user has reached their ceiling"
-    quota = rounded(evidence.quota(group) or 0)
-    limit = plural(quota, "core") if evidence.weight_is_cores else f"{quota:,} in slot weight"
-    return f"a group is at its quota ({quoted(group)} uses {evidence.held[group]:,} of {limit})"
+def last_cycle(survey: Survey) -> LastCycle | None:
+    """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
+    negotiators, now = survey.negotiators or [], survey.now
+    by_name = {negotiator.name: negotiator for negotiator in negotiators}
+    default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
+    ends = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
+    ends += [(g.last_heard, by_name.get(g.negotiator, default)) for g in survey.groups()]
+    signs = [
+        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
+        for end, n in ends
+        if end and now
+    ]
+    return min(signs, key=lambda sign: (sign.age, -sign.period, repr(sign.seconds)), default=None)
+
+
+def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
+    if survey.negotiators is None:
+        return False
+    if cycle:
+        return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
+    if survey.negotiators or survey.accounts is None or survey.groups():
+        return False
+    if any(s.started and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
+        return False
+    # A collector that has just started, or a partial dump, lacks even the Collector ad.
+    starts = [collector.started for collector in survey.collectors or []]
+    return bool(starts) and all(start is None or is_silent(start, survey.now) for start in starts)
+
+
+def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
+    """Return the groups of the negotiator with the largest root group, by their names."""
+    sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
+    chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
+    kept = (group for group in groups if group.negotiator == chosen and group.name != ROOT_GROUP)
+    return {names.spellings[group.name.lower()]: group for group in kept if group.name}
+
+
+def largest_slot_cores(slots: list[Slot]) -> Number:
+    """Return the cores of the largest slot as if it were empty, or None if that is not known."""
+    most = 0.0
+    for slot in slots:
+        if needs_busy_ads(slot):
+            return None
+        allocated = slot.allocation.held.cores if slot.allocation else 0
+        most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
+    return rounded(most) or None
+
+
+def idle_jobs(submitters: Iterable[Submitter]) -> float:
+    return known_total(submitter.idle for submitter in submitters)
+
+
+def idle_weight(submitters: Iterable[Submitter]) -> float:
+    """A job that has no weight, as a parallel job has none, counts as 1."""
+    return math.fsum(submitter.idle_weight or submitter.idle or 0 for submitter in submitters)
+
+
+def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], str]) -> list[str]:
+    """Return the values of `key`, such as schedds or groups, with the most idle jobs first."""
+    by_key = grouped(submitters, key)
+    return sorted(by_key, key=lambda name: (-idle_jobs(by_key[name]), name))
+
+
+# ---- The same, in sentences ----------------------------------------------------------------------
+
+
+def describe_wait(evidence: WaitEvidence, waiting: list[Submitter], prefix: str = "") -> str:
+    """Give the main reason, then two groups' answers, then the oddities, as far as they fit."""
+    chief = evidence.with_main_reason(waiting)
+    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
+    subject = plural(all_jobs, "job") + (" waits" if all_jobs == 1 else " wait")
+    share = "" if jobs == all_jobs else f", {jobs:,} of them"
+    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(evidence, chief)}.")
+
+    first, *others = with_most_jobs(waiting, evidence.group_of)
+    slowest = sorted(others, key=lambda group: -(evidence.times[group] or math.inf))[:1]
+    answers = [describe_group(evidence, group, reason, not others) for group in (first, *slowest)]
+    for sentence in chain(answers, describe_oddities(evidence, waiting)):
+        if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
+            text += f" {sentence}"
+    return text
 
 
 def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
@@ -3133,6 +3293,28 @@ def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     return f"no match has been made, despite {plural(evidence.free_cores, 'free core')}"
 
 
+def describe_fullness(evidence: WaitEvidence) -> str:
+    cores, memory = evidence.capacity["cores"], evidence.capacity["memory_mib"]
+    if not cores["total"]:
+        return "no core is advertised"
+    shares = {
+        "of cores claimed": (cores["claimed"] or 0) / cores["total"],
+        "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
+    }
+    if evidence.lacks_memory():
+        shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
+    listed = ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share > 0.005)
+    return f"the pool is full ({listed or 'no core is available'})"
+
+
+def describe_quota(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
+    if not (group := with_most_jobs(waiting, evidence.group_at_quota)[0]):
+        return "a user has reached their ceiling"
+    quota = rounded(evidence.quota(group) or 0)
+    limit = plural(quota, "core") if evidence.weight_is_cores else f"{quota:,} in slot weight"
+    return f"a group is at its quota ({quoted(group)} uses {evidence.held[group]:,} of {limit})"
+
+
 def describe_group(evidence: WaitEvidence, group: str, stated_reason: str, is_alone: bool) -> str:
     """Give a group's time or why it has none, and its reason if that is not the stated one."""
     waiting = evidence.with_main_reason(evidence.waiting[group])
@@ -3154,6 +3336,30 @@ def describe_group(evidence: WaitEvidence, group: str, stated_reason: str, is_al
     return f"{cause}There is no estimate for {jobs}: the group {why}."
 
 
+AT_A_CEILING = "has a user at a ceiling"
+
+
+def why_no_time(reason: str, running: Number, starts_per_hour: Number) -> str:
+    """Return what follows "the group". It takes only what a group's row holds, for the views."""
+    if running == 0:
+        return "runs nothing"
+    if reason in (*REASONS_WITH_A_TIME, "not_matched") and not starts_per_hour:
+        return "has no measured turnover"
+    return {
+        "schedd_silent": "has only old counts",
+        "negotiator_down": "gets no matches",
+        "negotiation_failed": "gets no matches",
+        "schedd_limit": AT_A_CEILING,
+        "quota": AT_A_CEILING,
+        "machines_closed": "needs machines to reopen",
+        "too_large": "needs a larger opening",
+        "not_matched": "fits in the free cores",
+    }.get(reason, "has no steady rate")
+
+
+NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
+
+
 def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these jobs waiting."""
     if oversized := idle_jobs(filter(evidence.fits_no_slot, waiting)):
@@ -3172,226 +3378,78 @@ def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Itera
         yield "Unmatched jobs may be new, or be held back by requirements or a concurrency limit."
 
 
-def describe_wait(evidence: WaitEvidence, waiting: list[Submitter], prefix: str = "") -> str:
-    """Give the main reason, then two groups' answers, then the oddities, as far as they fit."""
-    chief = evidence.with_main_reason(waiting)
-    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
-    subject = plural(all_jobs, "job") + (" waits" if all_jobs == 1 else " wait")
-    share = "" if jobs == all_jobs else f", {jobs:,} of them"
-    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(evidence, chief)}.")
-
-    first, *others = with_most_jobs(waiting, evidence.group_of)
-    slowest = sorted(others, key=lambda group: -(evidence.times[group] or math.inf))[:1]
-    answers = [describe_group(evidence, group, reason, not others) for group in (first, *slowest)]
-    for sentence in chain(answers, describe_oddities(evidence, waiting)):
-        if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
-            text += f" {sentence}"
-    return text
+def duration(seconds: float) -> str:
+    """Return, for instance, "9 minutes" or "1.5 hours"."""
+    for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
+        if seconds / length < up_to:
+            digits = 1 if unit == "hour" else 0
+            return plural(rounded(round(seconds / length, digits)), unit)
+    return plural(round(seconds / 86_400), "day")
 
 
-def summarise_wait_group(
-    evidence: WaitEvidence, name: str, waiting: list[Submitter]
-) -> WaitingGroupRow:
-    groups = {evidence.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
-    return WaitingGroupRow(
-        name=name,
-        jobs=idle_jobs(waiting),
-        reason=evidence.main_reason(waiting),
-        clear_seconds=evidence.clear_seconds(waiting),
-        starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
-        running_cores=total(evidence.held[group] for group in groups),
-        quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
-    )
+MAX_QUOTED_BYTES = 64  # a name in a sentence
 
 
-def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
-    if unknown_because:
-        summary = f"It is unknown whether or why jobs wait: {unknown_because}."
-        return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
-    waiting = list(evidence.reasons)
-    by_name = grouped(waiting, lambda submitter: evidence.group_of(submitter) or NO_GROUP_NAME)
-    rows = [summarise_wait_group(evidence, *group) for group in by_name.items()]
-    kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
-    times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
-    dates = [
-        s.last_heard for s in waiting if s.last_heard and evidence.reasons[s] != "schedd_silent"
+def quoted(name: str) -> str:
+    return escape_and_truncate(name, MAX_QUOTED_BYTES)
+
+
+# ---- Jobs, with --detail -------------------------------------------------------------------------
+
+
+class JobSummary(TypedDict, total=False):
+    schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
+    schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
+    by_status: Annotated[
+        dict[str, Number],
+        Figure("Jobs that the schedds listed", "jobs", by="status", cap=len(JOB_STATUSES) + 1),
     ]
-    return WaitSummary(
-        jobs=idle_jobs(waiting),
-        by_reason=evidence.jobs_by_reason(waiting),
-        reason=evidence.main_reason(waiting),
-        summary=describe_wait(evidence, waiting)
-        if waiting
-        else "No jobs are waiting for this pool.",
-        clear_seconds=max(filter(None, times), default=None),
-        age_seconds=max(evidence.now - min(dates), 0) if dates and evidence.now else None,
-        groups=kept,
-        groups_other=len(rows) - len(kept),
-    )
-
-
-def summarise_ours(
-    evidence: WaitEvidence, names: GroupNames, asked: str, unknown_because: str
-) -> Ours:
-    name = names.spellings.get(asked.lower(), escape_and_truncate(asked))
-    members = evidence.members[name]
-    if asked.lower() == NO_GROUP_NAME:
-        members = members + evidence.members[NO_GROUP]
-    elif asked.lower() not in names.spellings:
-        unknown_because = "the pool advertises no such group"
-    waiting = [] if unknown_because else [member for member in members if member.idle]
-    if members and total(member.idle for member in members) is None:
-        unknown_because = "its submitter ads could not be read"
-
-    def add_up(amount: Callable[[Submitter], Number]) -> Number:
-        return None if unknown_because and not members else total(map(amount, members))
-
-    if unknown_because:
-        summary = f"{quoted(name)}: it is unknown whether or why jobs wait: {unknown_because}."
-    elif waiting:
-        summary = describe_wait(evidence, waiting, prefix=f"{quoted(name)}: ")
-    else:
-        summary = f"{quoted(name)}: no jobs are waiting for this pool."
-    return Ours(
-        name=name,
-        running=add_up(lambda member: member.running),
-        idle=add_up(lambda member: member.idle),
-        held=add_up(lambda member: member.held),
-        running_cores=add_up(lambda member: member.running_weight),
-        quota_cores=rounded_if_known(evidence.quota(name)),
-        reason="unknown" if unknown_because else evidence.main_reason(waiting),
-        clear_seconds=evidence.clear_seconds(waiting),
-        summary=summary,
-    )
-
-
-def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
-    """Return what is missing to tell why jobs wait, or "" if nothing is."""
-    if not survey.schedds:
-        return "no schedd is advertised"
-    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
-        return "no submitter ad could be read"
-    return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
-
-
-def summarise_demand(
-    survey: Survey, slots: list[Slot], capacity: Reading, ours: str | None
-) -> Reading:
-    schedds, submitters = survey.schedds or [], survey.submitters or []
-    names = GroupNames(survey.accounts or [], submitters, ours)
-    evidence = WaitEvidence(survey, slots, capacity, names)
-    unknown_because = why_wait_is_unknown(survey, capacity)
-    queue = summarise_queue(
-        schedds, {} if unknown_because else evidence.times_by_schedd(), survey.now
-    )
-    queue["wait"] = summarise_wait(evidence, unknown_because) | {
-        "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
-        "weight_is_cores": evidence.weight_is_cores,
-    }
-    if ours:
-        queue["ours"] = summarise_ours(evidence, names, ours, unknown_because)
-    if survey.submitters is None:
-        return Reading(queue=queue)
-    queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
-    return summarise_groups(submitters, names) | {"queue": queue}
-
-
-# ---- Job figures: pure functions from jobs to `jobs` ---------------------------------------------
-
-
-def add_amounts(jobs: Iterable[Job]) -> Amounts:
-    amounts = [job.amounts for job in jobs] or [Amounts(jobs=0)]
-    return Amounts(*map(total, zip(*amounts)))
-
-
-def job_count(jobs: Iterable[Job]) -> float:
-    """Not len(), since one Job can be the sum of several."""
-    return known_total(job.amounts.jobs for job in jobs)
-
-
-def longest_wait(jobs: Iterable[Job]) -> Number:
-    return max((job.longest_wait for job in jobs if job.longest_wait is not None), default=None)
-
-
-def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
-    """Add up the jobs of each kind as they are read, since there are too many to keep or send."""
-    sums: dict[JobKind, Job] = {}
-    for batch in batches(jobs, JOBS_PER_BATCH):
-        for kind, alike in grouped(batch, lambda job: job.kind).items():
-            if kind in sums:
-                alike.append(sums[kind])
-            sums[kind] = Job(kind, add_amounts(alike), longest_wait(alike))
-    return list(sums.values())
-
-
-def summarise_requests(jobs: list[Job]) -> RequestTotals:
-    amounts = add_amounts(job for job in jobs if job.kind.needs_slot)
-    return RequestTotals(
-        cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib
-    )
-
-
-def summarise_time_waited(idle: list[Job]) -> TimeWaited:
-    by_bucket = grouped(idle, lambda job: job.kind.bucket)
-    buckets = [WaitedBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
-    return TimeWaited(buckets=buckets, longest_seconds=longest_wait(idle))
-
-
-def summarise_efficiency(running: list[Job]) -> Efficiency:
-    def overall(jobs: Iterable[Job]) -> EfficiencyTotals:
-        amounts = add_amounts(jobs)
-        return EfficiencyTotals(
-            jobs=amounts.jobs,
-            core_seconds=amounts.core_seconds,
-            cpu_seconds=amounts.cpu_seconds,
-            efficiency=fraction(amounts.cpu_seconds, amounts.core_seconds),
-        )
-
-    rows = grouped(running, lambda job: (job.kind.multi_core, job.kind.bucket))
-    return Efficiency(
-        single_core=[WallBucket(name=name, **overall(rows[False, name])) for name in BUCKETS],
-        multi_core=[WallBucket(name=name, **overall(rows[True, name])) for name in BUCKETS],
-        overall=overall(job for job in running if job.kind.bucket),
-        stalled_jobs=add_amounts(running).stalled_jobs,
-    )
-
-
-def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
-    """Count the jobs that fit no available slot. An unknown amount is taken to fit."""
-    most_memory: defaultdict[tuple[float, float], float] = defaultdict(float)
-    for (cores, memory, _, gpus), _ in openings_in(slots):
-        key = cores or 0, math.inf if gpus is None else gpus
-        most_memory[key] = max(most_memory[key], math.inf if memory is None else memory)
-
-    def fits(request: Resources) -> bool:
-        cores, memory, _, gpus = (amount or 0 for amount in request)
-        return any(cores <= c and gpus <= g and memory <= m for (c, g), m in most_memory.items())
-
-    by_request = grouped(idle, lambda job: job.kind.node_request)
-    return total(job_count(jobs) for size, jobs in by_request.items() if size and not fits(size))
-
-
-def count_at_concurrency_limit(queue: list[Job]) -> Number:
-    """The negotiator tries one job of each autocluster, and its answer holds for them all."""
-    blocked = []
-    for jobs in grouped(queue, lambda job: job.kind.autocluster or job.kind).values():
-        _, at_limit = max(job.kind.rejection or (-1, False) for job in jobs)
-        if at_limit:
-            blocked += jobs
-    return job_count(blocked)
-
-
-def summarise_holds(held: list[Job]) -> JobSummary:
-    rows = [
-        HoldRow(
-            code=code,
-            name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
-            jobs=job_count(jobs),
-        )
-        for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
+    requested: RequestsByStatus
+    unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
+    waiting: TimeWaited
+    blocked: Blocked
+    held_by_reason: Annotated[
+        list[HoldRow], Figure("Most jobs first", by="reason", cap=MAX_HOLD_REASONS)
     ]
-    kept = largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
-    return JobSummary(held_by_reason=kept, held_by_reason_other=len(rows) - len(kept))
+    held_by_reason_other: Annotated[int, Figure("Hold reasons left out")]
+    efficiency: Efficiency
+    network: Network
+    hs06: Hs06
+    ended: EndedSummary
+
+
+def summarise_answers(survey: Survey, slots: list[Slot] | None) -> JobSummary:
+    """Summarise the jobs that the schedds listed, or that a dump holds."""
+    answers, dumped = survey.answers or [], list(survey.jobs)
+    queues = [answer.queue for answer in answers if answer.queue is not None]
+    histories = [answer.history for answer in answers if answer.history is not None]
+    jobs = JobSummary(schedds_asked=len(answers), schedds_answered=len(queues))
+    if queues or dumped:
+        jobs |= summarise_jobs([dumped, *queues], slots)
+    if histories:
+        jobs["ended"] = summarise_ended(histories, any(answer.is_capped for answer in answers))
+    return jobs
+
+
+class Network(TypedDict):
+    jobs: Annotated[Number, Figure("Running jobs that report network use", "network_jobs")]
+    input_mb: Annotated[
+        Number, Figure("Received by running jobs that report it", "network_input_bytes", scale=MB)
+    ]
+    output_mb: Annotated[
+        Number, Figure("Sent by running jobs that report it", "network_output_bytes", scale=MB)
+    ]
+
+
+class Hs06(TypedDict):
+    jobs: Annotated[Number, Figure("Running jobs that have a benchmark factor", "hs06_jobs")]
+    cores: Annotated[Number, Figure("Running cores times HS06 per core", "hs06_cores")]
+    wall_seconds: Annotated[
+        Number, Figure("Running core time times HS06 per core", "hs06_wall_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("Running CPU time times HS06 per core", "hs06_cpu_seconds")
+    ]
 
 
 def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> JobSummary:
@@ -3428,6 +3486,188 @@ def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> JobSumm
     return summary
 
 
+class RequestTotals(TypedDict):
+    cores: Annotated[Number, Figure("Cores that jobs request", "requested_cores")]
+    memory_mib: Annotated[
+        Number, Figure("Memory that jobs request", "requested_memory_bytes", scale=MIB)
+    ]
+    disk_kib: Annotated[Number, Figure("Disk that jobs request", "requested_disk_bytes", scale=KIB)]
+
+
+class RequestsByStatus(TypedDict):
+    running: Annotated[RequestTotals, Figure("Of running jobs", label="status")]
+    idle: Annotated[RequestTotals, Figure("Of idle jobs", label="status")]
+
+
+def summarise_requests(jobs: list[Job]) -> RequestTotals:
+    amounts = add_amounts(job for job in jobs if job.kind.needs_slot)
+    return RequestTotals(
+        cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib
+    )
+
+
+class WaitedBucket(TypedDict):
+    name: Annotated[str, Figure("The bucket")]
+    jobs: Annotated[Number, Figure("Idle jobs by time waited", "waiting_jobs")]
+
+
+class TimeWaited(TypedDict):
+    buckets: Annotated[
+        list[WaitedBucket], Figure("By time since a job became idle", by="waited", cap=len(BUCKETS))
+    ]
+    longest_seconds: Annotated[
+        Number, Figure("Longest wait of an idle job", "longest_wait_seconds")
+    ]
+
+
+def summarise_time_waited(idle: list[Job]) -> TimeWaited:
+    by_bucket = grouped(idle, lambda job: job.kind.bucket)
+    buckets = [WaitedBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
+    return TimeWaited(buckets=buckets, longest_seconds=longest_wait(idle))
+
+
+class WallBucket(TypedDict):
+    name: Annotated[str, Figure("The bucket")]
+    jobs: Annotated[Number, Figure("Running jobs by wall time", "running_jobs")]
+    core_seconds: Annotated[
+        Number, Figure("Core time of running jobs' current runs", "running_core_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("CPU time of running jobs' current runs", "running_cpu_seconds")
+    ]
+    efficiency: Annotated[
+        Number, Figure("CPU time over core time, by wall time", "running_efficiency_ratio")
+    ]
+
+
+class EfficiencyTotals(TypedDict):
+    jobs: Annotated[Number, Figure("Jobs in all the buckets")]
+    core_seconds: Annotated[Number, Figure("Their core time")]
+    cpu_seconds: Annotated[Number, Figure("Their CPU time")]
+    efficiency: Annotated[Number, Figure("CPU time over core time", "cpu_efficiency_ratio")]
+
+
+ByWallTime = Annotated[
+    list[WallBucket], Figure("By wall time", label="size", by="wall", cap=len(BUCKETS))
+]
+
+
+class Efficiency(TypedDict):
+    single_core: ByWallTime
+    multi_core: ByWallTime
+    overall: EfficiencyTotals
+    stalled_jobs: Annotated[
+        Number, Figure("Jobs under 10% efficiency after an hour", "stalled_jobs")
+    ]
+
+
+def summarise_efficiency(running: list[Job]) -> Efficiency:
+    def overall(jobs: Iterable[Job]) -> EfficiencyTotals:
+        amounts = add_amounts(jobs)
+        return EfficiencyTotals(
+            jobs=amounts.jobs,
+            core_seconds=amounts.core_seconds,
+            cpu_seconds=amounts.cpu_seconds,
+            efficiency=fraction(amounts.cpu_seconds, amounts.core_seconds),
+        )
+
+    rows = grouped(running, lambda job: (job.kind.multi_core, job.kind.bucket))
+    return Efficiency(
+        single_core=[WallBucket(name=name, **overall(rows[False, name])) for name in BUCKETS],
+        multi_core=[WallBucket(name=name, **overall(rows[True, name])) for name in BUCKETS],
+        overall=overall(job for job in running if job.kind.bucket),
+        stalled_jobs=add_amounts(running).stalled_jobs,
+    )
+
+
+class Blocked(TypedDict):
+    no_room: Annotated[Number, Figure("Idle jobs that fit no available slot", "no_room_jobs")]
+    concurrency_limit: Annotated[
+        Number, Figure("Idle jobs at a concurrency limit", "concurrency_limit_jobs")
+    ]
+
+
+def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
+    """Count the jobs that fit no available slot. An unknown amount is taken to fit."""
+    most_memory: defaultdict[tuple[float, float], float] = defaultdict(float)
+    for (cores, memory, _, gpus), _ in openings_in(slots):
+        key = cores or 0, math.inf if gpus is None else gpus
+        most_memory[key] = max(most_memory[key], math.inf if memory is None else memory)
+
+    def fits(request: Resources) -> bool:
+        cores, memory, _, gpus = (amount or 0 for amount in request)
+        return any(cores <= c and gpus <= g and memory <= m for (c, g), m in most_memory.items())
+
+    by_request = grouped(idle, lambda job: job.kind.node_request)
+    return total(job_count(jobs) for size, jobs in by_request.items() if size and not fits(size))
+
+
+def count_at_concurrency_limit(queue: list[Job]) -> Number:
+    """The negotiator tries one job of each autocluster, and its answer holds for them all."""
+    blocked = []
+    for jobs in grouped(queue, lambda job: job.kind.autocluster or job.kind).values():
+        _, at_limit = max(job.kind.rejection or (-1, False) for job in jobs)
+        if at_limit:
+            blocked += jobs
+    return job_count(blocked)
+
+
+MAX_HOLD_REASONS = 8
+
+HOLD_REASONS: dict[Number, str] = dict(enumerate("""
+    Unspecified UserRequest GlobusGramError JobPolicy CorruptedCredential JobPolicyUndefined
+    FailedToCreateProcess UnableToOpenOutput UnableToOpenInput UnableToOpenOutputStream
+    UnableToOpenInputStream InvalidTransferAck TransferOutputError TransferInputError IwdError
+    SubmittedOnHold SpoolingInput JobShadowMismatch InvalidTransferGoAhead HookPrepareJobFailure
+    MissedDeferredExecutionTime StartdHeldJob UnableToInitUserLog FailedToAccessUserAccount
+    NoCompatibleShadow InvalidCronSettings SystemPolicy SystemPolicyUndefined
+    GlexecChownSandboxToUser PrivsepChownSandboxToUser GlexecChownSandboxToCondor
+    PrivsepChownSandboxToCondor MaxTransferInputSizeExceeded MaxTransferOutputSizeExceeded
+    JobOutOfResources InvalidDockerImage FailedToCheckpoint EC2UserError EC2InternalError
+    EC2AdminError EC2ConnectionProblem EC2ServerError EC2InstancePotentiallyLostError
+    PreScriptFailed PostScriptFailed SingularityTestFailed JobDurationExceeded JobExecuteExceeded
+    HookShadowPrepareJobFailure CannotSwitchPrimaryGroup
+""".split()))  # fmt: skip
+
+
+class HoldRow(TypedDict):
+    code: Annotated[Number, Figure("HoldReasonCode")]
+    name: Annotated[str, Figure("HTCondor's name for the code")]
+    jobs: Annotated[Number, Figure("Held jobs by the commonest reasons", "held_jobs")]
+
+
+def summarise_holds(held: list[Job]) -> JobSummary:
+    rows = [
+        HoldRow(
+            code=code,
+            name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
+            jobs=job_count(jobs),
+        )
+        for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
+    ]
+    kept = largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
+    return JobSummary(held_by_reason=kept, held_by_reason_other=len(rows) - len(kept))
+
+
+class EndedTotals(TypedDict):
+    jobs: Annotated[Number, Figure("Jobs that ended in the last five minutes", "ended_jobs")]
+    core_seconds: Annotated[
+        Number, Figure("Core time of the jobs that just ended", "ended_core_seconds")
+    ]
+    cpu_seconds: Annotated[
+        Number, Figure("CPU time of the jobs that just ended", "ended_cpu_seconds")
+    ]
+
+
+class EndedSummary(TypedDict):
+    window_seconds: Annotated[int, Figure("How far back the history is counted")]
+    schedds_answered: Annotated[int, Figure("Schedds whose history was read")]
+    capped: Annotated[bool, Figure("True if a schedd's history may hold more recent jobs")]
+    completed: Annotated[EndedTotals, Figure("Ended with exit code 0", label="ending")]
+    failed: Annotated[EndedTotals, Figure("Ended with another code or by a signal", label="ending")]
+    removed: Annotated[EndedTotals, Figure("Removed before they completed", label="ending")]
+
+
 def summarise_ended(histories: list[list[Job]], is_capped: bool) -> EndedSummary:
     def ended(ending: str) -> EndedTotals:
         sums = add_amounts(job for job in chain(*histories) if job.kind.status == ending)
@@ -3445,525 +3685,7 @@ def summarise_ended(histories: list[list[Job]], is_capped: bool) -> EndedSummary
     )
 
 
-# ---- Sources: a collector, a schedd or a saved file, each read in a worker -----------------------
-# A worker yields each part with its name in Survey or ScheddAnswer.
-
-
-class Query(NamedTuple):
-    """How to get one kind of ad, other than slots."""
-
-    ad_type: str  # in the bindings' AdType
-    my_type: str  # in a dump, lower-cased
-    read: Callable[[Ad], Any]
-    constraint: str = ""  # it only saves bytes: a dump is read without it
-
-
-QUERIES = {
-    "schedds": Query("Schedd", "scheduler", Schedd),
-    "submitters": Query("Submitter", "submitter", Submitter),
-    "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
-    "negotiators": Query("Negotiator", "negotiator", Negotiator),
-    "collectors": Query("Collector", "collector", Collector),
-}
-
-
-Parts = Iterator[tuple[str, Any]]
-
-
-@lru_cache  # keeps the ads, since freeing them would delay the worker's end
-def download(address: str, ad_type: str, constraint: str, *attributes: str) -> Any:
-    """In a worker: return the collector's matching ClassAds."""
-    htcondor = load_bindings()
-    collector = call_bindings(htcondor.Collector, address)
-    what = f"the {ad_type} query of collector {address}"
-    return timed_query(
-        what, collector.query, htcondor.AdType[ad_type], constraint, list(attributes)
-    )
-
-
-def download_ads(address: str, query: Query) -> list[Any]:
-    classads = download(address, query.ad_type, query.constraint, *attributes_read_by(query.read))
-    return [query.read(downloaded_ad(classad)) for classad in classads]
-
-
-def download_slots(address: str, detail: bool, constraint: str, *more: str) -> Iterator[Slot]:
-    attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
-    return read_downloaded_slots(download(address, "Startd", constraint, *attributes), detail)
-
-
-def pace_window(
-    schedds: list[Schedd], submitters: list[Submitter], accounts: list[Account], ours: str | None
-) -> float:
-    """Return how many seconds of job starts the estimates need, or 0 if no schedd is shared."""
-    submitters = current_submitters(submitters, schedds)
-    shared = shared_schedds(schedds, submitters, GroupNames(accounts, submitters, ours))
-    return max((schedd.window for schedd in shared), default=0)
-
-
-def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
-    """Ask for the slots whose jobs have just started, if groups share a schedd."""
-    parts = "schedds", "submitters", "accounts"
-    schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
-    if not (window := pace_window(schedds, submitters, accounts, ours)):
-        return []
-    attributes = attributes_read_by(read_job_start)
-    classads = download(address, "Startd", f"JobStart >= time() - {window}", *attributes)
-    return [read_job_start(downloaded_ad(classad)) for classad in classads]
-
-
-def collector_time(address: str, deadline: float) -> Number:
-    """Return this host's time if the collector's agrees, else None. No query returns its clock."""
-    # The newest ad gives the time nearly as well, so this is not worth a long wait.
-    end_worker_at(next_deadline(deadline, 10, at_least=1))
-    for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
-        now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
-        disagrees = f"time() < {now - slack} || time() > {now + slack}"
-        if download(address, ad_type, disagrees, "Name"):
-            return None
-    return int(time.time())
-
-
-def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> Parts:
-    end_worker_at(deadline)
-    for name, download_part in parts.items():
-        yield name, download_part()
-
-
-def needs_busy_ads(slot: Slot) -> bool:
-    return slot.allocation is not None and slot.allocation.needs_busy_ads
-
-
-def small_queries(
-    address: str, settings: Settings, deadline: float
-) -> dict[str, Callable[[], Any]]:
-    """Return how to download each part but the slots, the most important first."""
-    ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
-    slots_with = partial(download_slots, address, settings.detail)
-    return {
-        "schedds": ads.pop("schedds"),
-        "submitters": ads.pop("submitters"),
-        "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
-        **ads,
-        "job_starts": partial(download_job_starts, address, settings.group),
-        "now": partial(collector_time, address, deadline),
-    }
-
-
-def machines_to_refetch(slots: list[Slot], in_full: list[Slot]) -> set[str]:
-    """Return the machines whose parents cannot count their dynamic slots, even with their lists."""
-    odd = replace_slots(list(filter(needs_busy_ads, slots)), in_full)
-    return {slot.machine for slot in odd if needs_busy_ads(slot)}
-
-
-def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
-    """Download the slots in one worker, and the other parts in a second. Then fill any gaps."""
-    detail, show_log = settings.detail, settings.show_log()
-    wanted = f"{NOT_ROLLED_UP} || {MAY_BE_UNDERUSED}" if detail else NOT_ROLLED_UP
-    queries = small_queries(address, settings, deadline)
-
-    def download_main() -> Iterator[list[Slot]]:
-        return batches(download_slots(address, detail, wanted), SLOTS_PER_BATCH)
-
-    def download_others() -> Parts:
-        time.sleep(HEAD_START_SECONDS)
-        return download_parts(queries, next_deadline(deadline, 3))
-
-    both = WorkerQueue([download_main, download_others], deadline, 2, show_log)
-    slot_outcome, others_outcome = both.run(needs_first=True)
-    if slot_outcome.failure:
-        return Survey(address, {"slots": slot_outcome.failure})
-    slots, parts = list(chain(*slot_outcome.values)), dict(others_outcome.values)
-
-    failures = {}
-    missing = {name: query for name, query in queries.items() if name not in parts}
-    if list(missing) == ["now"]:  # it was asked, and has had its time
-        failures["now"], missing = others_outcome.failure, {}
-    if machines := machines_to_refetch(slots, parts.get("slots_in_full", [])):
-        rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
-        missing["busy_slots"] = lambda: list(download_slots(address, detail, rolled_up))
-
-    # Each has a worker of its own, so that one that hangs costs no other.
-    until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
-    tasks = [partial(download_parts, {name: query}, until) for name, query in missing.items()]
-    for name, (values, failure) in zip(
-        missing, WorkerQueue(tasks, until, MAX_WORKERS, show_log).run()
-    ):
-        parts.update(values)
-        if not values:
-            failures[name] = failure
-
-    slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
-    return Survey(address, failures, slots=slots, **parts)
-
-
-def type_in_dump(ad: Ad, number: int) -> str:
-    """Return the lower-cased MyType, with Machine as "slot". Job ads may lack one."""
-    my_type = ad.text("MyType").lower()
-    if not (my_type or ad.number("JobStatus")):
-        raise UsageError(f"ad {number} has no MyType: it is cut, split, or not an ad")
-    return "slot" if my_type == "machine" else my_type or "job"
-
-
-# The attributes that tell one ad from another, for the types whose figures are added up.
-NAMED_BY = {
-    "slot": ["Name"],
-    "scheduler": ["Name"],
-    "submitter": ["Name", "ScheddName"],
-    "job": ["GlobalJobId"],
-}
-
-
-class DumpContents:
-    """The ads of a dump, sorted by their type."""
-
-    def __init__(self, detail: bool) -> None:
-        self.detail = detail
-        self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
-        self.now: Number = None
-        self.job_starts: list[JobStart] = []
-        self.names: Counter[int] = Counter()  # hashed, since there is one for each job
-
-    def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
-        """Yield the jobs, which are too many to keep, and put the other ads in `parts`."""
-        queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
-        for number, ad in enumerate(ads, 1):
-            my_type = type_in_dump(ad, number)
-            if type(heard := ad.as_written("LastHeardFrom")) is int and 0 < heard <= MAX_NUMBER:
-                self.now = max(self.now or 0, heard)
-            if my_type == "job" and self.detail:
-                yield read_job(ad)
-            elif my_type == "slot":
-                self.parts["slots"].append(read_slot(ad, self.detail))
-                if (start := read_job_start(ad.without_warnings())).time:
-                    self.job_starts.append(start)
-            elif my_type in queries:
-                part, query = queries[my_type]
-                self.parts[part].append(query.read(ad))
-            names = [ad.text(name).lower() for name in NAMED_BY.get(my_type, ())]
-            if any(names) and (self.detail or my_type != "job"):
-                self.names[hash((my_type, *names))] += 1
-
-
-def survey_dump(path: str, detail: bool) -> Parts:
-    # The bindings add MY. and some functions to ClassAds. This host's pool is of no concern.
-    os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
-    load_bindings()
-
-    contents, gap, warnings = DumpContents(detail), Gap(), []
-    with open_bytes(0 if path == "-" else path) as raw:
-        jobs = add_up_by_kind(contents.keep_all_but_jobs(saved_ads(raw, gap)))
-    if not (jobs or any(contents.parts[part] for part in ("slots", "schedds", "submitters"))):
-        raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
-    if repeats := sum(contents.names.values()) - len(contents.names):
-        warnings.append(f"repeated names in the file, each counted again: {repeats}")
-    if gap.saw_failure:
-        warnings.append("the file says that a query failed, so it may lack some ads")
-    yield from contents.parts.items()
-    yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
-    slots = contents.parts["slots"]
-    has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in slots)
-    if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
-        yield "job_starts", contents.job_starts
-
-
-# The bindings cannot limit how far a schedd searches its history, only how many jobs it returns. So
-# every job is asked for, newest first: a few, and then more if those did not reach far enough.
-FIRST_HISTORY_JOBS = 600
-MAX_HISTORY_JOBS = 10_000  # if the last of the first jobs are still recent
-MAX_UNSURE_HISTORY_JOBS = 3000  # if too few of the first jobs are certain to be old
-OLD_JOBS_TO_PASS = 500
-LAST_JOBS = 100  # if none of these is recent, the search has passed the recent jobs
-HISTORY_DISORDER_SECONDS = 3600  # the history is only roughly in time order
-
-
-def ended_at(ad: Ad) -> float:
-    """A job that was removed after it had completed ended when it completed."""
-    was_completed = (ad.number("JobStatus"), ad.number("LastJobStatus")) == (3, 4)
-    return ad.number("CompletionDate" if was_completed else "EnteredCurrentStatus") or 0
-
-
-class History:
-    """The newest `limit` jobs of a schedd's history."""
-
-    def __init__(self, ask: Callable[[int], Any], limit: int, now: float) -> None:
-        self.recent: list[Job] = []
-        self.old_jobs = 0  # so old that no recent job is likely to stand behind them
-        count = last_recent = 0
-        since = now - ENDED_WITHIN_SECONDS
-        for count, classad in enumerate(ask(limit), 1):
-            ad = downloaded_ad(classad)
-            if (ended := ended_at(ad.without_warnings())) >= since:
-                self.recent.append(read_ended_job(ad))
-                last_recent = count
-            # A job that is left in the queue, as a spooled one is, can reach the history days late.
-            elif not ad.as_written("LeaveJobInQueue"):
-                self.old_jobs += ended < since - HISTORY_DISORDER_SECONDS
-        self.has_more = count == limit
-        self.is_capped = self.has_more and last_recent > limit - LAST_JOBS
-
-
-def read_history(ask: Callable[[int], Any], now: float) -> History:
-    history = History(ask, FIRST_HISTORY_JOBS, now)
-    if history.is_capped:
-        return History(ask, MAX_HISTORY_JOBS, now)
-    if history.has_more and history.old_jobs < OLD_JOBS_TO_PASS:
-        return History(ask, MAX_UNSURE_HISTORY_JOBS, now)
-    return history
-
-
-def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
-    """Read ads that are alike once, since the idle jobs of a cluster usually are."""
-    for batch in batches(classads, JOBS_PER_BATCH):
-        for text, alike in grouped(batch, json_text).items():
-            yield from [read_job(downloaded_ad(alike[0], text))] * len(alike)
-
-
-def survey_schedd(name: str, location: dict[str, str]) -> Parts:
-    htcondor = load_bindings()
-    import classad2
-
-    if not location["MyAddress"]:  # the bindings would ask this host's own schedd
-        raise QueryError("its ad has no MyAddress")
-    schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
-
-    # The jobs' dates are by the schedd's clock. This short answer also shows that it is not silent.
-    ask_summary = partial(schedd.query, opts=htcondor.QueryOpt.SummaryOnly)
-    summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
-    clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
-    skew = clock - time.time() if clock else 0
-    yield "has_answered", True
-
-    attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
-    classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
-    yield "queue", add_up_by_kind(read_downloaded_jobs(classads))
-
-    what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
-    ask = partial(timed_query, what, schedd.history, "true", attributes)
-    history = read_history(ask, time.time() + skew)
-    yield "is_capped", history.is_capped
-    yield "history", add_up_by_kind(history.recent)
-
-
-def ask_schedds(schedds: list[Schedd], settings: Settings, deadline: float) -> list[ScheddAnswer]:
-    """Ask the smallest first, so that the time they do not use is left for the large ones."""
-    ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
-    tasks = [partial(survey_schedd, schedd.name, schedd.location) for schedd in ordered]
-    outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
-    return [
-        ScheddAnswer(schedd.name, failure, **dict(parts))
-        for schedd, (parts, failure) in zip(ordered, outcomes)
-    ]
-
-
-def read_dump(path: str, detail: bool, deadline: float) -> Survey:
-    try:
-        parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
-    except UsageError as error:
-        cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
-        cure += ", plain or compressed by gzip"
-        raise UsageError(f"--ads {path}: {error}; {cure}") from None
-    source = f"file:{path}"
-    if failure:
-        return Survey(source, {"slots": failure})
-    return Survey(source, {}, is_dump=True, **dict(parts))
-
-
-def ask_collectors(settings: Settings, deadline: float) -> Survey:
-    """Return the first collector that has slots, else the first empty one, else every failure."""
-    surveys = []
-    for turn, address in enumerate(settings.collectors):
-        until = next_deadline(deadline, len(settings.collectors) - turn)
-        surveys.append(ask_collector(address, settings, until))
-        if surveys[-1].slots:
-            break
-    if not (answered := [survey for survey in surveys if survey.slots is not None]):
-        reasons = "; ".join(f"{survey.source}: {survey.failures['slots']}" for survey in surveys)
-        return Survey(",".join(settings.collectors), {"slots": reasons})
-    chosen = max(answered, key=lambda survey: bool(survey.slots))
-    warnings = [
-        f"collector {other.source} was passed over: "
-        + other.failures.get("slots", "it is empty, with no slots advertised")
-        for other in surveys
-        if other is not chosen
-    ]
-    return chosen._replace(warnings=warnings)
-
-
-# ---- Record: put the parts together, small and valid ---------------------------------------------
-
-YEAR_10000 = 253_402_300_800  # no date is written for a later time
-
-
-def utc_text(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-INTERNAL_ERROR = "internal error"
-FAILED_QUERIES = {
-    "submitters": "submitter query failed, so no groups",
-    "accounts": "accounting query failed, so no quotas, and only groups named group_...",
-    "negotiators": "negotiator query failed, so its state is not known",
-    "collectors": "collector query failed, so a missing negotiator is not called down",
-    "job_starts": "the query for recently started slots failed, so no times on shared schedds",
-    "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
-    "now": "the query for the collector's clock failed, so the newest ad gives the time",
-    "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
-}
-
-
-def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iterator[str]:
-    if not slots:
-        yield "no slots are advertised"
-    if survey.schedds == []:
-        yield "no schedds are advertised"
-    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
-    for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
-        yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
-    advertised = GroupNames(survey.accounts or [], [], None).advertised
-    if ours and advertised and ours.lower() not in (*advertised, NO_GROUP_NAME):
-        examples = ", ".join(map(quoted, sorted(advertised)[:3]))
-        yield f"--group {quoted(ours)} is not a group of this pool; name one, such as {examples}"
-    demand = survey.schedds or [], survey.submitters or [], survey.accounts or []
-    for part, what in FAILED_QUERIES.items():
-        if part in survey.failures and (part != "job_starts" or pace_window(*demand, ours)):
-            yield f"{what}: {survey.failures[part]}"
-    yield from survey.warnings
-
-
-def job_warnings(survey: Survey) -> Iterator[str]:
-    """Yield one warning for each problem, however many schedds have it."""
-    answers, schedds_with = survey.answers or [], defaultdict(list)
-    for answer in answers:
-        if answer.history is None:
-            what = "jobs" if answer.queue is None else "history"
-            schedds_with[f"cannot read the {what}", answer.failure].append(answer.name)
-        elif answer.is_capped:
-            reason = "capped while its jobs were still recent, so more may have ended"
-            schedds_with["history", reason].append(answer.name)
-    for (what, reason), names in sorted(schedds_with.items()):
-        listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
-        yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
-    jobs = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
-    yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
-
-
-def summarise_answers(survey: Survey, slots: list[Slot] | None) -> JobSummary:
-    """Summarise the jobs that the schedds listed, or that a dump holds."""
-    answers, dumped = survey.answers or [], list(survey.jobs)
-    queues = [answer.queue for answer in answers if answer.queue is not None]
-    histories = [answer.history for answer in answers if answer.history is not None]
-    jobs = JobSummary(schedds_asked=len(answers), schedds_answered=len(queues))
-    if queues or dumped:
-        jobs |= summarise_jobs([dumped, *queues], slots)
-    if histories:
-        jobs["ended"] = summarise_ended(histories, any(answer.is_capped for answer in answers))
-    return jobs
-
-
-def with_time_settled(survey: Survey) -> Survey:
-    """Settle the time, for which the newest ad can stand in, and drop the leftover submitters."""
-    ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
-    now = survey.now or max((ad.last_heard for ad in ads if ad.last_heard), default=None)
-    submitters = survey.submitters and current_submitters(survey.submitters, survey.schedds or [])
-    return survey._replace(now=now, submitters=submitters)
-
-
-def summarise_slots(survey: Survey, slots: list[Slot], fullness: str) -> Reading:
-    reading = summarise_capacity(slots, fullness)
-    reading["silent_machines"] = count_silent_machines(slots, survey.now)
-    if "slots_in_full" in survey.failures:
-        reading["cores"] |= {"available": None, "stranded": None, "unavailable": None}
-        reading["gpus"] = Gpus(total=None, claimed=None)
-    else:
-        reading["openings"] = summarise_openings(slots)
-    return reading
-
-
-def capped_warnings(warnings: list[str]) -> list[str]:
-    if len(warnings) > MAX_WARNINGS:
-        kept = warnings[: MAX_WARNINGS - 1]
-        warnings = [*kept, f"{len(warnings) - len(kept)} more warnings are left out"]
-    return [truncate_sentence(warning) for warning in warnings]
-
-
-def take_reading(settings: Settings, deadline: float) -> Record:
-    """Read the ads and summarise them. Return `reading`, with `ads_at` if a dump gives it."""
-    started = time.monotonic()
-    if settings.ads is None:
-        survey = ask_collectors(settings, deadline)
-    else:
-        survey = read_dump(settings.ads, settings.detail, deadline)
-    if survey.slots is None:
-        failure = f"startd query failed: {survey.failures['slots']}"
-        return Record(reading=failed_reading(survey.source, failure))
-    if settings.detail and survey.schedds is not None and not survey.is_dump:
-        survey = survey._replace(answers=ask_schedds(survey.schedds, settings, deadline))
-
-    reading = summarise(survey, settings)
-    reading["collect_seconds"] = round(time.monotonic() - started, 2)
-    if survey.is_dump and survey.now and survey.now < YEAR_10000:
-        return Record(ads_at=utc_text(survey.now), reading=reading)
-    return Record(reading=reading)
-
-
-def failed_reading(source: str, error: str) -> Reading:
-    """Any text in `error` makes the monitor hide every figure, so no lesser fault may set it."""
-    return Reading(collector=truncate_sentence(source), error=truncate_sentence(error))
-
-
-def summarise(survey: Survey, settings: Settings) -> Reading:
-    survey = with_time_settled(survey)
-    startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
-    slots = [slot for startd in startds for slot in startd.slots]
-    reading = Reading(collector=truncate_sentence(survey.source))
-    reading |= summarise_slots(survey, slots, settings.fullness)
-
-    if (cycle := last_cycle(survey)) and survey.negotiators:
-        reading["negotiator"] = NegotiatorSummary(
-            cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds
-        )
-    if survey.schedds is None:
-        failure = f"schedd query failed: {survey.failures['schedds']}"
-        reading["schedd_error"] = truncate_sentence(failure)
-    else:
-        reading |= summarise_demand(survey, slots, reading, settings.group)
-
-    if settings.detail:
-        reading["load"] = summarise_load(startds, survey.is_dump)
-    if survey.answers is not None or survey.jobs:
-        knows_openings = "openings" in reading and (slots or not survey.is_dump)
-        reading["jobs"] = summarise_answers(survey, slots if knows_openings else None)
-
-    if warnings := [*survey_warnings(survey, slots, settings.group), *job_warnings(survey)]:
-        reading["warnings"] = capped_warnings(warnings)
-    return reading
-
-
-def report_bug(error: Exception, token: str) -> str:
-    """Print the traceback, and return a sentence without the message, which may name a user."""
-    type_name, traceback = as_internal_error(error).args
-    summary = f"{INTERNAL_ERROR} ({type_name}): a bug in pool-reporter, not a fault of the pool"
-    advice = f"pool-reporter: {summary}; please report it with this traceback"
-    write(sys.stderr, without_secrets(traceback, token.strip()) + advice)
-    return summary
-
-
-def make_record(settings: Settings, deadline: float) -> Record:
-    """Read the pool by `deadline`, on the monotonic clock. Only a bad dump raises an error."""
-    record = Record(
-        pool=settings.pool, collected_at=utc_text(time.time()), reporter_version=__version__
-    )
-    try:
-        return record | take_reading(settings, deadline)
-    except UsageError:
-        raise
-    except Exception as error:
-        source = ",".join(settings.collectors) or f"file:{settings.ads}"
-        cause = shortage(error) or report_bug(error, settings.token())
-        return record | {"reading": failed_reading(source, cause)}
-
-
-# ---- Views: the record, and nothing else, as JSON or in a sentence -------------------------------
+# ==== 5. Show: the record, and nothing else, as JSON, text, a picture or metrics ==================
 
 
 def problems_in(reading: Reading) -> list[str]:
@@ -3997,7 +3719,7 @@ def as_one_line(reading: Reading, verb: str) -> str:
     return f"{claimed}, {idle} jobs waiting ahead"
 
 
-# ---- Panels: the record, and nothing else, as what the text and the picture both show ------------
+# ---- Panels: what the text and the picture both show ---------------------------------------------
 
 
 class Bar(NamedTuple):
@@ -4013,6 +3735,33 @@ class Panel(NamedTuple):
     legend: Sequence[str] = ()  # a name for each part of the bars, or ""
     more: int = 0  # rows left out
     table: Sequence[Sequence[str]] = ()  # each row is a name, a count and other cells
+
+
+def panels_of(record: Record, rows: int) -> list[Panel]:
+    """Return the panels, the answer first, with at most `rows` groups, sites and schedds."""
+
+    def first_rows(panel: Panel) -> Panel:
+        return panel._replace(bars=panel.bars[:rows], more=panel.more + len(panel.bars[rows:]))
+
+    reading = record["reading"]
+    title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
+    if "error" in reading:
+        return [Panel(title)]
+    if reading["collector"].startswith("file:"):
+        title += f" (ads from {record['ads_at']})" if "ads_at" in record else " (ads not dated)"
+    queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
+    wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
+    panels = [
+        Panel(title, list(answer_facts(reading))),
+        wait_panel(wait),
+        Panel(BY_REASON, bars=reason_bars(wait)),
+        first_rows(group_panel(reading, wait)),
+        Panel("Capacity", bars=list(capacity_bars(reading))),
+        first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
+        first_rows(schedd_panel(queue)),
+        *detail_panels(reading),
+    ]
+    return [panel for panel in panels if panel.facts or panel.table or len(panel.bars) > 1]
 
 
 def amount(number: Number) -> str:
@@ -4216,33 +3965,6 @@ def detail_panels(reading: Reading) -> Iterator[Panel]:
     yield Panel("CPU efficiency by wall time", bars=bars, legend=("CPU time", "", "unused"))
 
 
-def panels_of(record: Record, rows: int) -> list[Panel]:
-    """Return the panels, the answer first, with at most `rows` groups, sites and schedds."""
-
-    def first_rows(panel: Panel) -> Panel:
-        return panel._replace(bars=panel.bars[:rows], more=panel.more + len(panel.bars[rows:]))
-
-    reading = record["reading"]
-    title = f"Pool {record['pool']} at {record['collected_at']}, from {reading['collector']}"
-    if "error" in reading:
-        return [Panel(title)]
-    if reading["collector"].startswith("file:"):
-        title += f" (ads from {record['ads_at']})" if "ads_at" in record else " (ads not dated)"
-    queue, sites = reading.get("queue", Queue()), [site_bar(site) for site in reading["sites"]]
-    wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
-    panels = [
-        Panel(title, list(answer_facts(reading))),
-        wait_panel(wait),
-        Panel(BY_REASON, bars=reason_bars(wait)),
-        first_rows(group_panel(reading, wait)),
-        Panel("Capacity", bars=list(capacity_bars(reading))),
-        first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
-        first_rows(schedd_panel(queue)),
-        *detail_panels(reading),
-    ]
-    return [panel for panel in panels if panel.facts or panel.table or len(panel.bars) > 1]
-
-
 def bar_ends(panel: Panel, width: int) -> Iterator[tuple[Bar, list[int]]]:
     """Yield each bar with where its parts end, if the longest bar has this width."""
     longest = max((known_total(bar.parts) for bar in panel.bars), default=0) or 1
@@ -4288,8 +4010,10 @@ def table_lines(panel: Panel, last_letter: str, name_columns: int) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in aligned]
 
 
-# ---- Terminal: the panels in ASCII, which is the same in every locale, pipe and mail -------------
+# ---- Text: in ASCII, which is the same in every locale, pipe and mail ----------------------------
 
+SCREEN_COLUMNS, SCREEN_LINES = 80, 40
+CHART_ROWS = 5  # of groups, sites and schedds on the screen; fewer if they would not fit
 MARKS = "#+."
 LABEL_COLUMNS, BAR_COLUMNS = 22, 16
 
@@ -4333,9 +4057,10 @@ def as_text(record: Record) -> str:
     return text
 
 
-# ---- Picture: the panels as SVG ------------------------------------------------------------------
+# ---- The picture ---------------------------------------------------------------------------------
 # The font is monospaced, so that a text's width follows from its length. Sizes are in pixels.
 
+PICTURE_ROWS = 12
 COLOURS = ("#0072b2", "#e69f00", "#d0d0d0")  # apart in brightness too, for colour-blind readers
 PROBLEM_COLOUR = "#a33b00"
 PICTURE_WIDTH, MARGIN, LINE_HEIGHT, CHAR_WIDTH = 920, 20, 20, 8
@@ -4415,7 +4140,7 @@ def as_svg(record: Record) -> str:
     return "\n".join([*head, *picture.elements, "</svg>"])
 
 
-# ---- Metrics: the record, and nothing else, for Prometheus ---------------------------------------
+# ---- Metrics for Prometheus ----------------------------------------------------------------------
 
 METRIC_PREFIX = "htcondor_pool_"
 
@@ -4457,6 +4182,22 @@ def samples(
 
 def seconds_since_epoch(time_text: str) -> int:
     return int(datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp())
+
+
+class DerivedMetrics(TypedDict):
+    """Metrics that are worked out from the record, and are not keys in it."""
+
+    up: Annotated[bool, Figure("1 if the slots could be read", "up")]
+    part_up: Annotated[
+        dict[str, bool], Figure("1 if this part could be read in full", "part_up", by="part")
+    ]
+    timestamp: Annotated[int, Figure("When the reading was taken", "reading_timestamp_seconds")]
+    ads_timestamp: Annotated[Number, Figure("When a dump's ads are from", "ads_timestamp_seconds")]
+    warnings: Annotated[int, Figure("Warnings in the reading", "warnings")]
+    slots_claimed: Annotated[Number, Figure("Claimed slots over all slots", "slots_claimed_ratio")]
+    left_out: Annotated[
+        dict[str, Number], Figure("Rows too small to have series", "rows_left_out", by="list")
+    ]
 
 
 def derive_metrics(record: Record) -> DerivedMetrics:
@@ -4513,7 +4254,87 @@ def as_prometheus(record: Record) -> str:
 
 VIEWS = {"json": as_json, "text": as_text, "svg": as_svg, "prometheus": as_prometheus}
 
-# ---- Delivery: POST the record; write the textfile -----------------------------------------------
+
+# ==== 6. Deliver: POST the record, and write the textfile =========================================
+
+POST_ATTEMPTS = 3
+MIN_POST_SECONDS = 3  # a shorter try would fail a monitor that is only slow
+MIN_RETRY_SECONDS = 0.5  # less would only replace the real reason with a time-out
+
+
+def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
+    """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
+    body = json.dumps(record, allow_nan=False).encode()
+    for attempt in range(1, POST_ATTEMPTS + 1):
+        until = next_deadline(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
+        verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
+        if verdicts and verdicts[-1] is None:
+            return None
+        if failure:
+            reason = f"the monitor {failure}" if failure == TIMED_OUT else failure
+            verdicts.append(Refusal(without_secrets(reason, monitor.token), failure == TIMED_OUT))
+        reason, retryable, asked_pause = verdicts[-1]
+        if not retryable or attempt == POST_ATTEMPTS:
+            break
+        pause = max(asked_pause, attempt / 2)
+        if time.monotonic() + pause + MIN_RETRY_SECONDS > deadline:
+            return f"{reason} (no time left to try again in {pause:.3g} s)"
+        time.sleep(pause)
+    return f"{reason} (after {attempt} attempts)" if attempt > 1 else str(reason)
+
+
+MAX_REPLY_BYTES = 2**16  # the ingest answers in about a hundred
+
+
+def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusal | None]:
+    """In a worker: one attempt. A failed handshake sends nothing, so each store gets a try."""
+    import requests
+    from urllib3.exceptions import HTTPError  # requests lets some of these through
+
+    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Token {monitor.token}"
+        return request
+
+    session = requests.Session()
+    # With allow_redirects=False, requests still reads a redirect's whole body, however long.
+    session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
+    for store in trust_stores(monitor):
+        try:
+            reply = session.post(
+                monitor.url,
+                data=body,
+                headers={"Content-Type": "application/json", "Accept": "application/json"},
+                auth=authorise,  # ~/.netrc would replace a plain header
+                verify=store,
+                timeout=max((deadline - time.monotonic()) * 0.9, 0.001),
+                stream=True,
+            )
+            content = b""
+            chunks = reply.iter_content(MAX_REPLY_BYTES) if reply.status_code < 300 else ()
+            for chunk in chunks:
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    break
+        except (OSError, ValueError, HTTPError) as error:
+            if shortage(error):
+                raise
+            yield refusal_for_error(error, monitor)
+            if not re.search("issuer|self.signed|X509", str(error)):
+                return
+        else:
+            yield refusal_in_reply(reply.status_code, reply.headers, content, monitor.token)
+            return
+
+
+def trust_stores(monitor: Monitor) -> Sequence[str | bool]:
+    """Return values to try for `verify`, whose default ignores SSL_CERT_FILE and the system."""
+    import ssl
+
+    if monitor.insecure:
+        return [False]
+    system = ssl.get_default_verify_paths()
+    return monitor.ca_bundles or [path for path in (system.cafile, system.capath) if path] or [True]
+
 
 STATUS_CURES = {
     400: "the monitor rejected the record; see its log",
@@ -4522,6 +4343,7 @@ STATUS_CURES = {
     404: "check that the monitor lists this pool name (--pool), and the path in SWF_MONITOR_URL",
     413: "the record is too large for the monitor or its web server; allow 64 KiB",
 }
+
 CHECK_URL = "check SWF_MONITOR_URL, and that the monitor is up"
 
 
@@ -4590,75 +4412,10 @@ def refusal_for_error(error: BaseException, monitor: Monitor) -> Refusal:
     return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", retryable)
 
 
-def trust_stores(monitor: Monitor) -> Sequence[str | bool]:
-    """Return values to try for `verify`, whose default ignores SSL_CERT_FILE and the system."""
-    import ssl
-
-    if monitor.insecure:
-        return [False]
-    system = ssl.get_default_verify_paths()
-    return monitor.ca_bundles or [path for path in (system.cafile, system.capath) if path] or [True]
-
-
-def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusal | None]:
-    """In a worker: one attempt. A failed handshake sends nothing, so each store gets a try."""
-    import requests
-    from urllib3.exceptions import HTTPError  # requests lets some of these through
-
-    def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Token {monitor.token}"
-        return request
-
-    session = requests.Session()
-    # With allow_redirects=False, requests still reads a redirect's whole body, however long.
-    session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
-    for store in trust_stores(monitor):
-        try:
-            reply = session.post(
-                monitor.url,
-                data=body,
-                headers={"Content-Type": "application/json", "Accept": "application/json"},
-                auth=authorise,  # ~/.netrc would replace a plain header
-                verify=store,
-                timeout=max((deadline - time.monotonic()) * 0.9, 0.001),
-                stream=True,
-            )
-            content = b""
-            chunks = reply.iter_content(MAX_REPLY_BYTES) if reply.status_code < 300 else ()
-            for chunk in chunks:
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    break
-        except (OSError, ValueError, HTTPError) as error:
-            if shortage(error):
-                raise
-            yield refusal_for_error(error, monitor)
-            if not re.search("issuer|self.signed|X509", str(error)):
-                return
-        else:
-            yield refusal_in_reply(reply.status_code, reply.headers, content, monitor.token)
-            return
-
-
-def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
-    """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
-    body = json.dumps(record, allow_nan=False).encode()
-    for attempt in range(1, POST_ATTEMPTS + 1):
-        until = next_deadline(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
-        verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
-        if verdicts and verdicts[-1] is None:
-            return None
-        if failure:
-            reason = f"the monitor {failure}" if failure == TIMED_OUT else failure
-            verdicts.append(Refusal(without_secrets(reason, monitor.token), failure == TIMED_OUT))
-        reason, retryable, asked_pause = verdicts[-1]
-        if not retryable or attempt == POST_ATTEMPTS:
-            break
-        pause = max(asked_pause, attempt / 2)
-        if time.monotonic() + pause + MIN_RETRY_SECONDS > deadline:
-            return f"{reason} (no time left to try again in {pause:.3g} s)"
-        time.sleep(pause)
-    return f"{reason} (after {attempt} attempts)" if attempt > 1 else str(reason)
+def write_textfile(record: Record, path: str, deadline: float) -> str | None:
+    """Return why the file was not written, if it was not. A network file system can hang."""
+    reasons, failure = run_worker(partial(replace_file, path, as_prometheus(record)), deadline)
+    return reasons[0] if reasons else failure or None
 
 
 def replace_file(path: str, text: str) -> Iterator[str]:
@@ -4684,120 +4441,480 @@ def replace_file(path: str, text: str) -> Iterator[str]:
         yield f"{error.strerror}; check that its folder exists, has room and can be written to"
 
 
-def write_textfile(record: Record, path: str, deadline: float) -> str | None:
-    """Return why the file was not written, if it was not. A network file system can hang."""
-    reasons, failure = run_worker(partial(replace_file, path, as_prometheus(record)), deadline)
-    return reasons[0] if reasons else failure or None
+# ==== 7. Tools that the other parts share =========================================================
 
 
-# ---- Main: wire the sections together, and choose the exit status --------------------------------
-
-EXIT_OK, EXIT_UNDELIVERED, EXIT_USAGE, EXIT_INCOMPLETE, EXIT_INTERNAL_ERROR = range(5)
+# ---- Errors and text -----------------------------------------------------------------------------
 
 
-class Interrupted(BaseException):
-    """Raised by a signal, so that the workers are stopped on the way out."""
+class UsageError(Exception):
+    """A flag, setting or file is wrong. The message names it, and the cure."""
 
 
-def interrupt(number: int, _frame: object) -> NoReturn:
-    raise Interrupted(signal.Signals(number).name)
+class ShortageError(UsageError):
+    """The host lacks the memory, processes or file descriptors to check the settings."""
+
+
+class InternalError(Exception):
+    """A bug in this program, raised in a worker. Its arguments are the type and the traceback."""
+
+
+def as_internal_error(error: Exception) -> InternalError:
+    """Keep the type and the traceback as text, which a worker can send."""
+    import traceback
+
+    if isinstance(error, InternalError):
+        return error
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return InternalError(type(error).__name__, "".join(lines))
+
+
+def without_secrets(text: str, token: str) -> str:
+    """Remove the token, plain or escaped, and the password in any URL."""
+    spellings = (c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in token)
+    if token:
+        text = re.sub("".join(spellings), "[token]", text, flags=re.IGNORECASE)
+    return re.sub(r"//[^/\s]*@", "//", text)
+
+
+# Lengths are in bytes of JSON. With the caps on rows, they keep the record under 64 KiB.
+MAX_NAME_BYTES = 253  # the longest DNS name
+MAX_SENTENCE_BYTES = 600
+
+
+@lru_cache(maxsize=1024)
+def json_bytes(text: str) -> int:
+    """Return the length of `text` in JSON, without the quotes."""
+    return len(json.dumps(text)) - len('""')
+
+
+@lru_cache(maxsize=1024)
+def escape_and_truncate(text: str, limit: int = MAX_NAME_BYTES) -> str:
+    """Return `text` printable and within `limit` bytes of JSON.
+
+    A truncated text ends in a checksum, so that two long names do not merge into one row.
+    """
+    letters = [c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1]]
+    if json_bytes("".join(letters)) <= limit:
+        return "".join(letters)
+    tail = f"...{zlib.crc32(ascii(text).encode()):08x}"
+    fitting = sum(size <= limit - len(tail) for size in accumulate(map(json_bytes, letters)))
+    return "".join(letters[:fitting]) + tail
+
+
+def truncate_sentence(text: str) -> str:
+    return escape_and_truncate(text, MAX_SENTENCE_BYTES)
+
+
+def plural(count: float, noun: str) -> str:
+    """Return, for instance, "1 job" or "2,000 jobs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def write(stream: Any, text: str) -> str | None:
+    """Print a text, or return why not. A closed pipe, as with `| head`, is no error."""
+    if stream is None:
+        return "the output is closed"
+    try:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        # Otherwise the interpreter writes the same bytes again as it exits, and prints an error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return None if isinstance(error, BrokenPipeError) else error.strerror
+    return None
 
 
 def print_error(message: str) -> None:
     write(sys.stderr, escape_and_truncate(message, 4 * MAX_SENTENCE_BYTES))
 
 
-def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
-    """Send the record everywhere that it should go, and return what failed."""
-    failures = []
+def open_bytes(file: str | int) -> io.BufferedReader:
     try:
-        if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
-            failures.append(f"cannot print the record: {reason}")
-        if (path := settings.textfile) is not None:
-            until = next_deadline(deadline, 3 if settings.monitor else 1)
-            if reason := write_textfile(record, path, until):
-                failures.append(f"cannot write the textfile {path}: {reason}")
-    except Exception:  # a bug in the metrics must not cost the monitor its record
-        if settings.monitor:
-            post(record, settings.monitor, deadline)
-        raise
-    if settings.monitor and (reason := post(record, settings.monitor, deadline)):
-        failures.append(f"post failed: {reason}")
-    return failures
+        raw = open(file, "rb")  # noqa: SIM115 - the caller closes it
+        raw.peek()
+    except OSError as error:
+        raise UsageError(f"it cannot be read ({error.strerror})") from error
+    return raw
 
 
-def run(flags: argparse.Namespace) -> int:
-    """Do one whole run, and return its exit status."""
-    deadline = time.monotonic() + flags.timeout - min(EXIT_SECONDS, flags.timeout / 10)
-    reading_deadline = deadline - min(DELIVERY_SECONDS, flags.timeout / 3)
-    settings = check_settings(flags, reading_deadline)
-    for caution in settings.cautions:
-        print_error(f"warning: {caution}")
-    record = make_record(settings, reading_deadline)
-    failures = publish(record, settings, deadline)
-    return conclude(record["reading"], failures, settings)
+def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
+    """Read UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
+    start = raw.peek()
+    encoding = json.detect_encoding(start)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    # Where LF ends the lines, a lone CR is part of a name.
+    return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
 
 
-def conclude(reading: Reading, failures: list[str], settings: Settings) -> int:
-    """Say how the run went, and choose the exit status."""
-    unremarkable = settings.quiet and "queue" in reading
-    if not (failures or settings.view or unremarkable):
-        write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
-    problems = problems_in(reading) if settings.strict else []
-    for message in failures + [f"incomplete reading: {problem}" for problem in problems]:
-        print_error(message)
-    if reading.get("error", "").startswith(INTERNAL_ERROR):
-        return EXIT_INTERNAL_ERROR
-    if failures:
-        return EXIT_UNDELIVERED
-    return EXIT_INCOMPLETE if problems else EXIT_OK
+# ---- Numbers and collections ---------------------------------------------------------------------
+
+MAX_NUMBER = 2**53  # above this, a float cannot hold every integer
 
 
-@contextmanager
-def process_state() -> Iterator[None]:
-    """Install the signal handlers and pause gc. Afterwards restore both, and the environment."""
-    # If the caller closed a standard stream, a worker's pipe must not take its number.
-    with suppress(OSError):  # no descriptor is free, which the first worker will report
-        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-            pass
-        os.close(spare)
-    keys = set(os.environ)
-    # None is a handler that Python did not install, and could not put back.
-    stops = [n for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
-    handlers = {number: signal.signal(number, interrupt) for number in stops}
-    if signal.getsignal(signal.SIGCHLD) is not None:
-        handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    was_collecting = gc.isenabled()
-    gc.disable()  # slots hold no cycles, and scanning them would nearly double the summary's time
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for key in os.environ.keys() - keys:  # the settings file only adds keys
-            del os.environ[key]
+def rounded(number: float) -> float:
+    """Round to three places, and make a whole number an int, so that it prints with no point."""
+    near = round(number, 3)
+    return int(near) if near == int(near) else near
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command and return its exit status. It forks: call it from the main thread."""
-    flags = parse_flags(argv)
-    with process_state():
+def rounded_if_known(number: Number) -> Number:
+    return None if number is None else rounded(number)
+
+
+def total(values: Iterable[Number]) -> Number:
+    """Add up the known values. Return 0 for no values, and None if all are unknown."""
+    given = list(values)
+    if given and given.count(None) == len(given):
+        return None
+    return rounded(math.fsum(filter(None, given)))
+
+
+def known_total(values: Iterable[Number]) -> float:
+    """Return the total, or 0 if it is unknown: for ranking, and for the 1.0 script's keys."""
+    return total(values) or 0
+
+
+def fraction(part: Number, whole: Number) -> Number:
+    return None if part is None or whole is None or whole < 0.001 else round(part / whole, 4)
+
+
+def scaled(amount: Number, factor: float) -> Number:
+    """Multiply an amount, unless it is unknown."""
+    return None if amount is None else amount * factor
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    stream = iter(items)
+    while batch := list(islice(stream, size)):
+        yield batch
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> defaultdict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+# ---- Workers: whatever can hang runs in a process that can be killed -----------------------------
+# The bindings hold the interpreter lock while they wait, so no thread or signal handler can time
+# them out. A task yields as it goes, and what it has yielded is kept if it then fails.
+
+Task = Callable[[], Iterable[Any]]
+ShowLog = Callable[[str], None]
+
+
+class Outcome(NamedTuple):
+    values: list[Any]  # what the task yielded
+    failure: str  # why it stopped early, or ""
+
+
+def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
+    """Divide the time left into equal turns, and return when the first turn ends."""
+    now = time.monotonic()
+    return min(deadline, now + max((deadline - now) / turns, at_least))
+
+
+def run_worker(task: Task, deadline: float) -> Outcome:
+    return WorkerQueue([task], deadline, 1, None).run()[0]
+
+
+MAX_WORKERS = 22  # each holds about 9 MiB of its own once it has loaded the bindings
+
+
+class WorkerQueue:
+    """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
+
+    A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
+    that has sent nothing gives way, and starts again when there is room.
+    """
+
+    def __init__(
+        self, tasks: Sequence[Task], deadline: float, at_once: int, show_log: ShowLog | None
+    ) -> None:
+        self.tasks, self.deadline, self.at_once, self.show_log = tasks, deadline, at_once, show_log
+        # All have had a turn in half the time, so that the last can be slow too.
+        self.turn_seconds = (deadline - time.monotonic()) / 2 / math.ceil(len(tasks) / at_once or 1)
+        self.outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
+        self.waiting = deque(range(len(tasks)))
+        self.running: dict[Worker, int] = {}  # with the index of its task
+        self.turn_ends: dict[int, float] = {}  # of each task that has been started
+        self.room = MAX_WORKERS
+
+    def run(self, needs_first: bool = False) -> list[Outcome]:
+        """With `needs_first`, the others are stopped if the first task fails."""
         try:
-            return run(flags)
-        except UsageError as error:
-            print_error(f"pool-reporter: {error}")
-            return EXIT_UNDELIVERED if isinstance(error, ShortageError) else EXIT_USAGE
-        except Interrupted as error:
-            print_error(f"interrupted by {error} before the report was delivered")
-            return EXIT_UNDELIVERED
+            while (self.running or self.waiting) and (now := time.monotonic()) < self.deadline:
+                turns = [end for i in self.running.values() if (end := self.turn_ends[i]) > now]
+                if self.waiting and len(turns) < self.at_once and self.make_room(now):
+                    self.start_next()
+                else:
+                    self.receive(min(turns, default=self.deadline) - now)
+                if needs_first and self.outcomes[0].failure not in ("", NOT_STARTED):
+                    break
+            for worker in list(self.running):
+                self.finish(worker)
+        finally:
+            for worker in self.running:
+                worker.stop()
+        return self.outcomes
+
+    def make_room(self, now: float) -> bool:
+        """Return whether the next task can start."""
+        if len(self.running) >= self.room and self.waiting[0] not in self.turn_ends:
+            for worker, index in self.running.items():
+                if not worker.values and self.turn_ends[index] <= now:
+                    del self.running[worker]
+                    worker.stop()
+                    self.outcomes[index] = Outcome([], TIMED_OUT)
+                    self.waiting.append(index)
+                    break
+        return len(self.running) < self.room
+
+    def start_next(self) -> None:
+        try:
+            worker = Worker(self.tasks[self.waiting[0]], self.deadline, self.show_log)
+        except OSError as error:
+            if self.running:  # the host allows no more than these
+                self.room = len(self.running)
+            else:
+                failure = shortage(error) or OUT_OF_PROCESSES
+                self.outcomes[self.waiting.popleft()] = Outcome([], failure)
+        else:
+            self.running[worker] = index = self.waiting.popleft()
+            self.turn_ends[index] = time.monotonic() + self.turn_seconds
+
+    def receive(self, seconds: float) -> None:
+        """Wait that long at most for a worker to send something. Finish those that have ended."""
+        pipes = [pipe for worker in self.running for pipe in (worker.results, worker.log)]
+        ready = multiprocessing.connection.wait(pipes, seconds)
+        for worker in list(self.running):
+            if (worker.results in ready or worker.log in ready) and not worker.receive():
+                self.finish(worker)
+
+    def finish(self, worker: Worker) -> None:
+        index = self.running.pop(worker)
+        self.outcomes[index] = worker.finish()
+
+
+MAX_LOG_CHARS = 2**16
+
+
+class Worker:
+    """One task, running in a forked process until `deadline` on the monotonic clock."""
+
+    def __init__(self, task: Task, deadline: float, show_log: ShowLog | None) -> None:
+        self.deadline, self.show_log = deadline, show_log
+        self.values: list[Any] = []
+        self.log_text = self.unfinished_line = ""
+        self.results, results_end = multiprocessing.Pipe(duplex=False)
+        self.log, log_end = multiprocessing.Pipe(duplex=False)
+        fork = multiprocessing.get_context("fork")
+        self.process = fork.Process(target=self.work, args=(task, results_end, log_end))
+        self.process.daemon = True  # so that this process never waits for it as it exits
+        # A caller that runs in a multiprocessing.Pool would be refused a child.
+        caller = multiprocessing.current_process()
+        was_daemon, caller.daemon = caller.daemon, False
+        try:
+            self.process.start()
+        finally:
+            caller.daemon = was_daemon
+            results_end.close()
+            log_end.close()
+
+    def work(self, task: Task, results: Connection, log: Connection) -> None:
+        """In the worker: send each value of the task, then how it ended."""
+        try:
+            prepare_worker(self.deadline, log, is_debugging=self.show_log is not None)
+            for value in task():
+                results.send(value)
+            results.send(FinalMessage())
         except Exception as error:
-            if lacking := shortage(error):
-                print_error(f"pool-reporter: {lacking}")
-                return EXIT_UNDELIVERED
-            report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
-            return EXIT_INTERNAL_ERROR
+            results.send(final_message(error))
+        finally:
+            os._exit(0)  # with no traceback, and without freeing every ad
+
+    def read_log(self) -> None:
+        """Keep the end of the log. Show only whole lines, so that a secret in one is found."""
+        while self.log.poll() and (chunk := os.read(self.log.fileno(), MAX_LOG_CHARS)):
+            text = chunk.decode(errors="replace")
+            self.log_text = (self.log_text + text)[-MAX_LOG_CHARS:]
+            lines, _, self.unfinished_line = (self.unfinished_line + text).rpartition("\n")
+            if lines and self.show_log:
+                self.show_log(lines)
+
+    def receive(self) -> bool:
+        """Take what the worker has sent, and return whether it may send more."""
+        self.read_log()
+        try:
+            if self.results.poll():
+                self.values.append(self.results.recv())
+        except (EOFError, OSError):
+            return False
+        return not (self.values and isinstance(self.values[-1], FinalMessage))
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.read_log()
+
+    def finish(self) -> Outcome:
+        """Stop the worker, and return what it sent with the cause of any failure."""
+        self.stop()
+        while self.receive() and self.results.poll():
+            pass
+        status = self.process.exitcode or 0
+        if self.values and isinstance(self.values[-1], FinalMessage):
+            failure, error = self.values.pop()
+            if error:
+                raise error
+        elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:
+            failure = TIMED_OUT
+        else:
+            how = f"signal {-status}" if status < 0 else f"status {status}"
+            failure = f"a worker process died with {how}; check the host's memory and system log"
+        signs = self.log_text + failure
+        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, signs))
+        return Outcome(self.values, failure and next(causes, failure))
+
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def prepare_worker(deadline: float, log: Connection, is_debugging: bool) -> None:
+    """In a worker: log to the pipe, and end at the deadline or with the main process."""
+    os.setsid()
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    for number in (signal.SIGALRM, *STOP_SIGNALS):
+        signal.signal(number, signal.SIG_DFL)
+    end_worker_at(deadline)
+    gc.disable()  # a worker is short-lived, and its ads hold no cycles
+    if not is_debugging:
+        os.environ["_CONDOR_TOOL_DEBUG"] = "D_ALWAYS"  # the log as CAUSES knows it
+    with suppress(ImportError, OSError, MemoryError):
+        import ctypes
+
+        pr_set_pdeathsig = 1
+        ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+
+def end_worker_at(deadline: float) -> None:
+    """In a worker: have the kernel end this process at that time, whatever it is doing."""
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
+
+
+# ---- Why a worker failed -------------------------------------------------------------------------
+
+TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
+NOT_STARTED = "timed out before its turn came; raise --timeout"
+OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
+OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
+OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"
+SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
+
+# The bindings raise one text for every fault. The cause is in their log; the first match wins.
+CAUSES = {
+    "bad_alloc|Cannot allocate memory|failed to map segment|[Oo]ut of memory": OUT_OF_MEMORY,
+    "Too many open files|(?i:out of file descriptors)": OUT_OF_FILES,
+    "in CONDOR_CONFIG|Configuration Error": (
+        "the HTCondor configuration is missing or broken; repair the file, or correct CONDOR_CONFIG"
+    ),
+    "Connection refused": "connection refused; check the host and port, and that the daemon runs",
+    'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
+    "Failed to authenticate": (
+        "not authenticated; give this account a credential that the pool accepts, such as a token"
+    ),
+    "timeout reading|timed out": TIMED_OUT,
+    "No route to host|unreachable": "no route to the host; check its name and the firewall",
+    "Invalid address|Can't (find|resolve)|unknown host|Unable to determine collector": (
+        "the address cannot be resolved; check the host's name"
+    ),
+    "Failed (communication|to (fetch|receive|send))|Unable to (send|receive)": (
+        "the connection was closed before the reply was complete; see the daemon's log"
+    ),
+}
+
+
+class QueryError(Exception):
+    """HTCondor or the host could not do what a worker asked."""
+
+
+class FinalMessage(NamedTuple):
+    """The last thing that a worker sends."""
+
+    failure: str = ""
+    error: UsageError | InternalError | None = None  # to be raised in the main process
+
+
+def final_message(error: Exception) -> FinalMessage:
+    if lacking := shortage(error):
+        return FinalMessage(lacking)
+    if isinstance(error, UsageError):
+        return FinalMessage(error=error)
+    if isinstance(error, ImportError):
+        cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
+        return FinalMessage(f"a package is not installed ({error}); run: {cure}")
+    if isinstance(error, (QueryError, OSError)):
+        return FinalMessage(str(error))
+    return FinalMessage(error=as_internal_error(error))
+
+
+def shortage(error: BaseException | None) -> str:
+    """Name what the host has run out of, if this error or one behind it says so."""
+    while error is not None:
+        number = getattr(error, "errno", None)
+        if isinstance(error, MemoryError) or number == errno.ENOMEM:
+            return OUT_OF_MEMORY
+        if number in (errno.EMFILE, errno.ENFILE):
+            return OUT_OF_FILES
+        error = error.__context__
+    return ""
+
+
+# ---- Calls into the bindings, from a worker ------------------------------------------------------
+
+MAX_TIMEOUT_MULTIPLIER = MAX_TIMEOUT_SECONDS // 20  # HTCondor's shortest default time-out is 20 s
+
+
+@lru_cache
+def load_bindings() -> Any:
+    """In a worker: import the bindings, turn on their log, and lift their own time-outs."""
+    import htcondor2
+
+    seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])
+    htcondor2.param["TOOL_TIMEOUT_MULTIPLIER"] = str(min(seconds_left, MAX_TIMEOUT_MULTIPLIER))
+    htcondor2.param["SEC_CLIENT_AUTHENTICATION_TIMEOUT"] = str(seconds_left)
+    htcondor2.enable_debug()
+    return htcondor2
+
+
+def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call into the bindings. Whatever they raise is a failed query, not a bug of ours."""
+    try:
+        return function(*arguments)
+    except MemoryError:
+        raise
+    except Exception as error:
+        log(f"{type(error).__name__}: {error}")  # for CAUSES, and for --debug
+        raise QueryError("HTCondor's library reports a fault; run with --debug to see it") from None
+
+
+def timed_query(what: str, query: Callable[..., Any], *arguments: Any) -> Any:
+    started, result = time.monotonic(), "failed"
+    try:
+        classads = call_bindings(query, *arguments)
+        result = f"gave {plural(len(classads), 'ad')}"
+        return classads
+    finally:
+        log(f"pool-reporter: {what} {result} in {time.monotonic() - started:.3f} s")
+
+
+def log(line: str) -> None:
+    """In a worker: add a line to HTCondor's log."""
+    os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 
 
 if __name__ == "__main__":

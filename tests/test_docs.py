@@ -8,14 +8,10 @@ import pytest
 
 import pool_reporter
 from support.command import PROJECT
+from support.manual import FIGURE_TABLES, with_block, with_figure_tables
 
 README, RECORD = PROJECT / "README.md", PROJECT / "docs/record.md"
-FIGURE_TABLES = r"(<!-- figures: (.*) -->\n)(?:\|.*\n)*"
-
-
-def with_block(page, language, text):
-    block = rf"(```{language}\n).*?(```)"
-    return re.sub(block, lambda m: m[1] + text + "\n" + m[2], page.read_text(), count=1, flags=re.S)
+DESIGN = PROJECT / "docs/design.md"
 
 
 @pytest.fixture
@@ -24,6 +20,7 @@ def sample(reporter):
     command = re.search(r"bin/pool-reporter (--pool sample .*) text\n", README.read_text())[1]
     reporter.home = PROJECT
     record = reporter(*shlex.split(command), "--fullness", "cores").record
+    assert "warnings" not in record["reading"], "the manual must not be written from this"
     record["collected_at"], record["reading"]["collect_seconds"] = "2026-12-25T12:00:00Z", 0.05
     return record
 
@@ -32,7 +29,7 @@ def test_the_sample_shows_several_reasons_a_quota_and_an_estimate(sample):
     wait = sample["reading"]["queue"]["wait"]
     assert sum(map(bool, wait["by_reason"].values())) >= 3 and wait["clear_seconds"]
     assert all(group["quota_cores"] for group in wait["groups"])
-    assert "negotiator" in sample["reading"] and "warnings" not in sample["reading"]
+    assert "negotiator" in sample["reading"]
 
 
 def test_the_readme_shows_the_top_of_the_text_and_the_picture(sample, assert_file_holds):
@@ -49,30 +46,8 @@ def test_the_example_record_is_the_samples(sample, assert_file_holds):
     assert_file_holds(RECORD, with_block(RECORD, "json", short))
 
 
-def table_rows(part, path="", labels=(), keys=None):
-    """Keys that are declared alike share a row, as do the rows below them."""
-    figures = [figure for figure in pool_reporter.figures_in(part) if not keys or figure[0] in keys]
-    alike = pool_reporter.grouped(figures, lambda f: (f[1], f[2].label) if f[2].label else f[0])
-    for declared in alike.values():
-        _, kind, figure = declared[0]
-        names = ", ".join(key for key, _, _ in declared)
-        key = path + (f"{{{names}}}" if len(declared) > 1 else names)
-        all_labels = [*labels, *filter(None, [figure.label, figure.by])]
-        metric = figure.metric + (f"{{{','.join(all_labels)}}}" if all_labels else "")
-        if meaning := "; ".join(dict.fromkeys(f.meaning for _, _, f in declared)):
-            shown = "" if part is pool_reporter.DerivedMetrics else f"`{key}`"
-            yield f"| {shown} | {meaning} | {f'`{metric}`' if figure.metric else ''} |\n"
-        if hasattr(kind, "__total__") and kind is not pool_reporter.Reading:
-            yield from table_rows(kind, key + ("[]." if figure.by else "."), all_labels)
-
-
 def test_the_tables_are_the_declared_figures(assert_file_holds):
-    def table(match):
-        part, *keys = match[2].split()
-        rows = table_rows(getattr(pool_reporter, part), keys=keys)
-        return match[1] + "| Key | Meaning | Metric |\n|---|---|---|\n" + "".join(rows)
-
-    assert_file_holds(RECORD, re.sub(FIGURE_TABLES, table, RECORD.read_text()))
+    assert_file_holds(RECORD, with_figure_tables(RECORD))
     tables = [words.split() for _, words in re.findall(FIGURE_TABLES, RECORD.read_text())]
     listed = [key for part, *keys in tables if part == "Reading" for key in keys]
     assert sorted(listed) == sorted(pool_reporter.Reading.__annotations__)
@@ -83,3 +58,19 @@ def test_every_flag_and_reason_is_explained(reporter, dump):
     for page, names in ("operations", flags), ("waiting", pool_reporter.REASONS):
         text = (PROJECT / f"docs/{page}.md").read_text()
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
+
+
+def test_the_released_names_are_listed():
+    section = DESIGN.read_text().partition("Names that programs may use")[2].partition("\n#")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", section)))
+    assert sorted(listed) == sorted(pool_reporter.__all__) and len(listed) >= 14
+    assert all(hasattr(pool_reporter, name) for name in listed)
+
+
+def test_every_link_leads_somewhere():
+    for page in README, *PROJECT.glob("docs/*.md"):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / file if file else page).read_text()
+            titles = re.findall(r"(?m)^#+ (.*)", text.lower())
+            anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert not anchor or anchor in anchors, (page.name, file, anchor)

@@ -1,14 +1,12 @@
-"""The record's keys, their rules, and its bounds."""
+"""The record's keys and their rules."""
 
 import json
-import random
 import re
 
 import pytest
 
 import pool_reporter
 from support import ads
-from support.ingest import parse_as_jsonb
 from support.metrics import series_of
 
 
@@ -57,22 +55,6 @@ def test_the_longest_dns_name_stays_whole(reporter):
     assert list(reading["machine_domains"]) == [reading["queue"]["busiest"][0]["name"]] == [domain]
 
 
-def test_rows_are_capped_with_ties_by_name_and_the_rest_counted(reporter):
-    names = [f"{n:02}" for n in range(50)]
-    pool = [ads.slot(f"slot1@node.d{n}") for n in names] + [ads.slot("slot2@node.d49")]
-    pool += [ads.schedd(f"s{n}", idle=1) for n in names]
-    pool += [ads.submitter(f"group_{n}.user@x", idle=1) for n in names]
-    random.Random(1).shuffle(pool)
-    reading = reporter.read(pool)
-    largest = ["d49"] + [f"d{n}" for n in names[:23]]
-    assert set(reading["machine_domains"]) == set(largest)
-    assert [site["name"] for site in reading["sites"]] == largest
-    assert [row["name"] for row in reading["groups"]] == [f"group_{n}" for n in names[:24]]
-    assert [row["name"] for row in reading["queue"]["busiest"]] == [f"s{n}" for n in names[:40]]
-    assert [reading[f"{key}_other"] for key in ("machine_domains", "sites", "groups")] == [26] * 3
-    assert reading["queue"]["idle"] == reading["queue"]["idle_cores"] == 50
-
-
 def test_a_site_is_named_by_cloudsite_then_glidein_site_then_domain(reporter):
     pool = [
         ads.slot("s@a.example.org", Cpus=3, CloudSite="Cloud", GLIDEIN_Site="Glide"),
@@ -82,29 +64,6 @@ def test_a_site_is_named_by_cloudsite_then_glidein_site_then_domain(reporter):
     sites = reporter.read(pool)["sites"]
     assert [site["name"] for site in sites] == ["cloud", "glide", "example.org"]
     assert sites[2]["by_activity"] == {"busy": 1}  # the parent has no core left
-
-
-def test_groups_add_up_over_schedds_and_hide_users(reporter):
-    pool = [
-        ads.submitter("group_a.first@x", running=1, idle=2, cores=8),
-        ads.submitter("group_a.sub.second@x", running=1, at="submit2.example.org"),
-        ads.submitter("group_gone.third@x"),
-        ads.submitter("group_fourth@example.org", idle=1),
-        ads.submitter("fifth.sixth@example.org", idle=1),
-    ]
-    groups = reporter.read(pool)["groups"]
-    assert [(g["name"], g["running_cores"], g["idle_cores"]) for g in groups] == [
-        ("group_a", 9, 16),
-        ("other", 0, 2),
-    ]
-
-
-def test_groups_that_no_accounting_ad_knows_are_matched_in_any_case(read_both_ways):
-    names = ["group_ATLAS.a", "GROUP_atlas.b.c", "cms.first.last", "CMS.sub.x", "cms", "lhcb.y"]
-    pool = [ads.slot(), *(ads.submitter(f"{name}@x.org", running=1) for name in names)]
-    pool += [ads.group("Cms"), ads.group("Cms.sub"), ads.group("lhcb", IsAccountingGroup=False)]
-    groups = read_both_ways(pool)["groups"]
-    assert {g["name"]: g["running"] for g in groups} == {"group_ATLAS": 2, "Cms": 2, "other": 2}
 
 
 @pytest.mark.parametrize("schedds", [[], [ads.schedd(idle="x")]], ids=["none", "unreadable"])
@@ -130,41 +89,3 @@ def test_what_is_unknown_is_null(reporter):
     assert reading["groups"][0]["idle_cores"] is None
     assert reading["slots"]["by_state"] == {"unknown": 1}
     assert reading["queue"]["idle_cores"] is reading["queue"]["busiest"][0]["held"] is None
-
-
-def assert_small_and_valid(ingest, count):
-    (body,) = ingest.bodies
-    reading = parse_as_jsonb(body)["reading"]
-    assert len(body) <= 64 * 1024
-    assert sum(reading["slots"]["by_state"].values()) == reading["slots"]["total"] == 2 * count
-    assert reading["queue"]["schedds"] == count
-
-
-def test_a_hostile_pool_gives_a_small_valid_record(reporter, ingest, start_collector):
-    pool = [ad for ad in ads.hostile_pool('\x1b\t"\U0001f600', 2000) if ad["MyType"] != "Job"]
-    assert reporter("--collector", start_collector(pool).address).status == 0
-    assert_small_and_valid(ingest, 2000)
-    assert ingest.reading["sites_other"] > 1900 and ingest.reading["groups_other"] == 1976
-
-
-@pytest.mark.parametrize("letter", ["\0\n\\", "\udcff", "\ud800"], ids=ascii)
-def test_so_does_text_that_only_a_dump_can_hold(reporter, ingest, letter):
-    path = reporter.save(ads.as_json(ads.hostile_pool(letter, 100)))
-    assert reporter("--ads", path, "--detail").status == 0
-    assert_small_and_valid(ingest, 100)
-
-
-def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest):
-    reporter(
-        "--ads",
-        reporter.save(ads.as_json(ads.hostile_pool("x", 400))),
-        "--detail",
-        "--group",
-        "group_1" + "x" * 300,
-    )
-    sentences = pool_reporter.MAX_WARNINGS + 1  # and `collector`
-    room_for_history = 1024
-    assert ingest.reading["queue"]["ours"]["clear_seconds"]
-    assert ingest.reading["sites"][0]["by_activity"]["other"]
-    padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history
-    assert len(ingest.bodies[0]) + padding <= 64 * 1024

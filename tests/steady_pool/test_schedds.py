@@ -2,7 +2,7 @@
 
 import pytest
 
-from live.conftest import SCHEDD, SECOND_SCHEDD
+from steady_pool.conftest import SCHEDD, SECOND_SCHEDD
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Each test starts a real pool of its own, and changes it."""
