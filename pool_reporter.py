@@ -840,8 +840,8 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
 
 
 def survey_dump(path: str, detail: bool) -> Parts:
-    # The bindings add MY. and some functions to ClassAds. They need no pool and no DNS for that.
-    os.environ.update(CONDOR_CONFIG="ONLY_ENV", _CONDOR_NO_DNS="true")
+    # The bindings add MY. and some functions to ClassAds. They need no configuration for that.
+    os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
     load_bindings()
 
     contents, gap, warnings = DumpContents(detail), Gap(), []

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from support.ads import without
-from support.command import figures_of
+from support.command import figures_of, timeless
 
 
 def test_the_ingest_receives_what_the_tools_show(
@@ -37,7 +37,9 @@ def test_every_form_of_a_real_dump_gives_the_collectors_figures(pool, reporter):
     for dump in dumps:
         saved = figures_of(reporter.read(dump))
         # Free disk is measured anew at every update, and the negotiator cycles on.
-        assert without(saved, "disk_kib", "negotiator") == without(live, "disk_kib", "negotiator")
+        assert timeless(without(saved, "disk_kib", "negotiator")) == timeless(
+            without(live, "disk_kib", "negotiator")
+        )
 
 
 def test_the_forms_that_are_not_read_are_refused(pool, reporter):
