@@ -78,5 +78,5 @@ def test_its_sentence_leads_the_text_and_the_picture(reporter):
     arguments = "--ads", reporter.save(pool_with(*POOL)).name, "--group", "lab.b", "--print"
     text = reporter(*arguments, "text").stdout.splitlines()
     _, _, _, first, *_ = ElementTree.fromstring(reporter(*arguments, "svg").stdout)
-    for line in text[1], first.text:
+    for line in text[2], first.text:  # below the title, which takes two lines of text
         assert line.startswith("Ours     Lab.b: 50 jobs wait because")

@@ -10,9 +10,9 @@ HOUR, DAY = 3600, 86_400
 
 
 @pytest.fixture
-def read_jobs(reporter):
+def read_jobs(read_ads):
     def read(*jobs, warnings=None):
-        reading = reporter.read([*ads.small_pool(), *jobs], "--detail")
+        reading = read_ads([*ads.small_pool(), *jobs], "--detail")
         assert reading.get("warnings") == warnings
         return reading["jobs"]
 
