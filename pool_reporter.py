@@ -587,12 +587,8 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
         missing["busy_slots"] = lambda: list(download_slots(address, detail, rolled_up))
 
-    # Each has a worker of its own, so that one that hangs costs no other.
     until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
-    tasks = [partial(download_parts, {name: query}, until) for name, query in missing.items()]
-    for name, (values, failure) in zip(
-        missing, WorkerQueue(tasks, until, MAX_WORKERS, show_log).run()
-    ):
+    for name, (values, failure) in download_apart(missing, until, show_log).items():
         parts.update(values)
         if not values:
             failures[name] = failure
@@ -601,9 +597,10 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
     return Survey(address, failures, slots=slots, **parts)
 
 
-def small_queries(
-    address: str, settings: Settings, deadline: float
-) -> dict[str, Callable[[], Any]]:
+Downloads = dict[str, Callable[[], Any]]  # by the name of the part that each gives
+
+
+def small_queries(address: str, settings: Settings, deadline: float) -> Downloads:
     """Return how to download each part but the slots, the most important first."""
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
     slots_with = partial(download_slots, address, settings.detail)
@@ -623,10 +620,18 @@ def machines_to_refetch(slots: list[Slot], in_full: list[Slot]) -> set[str]:
     return {slot.machine for slot in odd if needs_busy_ads(slot)}
 
 
-def download_parts(parts: Mapping[str, Callable[[], Any]], deadline: float) -> Parts:
+def download_parts(parts: Downloads, deadline: float) -> Parts:
     end_worker_at(deadline)
     for name, download_part in parts.items():
         yield name, download_part()
+
+
+def download_apart(
+    queries: Downloads, deadline: float, show_log: ShowLog | None
+) -> dict[str, Outcome]:
+    """Give each query a worker of its own, so that one that hangs costs no other."""
+    tasks = [partial(download_parts, {name: query}, deadline) for name, query in queries.items()]
+    return dict(zip(queries, WorkerQueue(tasks, deadline, MAX_WORKERS, show_log).run()))
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
@@ -716,7 +721,7 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
 class ScheddAnswer(NamedTuple):
     name: str
     failure: str  # why a part is missing
-    has_answered: bool = False
+    has_answered: bool = False  # sent first, so that its worker is not taken for a silent one
     queue: list[Job] | None = None
     history: list[Job] | None = None
     is_capped: bool = False  # its history may hold more recent jobs
@@ -781,7 +786,8 @@ HISTORY_DISORDER_SECONDS = 3600  # the history is only roughly in time order
 
 def ended_at(ad: Ad) -> float:
     """A job that was removed after it had completed ended when it completed."""
-    was_completed = (ad.number("JobStatus"), ad.number("LastJobStatus")) == (3, 4)
+    statuses = [JOB_STATUSES.get(ad.number(name)) for name in ("LastJobStatus", "JobStatus")]
+    was_completed = statuses == ["completed", "removed"]
     return ad.number("CompletionDate" if was_completed else "EnteredCurrentStatus") or 0
 
 
@@ -4628,7 +4634,7 @@ class WorkerQueue:
     """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
 
     A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
-    that has sent nothing gives way, and starts again when there is room.
+    gives way, and starts again when there is room. Those that have sent nothing give way first.
     """
 
     def __init__(
@@ -4663,14 +4669,14 @@ class WorkerQueue:
 
     def make_room(self, now: float) -> bool:
         """Return whether the next task can start."""
-        if len(self.running) >= self.room and self.waiting[0] not in self.turn_ends:
-            for worker, index in self.running.items():
-                if not worker.values and self.turn_ends[index] <= now:
-                    del self.running[worker]
-                    worker.stop()
-                    self.outcomes[index] = Outcome([], TIMED_OUT)
-                    self.waiting.append(index)
-                    break
+        overdue = [worker for worker, i in self.running.items() if self.turn_ends[i] <= now]
+        is_new = self.waiting[0] not in self.turn_ends
+        if len(self.running) >= MAX_WORKERS and is_new and overdue:
+            worker = min(overdue, key=lambda worker: bool(worker.values))
+            worker.deadline, index = now, self.running[worker]
+            self.finish(worker)
+            if self.outcomes[index].failure:
+                self.waiting.append(index)
         return len(self.running) < self.room
 
     def start_next(self) -> None:
@@ -4696,7 +4702,10 @@ class WorkerQueue:
 
     def finish(self, worker: Worker) -> None:
         index = self.running.pop(worker)
-        self.outcomes[index] = worker.finish()
+        outcome = worker.finish()
+        # A second try may not get as far as the first.
+        if len(outcome.values) >= len(self.outcomes[index].values):
+            self.outcomes[index] = outcome
 
 
 MAX_LOG_CHARS = 2**16

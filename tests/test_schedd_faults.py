@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from support import ads
 from support.command import impatient_config
-from support.relay import Relay, cut_after, slow_to_answer
+from support.relay import Relay, cut_after, silent_to, slow_to_answer
 
 NAME = "submit2.test"
 
@@ -61,6 +61,16 @@ def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, s
     assert reading["jobs"]["ended"]["schedds_answered"] == 1 and max(counts) <= 24
     (warning,) = reading["warnings"]
     assert "80 schedds" in warning and "timed out" in warning
+
+
+def test_schedds_that_hang_on_their_history_give_way_and_keep_their_jobs(reporter, start_collector):
+    location = start_collector().start_schedd()
+    with Relay(location["MyAddress"], silent_to(b"ExitCode")) as relay:
+        schedds = [ads.schedd(f"hung{n}.test", MyAddress=f"<{relay.address}>") for n in range(26)]
+        schedds.append(ads.schedd("healthy.test", idle=1, **location))
+        address = start_collector([ads.slot(), *schedds]).address
+        jobs = reporter("--collector", address, "--detail", "--print", timeout=18).reading["jobs"]
+    assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (27, 1)
 
 
 def test_a_reply_that_is_cut_at_any_point_has_a_cause(reporter, start_collector):
