@@ -899,7 +899,7 @@ class DumpContents:
         queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
         for number, ad in enumerate(ads, 1):
             my_type = type_in_dump(ad, number)
-            if type(heard := ad.as_written("LastHeardFrom")) is int and 0 < heard <= MAX_NUMBER:
+            if heard := ad.without_warnings().number("LastHeardFrom"):
                 self.now = max(self.now or 0, heard)
             if my_type == "job" and self.detail:
                 yield read_job(ad)

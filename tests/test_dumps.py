@@ -94,7 +94,7 @@ def test_a_tools_failure_is_noticed_anywhere(reporter, clean, text):
 
 def test_the_views_say_when_the_ads_are_from(reporter, dump):
     assert "not dated" in " ".join(reporter(*dump, "--print", "text").stdout.split())
-    dated = [ad | {"LastHeardFrom": ads.NOW - n} for n, ad in enumerate(ads.small_pool())]
+    dated = [ad | {"LastHeardFrom": float(ads.NOW - n)} for n, ad in enumerate(ads.small_pool())]
     for view, when in {
         "json": '"ads_at": "2027-01-15T08:00:00Z"',
         "text": "ads from 2027-01-15T08:00:00Z",
