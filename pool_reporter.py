@@ -1944,7 +1944,8 @@ def current_run_seconds(ad: Ad) -> Number:
     if (now := ad.number("ServerTime", required=True)) is None:
         return None
     suspended_since = ad.number("LastSuspensionTime") or 0
-    return max((suspended_since if suspended_since > executing else now) - executing - suspended, 0)
+    until = suspended_since if suspended_since >= executing else now
+    return max(until - executing - suspended, 0)
 
 
 def read_request(ad: Ad, resource: str, running: bool) -> Number:
@@ -2867,7 +2868,7 @@ def summarise_ours(
     elif asked.lower() not in names.spellings:
         unknown_because = "the pool advertises no such group"
     waiting = [] if unknown_because else [member for member in members if member.idle]
-    if members and total(member.idle for member in members) is None:
+    if total(member.idle for member in members) is None:
         unknown_because = "its submitter ads could not be read"
 
     def add_up(amount: Callable[[Submitter], Number]) -> Number:
@@ -3226,11 +3227,16 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
 
 def largest_slot_cores(slots: list[Slot]) -> Number:
     """Return the cores of the largest slot as if it were empty, or None if that is not known."""
+    dynamic = grouped((slot for slot in slots if slot.is_dynamic), lambda slot: slot.startd)
+    dynamic_cores = {startd: cores_of(some) for startd, some in dynamic.items()}
     most = 0.0
     for slot in slots:
         if needs_busy_ads(slot):
             return None
         allocated = slot.allocation.held.cores if slot.allocation else 0
+        if allocated is None and slot.use != "backfill":
+            # The parent does not say, so any dynamic slot of its startd may be its own.
+            allocated = dynamic_cores.get(slot.startd)
         most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
     return rounded(most) or None
 

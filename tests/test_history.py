@@ -107,3 +107,8 @@ def test_the_search_is_bounded(reporter, start_collector, newest, older, searche
     assert [int(size.replace(",", "")) for size in sizes] == searched
     ended = result.reading["jobs"]["ended"]
     assert (ended["completed"]["jobs"], ended["capped"]) == (counted, capped)
+
+
+def test_a_history_that_was_read_to_its_end_is_not_capped(read_with_schedd):
+    ended = read_with_schedd([ended_job(10)] * 9950)["jobs"]["ended"]
+    assert (ended["completed"]["jobs"], ended["capped"]) == (9950, False)

@@ -1,9 +1,10 @@
-"""The arithmetic of --detail, on made-up ads."""
+"""The arithmetic of --detail, mostly on made-up ads."""
 
 import pytest
 
 from support import ads
-from support.ads import Expr, idle_job, running_job
+from support.ads import NOW, Expr, idle_job, running_job
+from support.daemons import SCHEDD
 from support.waiting import free
 
 HOUR, DAY = 3600, 86_400
@@ -166,3 +167,32 @@ def test_held_jobs_are_counted_by_code_and_never_by_text(reporter):
     ]
     assert (len(found["held_by_reason"]), found["held_by_reason_other"]) == (8, 4)
     assert "alice" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "core_seconds"),
+    [
+        ({"RemoteWallClockTime": 500.0}, 100),
+        ({"JobCurrentStartDate": NOW - 100}, 100),
+        ({"JobCurrentStartDate": NOW - 99}, 0),
+        ({"LastSuspensionTime": NOW - 101}, 100),
+        ({"LastSuspensionTime": NOW - 100}, 0),
+    ],
+    ids=["restarted", "no transfer", "transferring", "suspended before", "suspended at once"],
+)
+def test_the_current_run_at_its_edges(read_jobs, attributes, core_seconds):
+    jobs = read_jobs(running_job(100, 0, **attributes))
+    assert jobs["efficiency"]["overall"]["core_seconds"] == core_seconds
+
+
+def test_a_job_that_reports_only_what_it_sent_uses_the_network(read_jobs):
+    network = read_jobs(running_job(9, 9, NetworkOutputMb=4))["network"]
+    assert network == {"jobs": 1, "input_mb": None, "output_mb": 4}
+
+
+def test_every_job_of_a_long_queue_is_counted(reporter, start_collector):
+    pool = start_collector([ads.slot()])
+    pool.start_schedd()
+    pool.submit(SCHEDD, 10_001, request_gpus=1)
+    jobs = reporter("--collector", pool.address, "--detail", "--print").reading["jobs"]
+    assert jobs["by_status"]["idle"] == jobs["blocked"]["no_room"] == 10_001

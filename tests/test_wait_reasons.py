@@ -1,12 +1,14 @@
 """Why jobs wait: each rule at its edge, and which reason wins where two fit."""
 
+import re
 import time
 
 import pytest
 
+import pool_reporter
 from support import ads
 from support.ads import NOW, Expr
-from support.command import assert_figures
+from support.command import PROJECT, assert_figures
 from support.waiting import claimed, free, pool_with, waiting
 
 OLD = {"LastHeardFrom": NOW - 660}
@@ -35,6 +37,10 @@ CASES = {
     "before the first cycle": (
         "not_matched",
         [ads.without(ads.negotiator(0), "LastNegotiationCycleEnd0")],
+    ),
+    "before the first cycle, in an old collector": (
+        "not_matched",
+        [ads.without(ads.negotiator(0), "LastNegotiationCycleEnd0"), {"MyType": "Collector"}],
     ),
     "below the limit": ("not_matched", [ads.schedd(running=9, ShadowsRunning=1, MaxJobsRunning=2)]),
     "at the limit": ("schedd_limit", [ads.schedd(ShadowsRunning=2, MaxJobsRunning=2)]),
@@ -86,6 +92,7 @@ CASES = {
     "at a ceiling": ("quota", [ads.user("USER@x", 3, used=3)]),
     "under a ceiling": ("not_matched", [ads.user("user@x", 3, used=2)]),
     "large job, ceiling": ("quota", [ads.user("user@x", 3, used=2), waiting(cores=2)]),
+    "a group's ceiling": ("not_matched", [ads.user("user@x", 3, 3) | {"IsAccountingGroup": True}]),
     "no ceiling": ("not_matched", [ads.user("user@x", -1, 9), ads.user("user@y", 1, 9)]),
     "larger than any slot": ("too_large", [*FULL, waiting(cores=17, running=1)]),
     "as large as a full slot": ("pool_full", [*FULL, waiting(cores=16, running=1)]),
@@ -119,6 +126,7 @@ CASES = {
     # Two reasons fit.
     "silent before down": ("schedd_silent", [DOWN, ads.schedd() | OLD, waiting() | OLD]),
     "down before failed": ("negotiator_down", [FAILED | DOWN]),
+    "down before limit": ("negotiator_down", [DOWN, CURBED]),
     "failed before limit": ("negotiation_failed", [FAILED, CURBED]),
     "limit before quota": ("schedd_limit", [CURBED, ads.group("lab", 0), waiting(name="lab.u")]),
     "quota before too large": ("quota", [ads.group("lab", 0), waiting(name="lab.u", cores=99)]),
@@ -142,6 +150,18 @@ def test_the_main_reason_has_most_jobs_and_a_tie_goes_to_the_first(read_ads):
         return read_ads(pool_with(*others))["queue"]["wait"]["reason"]
 
     assert (main_reason(5), main_reason(6)) == ("too_large", "not_matched")
+
+
+def test_ties_go_in_the_order_of_the_manuals_table():
+    table = (PROJECT / "docs/waiting.md").read_text().partition("## The reasons")[2]
+    rows = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n#")[0])
+    last_places = list(dict.fromkeys(reversed(rows)))[::-1]  # too_large has two rows
+    assert last_places == pool_reporter.REASONS
+
+
+def test_a_submitter_with_no_such_jobs_needs_no_weight_for_them(read_ads):
+    reading = read_ads(pool_with(ads.without(waiting(), "WeightedRunningJobs")))
+    assert_figures(reading, {"warnings": None, "queue.wait.groups.other.running_cores": 0})
 
 
 @pytest.mark.parametrize(

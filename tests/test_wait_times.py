@@ -195,6 +195,11 @@ def test_the_age_is_of_the_oldest_count_that_is_used(read_ads):
     assert read_ads(pool_with(*pool))["queue"]["wait"]["age_seconds"] == 200
 
 
+def test_a_count_with_no_date_has_no_age(read_ads):
+    pool = pool_with(waiting() | {"LastHeardFrom": NOW - 7})
+    assert read_ads([*pool, waiting(name="undated")])["queue"]["wait"]["age_seconds"] == 7
+
+
 @pytest.fixture
 def read_with_no_ages(reporter, start_collector):
     """The reading from a collector that never answers the query for young jobs."""
