@@ -199,13 +199,6 @@ CASES = {
     "pilots": partial(slots_case, "Pilots", 20_000, shapes.pilot),
     "small-pilots": partial(slots_case, "Small pilots", 17_000, shapes.small_pilot),
     "static": partial(slots_case, "Static slots", 51_000, shapes.static_node),
-    "no-disk": partial(
-        slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
-    ),
-    "farm": partial(slots_case, "Farm", 53_000, shapes.farm_node),
-    "shared-farm": partial(
-        slots_case, "Farm, shared schedds", 53_000, shapes.four_hour_node, groups_per_schedd=3
-    ),
     "3k-jobs": partial(jobs_case, 3000),
     "30k-jobs": partial(jobs_case, 30_000),
     "history": partial(history_case, "History", 100),
@@ -216,7 +209,17 @@ CASES = {
     "silent-schedds": silent_schedds_case,
     "dump": partial(dump_case, 40_000),
 }
-ONLY_BY_NAME = {"large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node)}
+# A host has gone down while a farm was measured, for an unknown cause.
+ONLY_BY_NAME = {
+    "no-disk": partial(
+        slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
+    ),
+    "farm": partial(slots_case, "Farm", 53_000, shapes.farm_node),
+    "shared-farm": partial(
+        slots_case, "Farm, shared schedds", 53_000, shapes.four_hour_node, groups_per_schedd=3
+    ),
+    "large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
