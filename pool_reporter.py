@@ -1424,7 +1424,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
         use=use,
         size=size,
         is_dynamic=dynamic or has_parent,
-        is_rolled_up=not partitionable and is_rolled_up(ad, activity, use),
+        is_rolled_up=is_rolled_up(dynamic, has_parent, activity, use),
         taken_from_parent=taken,
         allocation=allocation,
         weight_is_cores=weight_is_cores(ad, size, allocation),
@@ -1490,12 +1490,9 @@ def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
 NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
 
 
-def is_rolled_up(ad: Ad, activity: str, use: str) -> bool:
+def is_rolled_up(is_dynamic: bool, has_parent: bool, activity: str, use: str) -> bool:
     """Return whether this is a busy dynamic slot, which is counted from its parent."""
-    if activity != "busy" or use == "backfill":
-        return False
-    quiet = ad.without_warnings()  # read_slot warns of these
-    return quiet.flag("DynamicSlot") and quiet.flag("PslotRollupInformation")
+    return is_dynamic and has_parent and activity == "busy" and use != "backfill"
 
 
 UNDERUSED_BELOW_LOAD = 0.5  # per core
@@ -1555,9 +1552,13 @@ def is_always_false(source: str) -> bool:
 
     # It also leaves a call open if one of its arguments is unknown.
     source = DEPENDS_ON_THE_HOST.sub(r"\1(Unknown, ", source).replace("Unknown, )", "Unknown)")
+    try:
+        classad = classad2.ClassAd(source)
+    except (ValueError, classad2.ClassAdException):  # bad syntax
+        return False
     for name in "Requirements", "Start":
-        with suppress(ValueError, classad2.ClassAdException):  # bad syntax, or a circle
-            value = classad2.ClassAd(source).flatten(classad2.ExprTree(name))
+        with suppress(ValueError, classad2.ClassAdException):  # a circle
+            value = classad.flatten(classad2.ExprTree(name))
             if type(value) in (bool, int, float) and not value:
                 return True
     return False
