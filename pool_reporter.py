@@ -645,6 +645,7 @@ def download(address: str, ad_type: str, constraint: str, *attributes: str) -> A
     )
 
 
+@lru_cache  # download_job_starts needs some of these again, and must not repeat their queries
 def download_ads(address: str, query: Query) -> list[Any]:
     classads = download(address, query.ad_type, query.constraint, *attributes_read_by(query.read))
     return [query.read(downloaded_ad(classad)) for classad in classads]
