@@ -1233,10 +1233,8 @@ class Ad:
 
     def sum_of_list(self, name: str, length: float) -> Number:
         """Return the sum of a list of that many valid numbers, else None."""
-        values = self.as_written(name)
-        if type(values) is Expression:
-            values = self.evaluate(name)
-        if type(values) is not list or not set(map(type, values)) <= {int, float}:
+        values = self.without_warnings().value(name, (list,))
+        if values is None or not set(map(type, values)).issubset(NUMBERS):
             return None
         is_valid = len(values) == length and min(values) >= 0 and sum(values) <= MAX_NUMBER
         return sum(values) if is_valid else None
@@ -1622,7 +1620,7 @@ def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> b
     if not cores:
         return True
     weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
-    return type(weight) not in (int, float) or weight == 0 or math.isclose(weight, cores)
+    return type(weight) not in NUMBERS or weight == 0 or math.isclose(weight, cores)
 
 
 # ---- What the ads of schedds, submitters and negotiators say -------------------------------------
@@ -2535,7 +2533,10 @@ class Openings(TypedDict):
     jobs_by_cores: Annotated[
         dict[str, int],
         Figure(
-            "Jobs of this size that available slots could take", "opening_jobs", by="cores", cap=6
+            "Jobs of this size that available slots could take",
+            "opening_jobs",
+            by="cores",
+            cap=len(OPENING_CORES),
         ),
     ]
 

@@ -8,6 +8,7 @@ import pytest
 from support import ads
 
 NAME = "submit2.test"
+SPOOLED = {"LeaveJobInQueue": ads.Expr("JobStatus == 4")}
 
 
 @pytest.fixture
@@ -41,9 +42,7 @@ def test_history_is_read_for_five_minutes_though_it_is_out_of_order(read_with_sc
     assert ended["removed"] == {"jobs": 1, "core_seconds": 0, "cpu_seconds": 0}
 
 
-@pytest.mark.parametrize(
-    ("late", "marks"), [(3, {}), (900, {"LeaveJobInQueue": ads.Expr("JobStatus == 4")})]
-)
+@pytest.mark.parametrize(("late", "marks"), [(3, {}), (900, SPOOLED)])
 def test_jobs_that_reach_the_history_late_hide_nothing(read_with_schedd, late, marks):
     old = [ended_job(9000 + n, ClusterId=n) for n in range(600)]
     history = [*old, *[ended_job(10)] * 11, *[ended_job(864_000, **marks)] * late]
@@ -81,9 +80,6 @@ def test_a_schedd_without_history_still_gives_its_queue(read_with_schedd):
     assert reading["jobs"]["schedds_answered"] == 1
     assert "ended" not in reading["jobs"]
     assert "history" in reading["warnings"][0] and NAME in reading["warnings"][0]
-
-
-SPOOLED = {"LeaveJobInQueue": ads.Expr("JobStatus == 4")}
 
 
 @pytest.mark.parametrize(

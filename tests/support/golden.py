@@ -41,7 +41,7 @@ def slots(now):
 
 
 def recent(jobs):
-    return {"RecentJobsStarted": jobs + 7, "RecentJobsExited": jobs, "RecentStatsLifetime": 1200}
+    return ads.recent(jobs) | {"RecentJobsStarted": jobs + 7}
 
 
 def demand(addresses, now):
