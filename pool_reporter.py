@@ -1516,14 +1516,14 @@ def is_underused(ad: Ad, cores: Number) -> bool | None:
     return None if busy_for is None else True
 
 
-READS_THE_CLOCK = re.compile(r"\btime\(\)|\b(my\.)?currenttime\b", re.IGNORECASE)
-# Functions that can give another value in the startd than here.
-DEPENDS_ON_THE_HOST = re.compile(r"\b(random|eval\w*|user(map|home)|\w+time)\(", re.IGNORECASE)
+UPDATE_SECONDS = 300  # how often a startd sends a slot's ad again
 
-# The collector has no flatten, so this lets some open slots through.
-MAY_TAKE_NO_JOB = """
+# The collector has no flatten, so this lets some open slots through. It evaluates a policy at its
+# own time, which for an overdue ad is past the times that takes_no_job tries.
+MAY_TAKE_NO_JOB = f"""
     (Start ?: true) =!= true || (Requirements ?: true) =!= true || Healthy == false
     || regexp("(^|@)[(]*undefined[)]*(@|$)", strcat(unparse(Start), "@", unparse(Requirements)))
+    || (time() - LastHeardFrom > {UPDATE_SECONDS} && unparse(Start) != "true")
 """
 
 
@@ -1537,22 +1537,44 @@ def takes_no_job(ad: Ad) -> bool:
     if ad.as_written("Healthy") is not None and ad.evaluate("Healthy") == 0:
         return True
     # A slot that has run out of a resource is not closed, but full or stranded.
-    source = ad_source(ad.sources("Requirements", "Start", without=["withinresourcelimits"]))
-    if words_in(source) & {"time", "currenttime"}:
-        heard = ad.without_warnings().number("LastHeardFrom")
-        source = READS_THE_CLOCK.sub(str(heard or "Unknown"), source)
-    return is_always_false(source)
+    ignored = "withinresourcelimits", "currenttime"
+    source = ad_source(ad.sources("Requirements", "Start", without=ignored))
+    reads_clock = words_in(source) & {"time", "currenttime"}
+    if reads_clock and (heard := ad.without_warnings().number("LastHeardFrom")):
+        # It may open before its next ad is due, as after a warm-up.
+        return is_always_false(source, heard) and is_always_false(source, heard + UPDATE_SECONDS)
+    return is_always_false(source, None)
+
+
+# Text in quotes comes first, so that nothing inside it is taken for the clock or for a call.
+POLICY_PARTS = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
+    | (?<![\w.]) (?P<clock> time\s*\(\s*\) | (?:my\.)?currenttime\b )
+    | \b (?P<call> random | eval\w* | user(?:map|home) | \w+time ) \s*\( (?P<no_arguments> \s*\) )?
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def without_this_host(source: str, clock: Number) -> str:
+    """Set the clock, and give an unknown argument to each call whose value depends on the host."""
+
+    def replacement(part: re.Match[str]) -> str:
+        if part["call"]:
+            return f"{part['call']}(Unknown{')' if part['no_arguments'] else ', '}"
+        return str(clock or "Unknown") if part["clock"] else part[0]
+
+    return POLICY_PARTS.sub(replacement, source)
 
 
 @lru_cache(maxsize=1024)
-def is_always_false(source: str) -> bool:
-    """Unlike eval, flatten leaves open whatever a job could supply."""
+def is_always_false(source: str, clock: Number) -> bool:
+    """Unlike eval, flatten leaves open whatever a job could supply, and any call that needs it."""
     import classad2
 
-    # It also leaves a call open if one of its arguments is unknown.
-    source = DEPENDS_ON_THE_HOST.sub(r"\1(Unknown, ", source).replace("Unknown, )", "Unknown)")
     try:
-        classad = classad2.ClassAd(source)
+        classad = classad2.ClassAd(without_this_host(source, clock))
     except (ValueError, classad2.ClassAdException):  # bad syntax
         return False
     for name in "Requirements", "Start":

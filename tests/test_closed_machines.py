@@ -25,6 +25,8 @@ CLOSED = [
     {"Start": Expr('stringListMember("a", Roles)'), "Roles": "b,c"},
     {"Start": Expr("On && random(2) == 0"), "On": False},
     {"Start": Expr(f"time() < {int(time.time()) - 60} && TARGET.Big")},
+    {"Start": Expr("On =?= true && TARGET.CurrentTime > 0"), "On": False},
+    {"Start": Expr('Mode == "time()"'), "Mode": "CurrentTime"},
     {"Healthy": False},
     {"Healthy": Expr("min({ DiskIsWell, 1 })"), "DiskIsWell": Expr("Disk < 5")},
 ]
@@ -42,6 +44,9 @@ OPEN = [
     {"Start": Expr('City == "Zürich" && Big =?= true'), "City": "Zürich"},
     {"Start": Expr('eval("TARGET.Big") =?= true')},
     {"Start": Expr('formatTime() == "" || random(9) == 10')},
+    {"Start": Expr('regexp("^eval(uation)?$", Mode) && Big =?= true'), "Mode": "evaluation"},
+    {"Start": Expr("size(Note) == 17 && Big =?= true"), "Note": 'a "time()" random'},
+    {"Start": Expr('size("CurrentTime") == 11 && Big =?= true')},
     {"Start": Expr("Start")},
     {"Healthy": Expr("min({ true, 1 })")},
     {"Healthy": Expr("NotYetProbed")},
@@ -89,6 +94,16 @@ def test_the_clock_is_that_of_the_ad(read_ads):
         pilot(16, "MY.CurrentTime < Retire", LastHeardFrom=1000),
     ]
     assert_figures(read_ads(pool), {"cores.available": 7, "cores.unavailable": 24})
+
+
+def test_a_slot_is_open_if_its_warm_up_ends_before_its_next_ad_is_due(read_both_ways):
+    def warming(cores, heard_ago, warm_up):
+        heard = int(time.time()) - heard_ago
+        start = Expr(f"time() >= {heard + warm_up}")
+        return ads.slot(f"slot{cores}@h.test", Cpus=cores, Start=start, LastHeardFrom=heard)
+
+    pool = [warming(1, 30, 20), warming(2, 0, 300), warming(4, 0, 301), warming(8, 500, 400)]
+    assert_figures(read_both_ways(pool), {"cores.available": 3, "cores.unavailable": 12})
 
 
 def test_a_slot_without_memory_is_stranded_and_not_closed(read_both_ways):
