@@ -1,131 +1,214 @@
 """Compare each group's clear_seconds with the moment that its last waiting job starts.
 
-Run it by hand, on a quiet machine, with the project installed. Each case takes about ten minutes:
+Run it by hand, on a quiet machine, with the project installed. A case takes 10 to 20 minutes:
 
-    python tests/benchmark_wait.py [own] [shared]
+    python tests/benchmark_wait.py [short-own] [short-shared] [long-own] [long-shared]
 """
 
+import itertools
 import json
 import random
 import statistics
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from support.daemons import NODE, Pool, call, find_condor, wait_for
+from support.daemons import NODE, Pool, call, find_condor
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
-TICK_SECONDS, WARM_UP_SECONDS = 3, 90
-FACTOR, NEAR_SECONDS = 2, 10
+TICK_SECONDS, FACTOR, CORES_PER_SLOT = 3, 2, 4
+STARVING = "starving"  # its jobs never match
 
-QUOTAS = {"deep": 24, "steady": 12, "small": 11, "starving": 1}
-JOB_SECONDS = {"deep": (40, 80), "steady": (6, 14), "small": (10, 20), "starving": (10, 20)}
-FIRST_JOBS = {"deep": 220, "steady": 40, "starving": 10}
-STEADY_JOBS = 3  # in each tick
-BURST_JOBS, BURST_TICKS = 30, 25
 
-STARTD = {
-    **{"NUM_CPUS": 48, "MEMORY": 96000, "CLAIM_WORKLIFE": 0},
-    **{"SLOT_TYPE_1": "cpus=4", "SLOT_TYPE_1_PARTITIONABLE": True, "NUM_SLOTS_TYPE_1": 12},
-    **{"POLLING_INTERVAL": 30, "PID_SNAPSHOT_INTERVAL": 300, "UPDATE_INTERVAL": 30},
-    **{"STARTER_INITIAL_UPDATE_INTERVAL": 300, "STARTER_UPDATE_INTERVAL": 300},
-}
-SCHEDD = {
-    **{"STATISTICS_WINDOW_SECONDS": 120, "STATISTICS_WINDOW_QUANTUM": 24},
-    "SHADOW_QUEUE_UPDATE_INTERVAL": 300,
-}
-NEGOTIATOR = {"GROUP_NAMES": ", ".join(QUOTAS), "NEGOTIATOR_UPDATE_INTERVAL": 30} | {
-    f"GROUP_QUOTA_{group}": quota for group, quota in QUOTAS.items()
-}
+class Group(NamedTuple):
+    quota: int
+    job_seconds: tuple
+    first_jobs: int
+    more_jobs: int = 0
+    every_ticks: int = 1
+
+
+class Workload(NamedTuple):
+    groups: dict
+    window: int
+    claim_worklife: int
+    schedd_interval: int
+    warm_up_seconds: int
+    near_seconds: int  # a time is also close if it is within this
+    has_read_enough: object  # from the seconds since the start, and the groups that wait
+
+
+SHORT = Workload(
+    groups={
+        "deep": Group(24, (40, 80), first_jobs=220),
+        "steady": Group(12, (6, 14), first_jobs=40, more_jobs=3),
+        "small": Group(11, (10, 20), first_jobs=0, more_jobs=30, every_ticks=25),
+        STARVING: Group(1, (10, 20), first_jobs=10),
+    },
+    window=120,
+    claim_worklife=0,
+    schedd_interval=2,
+    warm_up_seconds=90,
+    near_seconds=10,
+    has_read_enough=lambda _seconds, waiting: "deep" not in waiting,
+)
+# HTCondor's default timers, and jobs of half an hour to four hours, all thirty times as fast.
+LONG = Workload(
+    groups={
+        "large": Group(40, (60, 480), first_jobs=70, more_jobs=3, every_ticks=7),
+        "medium": Group(20, (60, 480), first_jobs=32, more_jobs=3, every_ticks=13),
+        "small": Group(11, (60, 480), first_jobs=17, more_jobs=5, every_ticks=40),
+        STARVING: Group(1, (60, 480), first_jobs=10),
+    },
+    window=40,
+    claim_worklife=40,
+    schedd_interval=10,
+    warm_up_seconds=420,
+    near_seconds=4,  # two cycles
+    has_read_enough=lambda seconds, _waiting: seconds > 720,
+)
 CASES = {
-    "own": {group: f"{group}.test" for group in QUOTAS},
-    "shared": dict.fromkeys(QUOTAS, "shared.test"),
+    "short-own": (SHORT, False),
+    "short-shared": (SHORT, True),
+    "long-own": (LONG, False),
+    "long-shared": (LONG, True),
 }
 
 
-def take_readings(pool, schedds):
-    """Yield the time and the row of each waiting group, until the deep backlog has all started."""
+def start_daemons(pool, workload, schedds):
+    quotas = {f"GROUP_QUOTA_{name}": group.quota for name, group in workload.groups.items()}
+    cores = sum(quotas.values())
+    pool.start(
+        "startd",
+        NODE,
+        NUM_CPUS=cores,
+        MEMORY=2000 * cores,
+        SLOT_TYPE_1=f"cpus={CORES_PER_SLOT}",
+        SLOT_TYPE_1_PARTITIONABLE=True,
+        NUM_SLOTS_TYPE_1=cores // CORES_PER_SLOT,
+        CLAIM_WORKLIFE=workload.claim_worklife,
+        # Each of these scans every process of the host.
+        POLLING_INTERVAL=30,
+        UPDATE_INTERVAL=30,
+        PID_SNAPSHOT_INTERVAL=300,
+        STARTER_INITIAL_UPDATE_INTERVAL=300,
+        STARTER_UPDATE_INTERVAL=300,
+    )
+    for name in set(schedds.values()):
+        pool.start_schedd(
+            name,
+            STATISTICS_WINDOW_SECONDS=workload.window,
+            STATISTICS_WINDOW_QUANTUM=workload.window // 5,
+            SCHEDD_INTERVAL=workload.schedd_interval,
+            SHADOW_QUEUE_UPDATE_INTERVAL=300,
+        )
+    names = ", ".join(workload.groups)
+    pool.start(
+        "negotiator", "negotiator", GROUP_NAMES=names, NEGOTIATOR_UPDATE_INTERVAL=30, **quotas
+    )
+
+
+def ticks(pool, workload, schedds):
+    """Submit the jobs, and yield the seconds since the start once in each tick."""
     chance = random.Random(1)
 
-    def submit(group, jobs):
-        lengths = ", ".join(str(chance.randint(*JOB_SECONDS[group])) for _ in range(jobs + 1))
+    def submit(name, jobs):
+        seconds = workload.groups[name].job_seconds
         pool.submit(
-            schedds[group],
+            schedds[name],
             jobs,
-            **{"lengths": lengths, "arguments": "$CHOICE(Process, lengths)"},
-            **{"accounting_group": group, "accounting_group_user": "prod"},
-            requirements=group != "starving",
+            lengths=", ".join(str(chance.randint(*seconds)) for _ in range(jobs + 1)),
+            arguments="$CHOICE(Process, lengths)",
+            accounting_group=name,
+            accounting_group_user="prod",
+            requirements=name != STARVING,
         )
 
-    for group, jobs in FIRST_JOBS.items():
-        submit(group, jobs)
+    for name, group in workload.groups.items():
+        if group.first_jobs:
+            submit(name, group.first_jobs)
     began = time.time()
     for tick in range(1, 1000):
         time.sleep(max(began + tick * TICK_SECONDS - time.time(), 0))
-        now, record = (
-            time.time(),
-            json.loads(call(REPORTER, "--collector", pool.address, "--print")),
-        )
-        rows = record["reading"]["queue"]["wait"].get("groups", [])
-        if now > began + WARM_UP_SECONDS:
-            yield from ((now, row) for row in rows)
-            if not any(row["name"] == "deep" for row in rows):
-                return
-        submit("steady", STEADY_JOBS)
-        if tick % BURST_TICKS == 0:
-            submit("small", BURST_JOBS)
+        yield time.time() - began
+        for name, group in workload.groups.items():
+            if group.more_jobs and tick % group.every_ticks == 0:
+                submit(name, group.more_jobs)
+    raise TimeoutError("the jobs did not start")
+
+
+def waiting_groups(pool):
+    record = json.loads(call(REPORTER, "--collector", pool.address, "--print"))
+    return {row["name"]: row for row in record["reading"]["queue"]["wait"].get("groups", [])}
+
+
+def take_readings(pool, workload, schedds):
+    """Return each reading's time and rows, once every job that was waiting in one has started."""
+    readings, clock = [], ticks(pool, workload, schedds)
+    for seconds in itertools.dropwhile(lambda seconds: seconds <= workload.warm_up_seconds, clock):
+        readings.append((time.time(), waiting_groups(pool)))
+        if workload.has_read_enough(seconds, readings[-1][1]):
+            break
+    # The groups go on submitting, so that the last jobs start in as busy a pool as the first.
+    waits = f'JobStatus == 1 && QDate < {time.time()} && AcctGroup != "{STARVING}" ? 1 : 0'
+    next(seconds for seconds in clock if [1] not in pool.queued(waits))
+    return readings
 
 
 def submitted_and_started(pool, schedds):
-    """By group, the two dates of each job, once all that can start have ended."""
-    wait_for(lambda: len(pool.queued("JobStatus")) == FIRST_JOBS["starving"], "the end", 600)
-    dates = {group: [] for group in QUOTAS}
+    """By group, the two dates of each job that has started."""
+    dates = {group: [] for group in schedds}
+    columns = "-constraint", "JobStartDate > 0", "-af", "AcctGroup", "QDate", "JobStartDate"
     for schedd in set(schedds.values()):
-        columns = "-af", "AcctGroup", "QDate", "JobStartDate"
-        for group, submitted, started in pool.rows("history", "-name", schedd, *columns):
+        queued = pool.rows("q", "-name", schedd, "-allusers", *columns)
+        for group, submitted, started in queued + pool.rows("history", "-name", schedd, *columns):
             dates[group].append((int(submitted), int(started)))
     return dates
 
 
-def report(case, group, readings, dates):
-    """Print a row for the readings in which the group had jobs running and jobs waiting."""
-    pairs = []
-    for now, row in readings:
-        last_start = max((start for queued, start in dates if queued < int(now)), default=0)
-        if row["running_cores"]:
-            pairs.append((row["clear_seconds"], max(last_start - now, 0)))
-    timed = [(guess, true) for guess, true in pairs if guess is not None]
+def estimates_and_waits(group, readings, dates):
+    """For the readings in which the group had jobs running and jobs waiting."""
+    for now, rows in readings:
+        if group in rows and rows[group]["running_cores"]:
+            last_start = max((start for queued, start in dates if queued < int(now)), default=0)
+            yield rows[group]["clear_seconds"], max(last_start - now, 0)
+
+
+def print_row(case, group, pairs, near_seconds):
+    timed = [(estimate, true) for estimate, true in pairs if estimate is not None]
     close = sum(
-        true / FACTOR <= guess <= true * FACTOR or abs(guess - true) <= NEAR_SECONDS
-        for guess, true in timed
+        true / FACTOR <= estimate <= true * FACTOR or abs(estimate - true) <= near_seconds
+        for estimate, true in timed
     )
-    cells = [
-        len(pairs),
-        f"{len(timed) / len(pairs):.0%}",
-        f"{close / len(timed):.0%}",
-        f"{statistics.median(guess for guess, _ in timed):.0f} s",
-        f"{statistics.median(true for _, true in timed):.0f} s",
-    ]
-    print("|", " | ".join(map(str, [case, group, *cells])), "|", flush=True)
+    cells = [case, group, str(len(pairs)), f"{len(timed) / len(pairs):.0%}"]
+    if timed:
+        cells.append(f"{close / len(timed):.0%}")
+        cells += [f"{statistics.median(column):.0f} s" for column in zip(*timed)]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def report(case, readings, dates):
+    near_seconds, everyone = CASES[case][0].near_seconds, []
+    for group in dates:
+        if group == STARVING:
+            pairs = [(rows[group]["clear_seconds"], 0) for _, rows in readings]
+        else:
+            everyone += (pairs := list(estimates_and_waits(group, readings, dates[group])))
+        print_row(case, group, pairs, near_seconds)
+    print_row(case, "all that run", everyone, near_seconds)
 
 
 def run_case(case):
-    schedds = CASES[case]
+    workload, is_shared = CASES[case]
+    schedds = {group: "shared.test" if is_shared else f"{group}.test" for group in workload.groups}
     with Pool(find_condor()) as pool:
-        pool.start("startd", NODE, **STARTD)
-        for name in set(schedds.values()):
-            pool.start_schedd(name, **SCHEDD)
-        pool.start("negotiator", "negotiator", **NEGOTIATOR)
-        readings = list(take_readings(pool, schedds))
-        dates = submitted_and_started(pool, schedds)
-    for group in ("deep", "steady", "small"):
-        report(case, group, [r for r in readings if r[1]["name"] == group], dates[group])
-    times = [row["clear_seconds"] for _, row in readings if row["name"] == "starving"]
-    print(f"| {case} | starving | {len(times)} | {sum(map(bool, times)) / len(times):.0%} | | | |")
+        start_daemons(pool, workload, schedds)
+        return take_readings(pool, workload, schedds), submitted_and_started(pool, schedds)
 
 
 if __name__ == "__main__":
-    print("| Schedds | Group | Readings | With a time | Close | Median time | Median true wait |")
+    print("| Case | Group | Readings | With a time | Close | Median time | Median true wait |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for case in sys.argv[1:] or CASES:
-        run_case(case)
+        report(case, *run_case(case))
