@@ -54,6 +54,7 @@ from multiprocessing.connection import Connection
 from typing import (
     Annotated,
     Any,
+    Literal,
     NamedTuple,
     NoReturn,
     Optional,
@@ -69,9 +70,10 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "2.2.0"
+__version__ = "2.3.0"
 
 Number = Optional[float]  # None means unknown
+Text = Optional[str]
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -567,7 +569,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
     queries = small_queries(address, settings, deadline)
 
     def download_main() -> Iterator[list[Slot]]:
-        return batches(download_slots(address, detail, wanted), SLOTS_PER_BATCH)
+        return batches(download_slots(address, detail, "capacity", wanted), SLOTS_PER_BATCH)
 
     def download_others() -> Parts:
         time.sleep(HEAD_START_SECONDS)
@@ -585,7 +587,8 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         failures["now"], missing = others_outcome.failure, {}
     if machines := machines_to_refetch(slots, parts.get("slots_in_full", [])):
         rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
-        missing["busy_slots"] = lambda: list(download_slots(address, detail, rolled_up))
+        busy_slots = partial(download_slots, address, detail, "odd machines", rolled_up)
+        missing["busy_slots"] = lambda: list(busy_slots())
 
     until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
     for name, (values, failure) in download_apart(missing, until, show_log).items():
@@ -603,7 +606,7 @@ Downloads = dict[str, Callable[[], Any]]  # by the name of the part that each gi
 def small_queries(address: str, settings: Settings, deadline: float) -> Downloads:
     """Return how to download each part but the slots, the most important first."""
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
-    slots_with = partial(download_slots, address, settings.detail)
+    slots_with = partial(download_slots, address, settings.detail, "policies and lists")
     return {
         "schedds": ads.pop("schedds"),
         "submitters": ads.pop("submitters"),
@@ -635,11 +638,11 @@ def download_apart(
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
-def download(address: str, ad_type: str, constraint: str, *attributes: str) -> Any:
-    """In a worker: return the collector's matching ClassAds."""
+def download(address: str, ad_type: str, purpose: str, constraint: str, *attributes: str) -> Any:
+    """In a worker: return the collector's matching ClassAds. The purpose is for --debug."""
     htcondor = load_bindings()
     collector = call_bindings(htcondor.Collector, address)
-    what = f"the {ad_type} query of collector {address}"
+    what = f"the {ad_type} query of collector {address} for {purpose}"
     return timed_query(
         what, collector.query, htcondor.AdType[ad_type], constraint, list(attributes)
     )
@@ -647,13 +650,17 @@ def download(address: str, ad_type: str, constraint: str, *attributes: str) -> A
 
 @lru_cache  # download_job_starts needs some of these again, and must not repeat their queries
 def download_ads(address: str, query: Query) -> list[Any]:
-    classads = download(address, query.ad_type, query.constraint, *attributes_read_by(query.read))
+    attributes = attributes_read_by(query.read)
+    classads = download(address, query.ad_type, "those ads", query.constraint, *attributes)
     return [query.read(downloaded_ad(classad)) for classad in classads]
 
 
-def download_slots(address: str, detail: bool, constraint: str, *more: str) -> Iterator[Slot]:
+def download_slots(
+    address: str, detail: bool, purpose: str, constraint: str, *more: str
+) -> Iterator[Slot]:
     attributes = [*SLOT_ATTRIBUTES, *(LOAD_ATTRIBUTES if detail else ()), *more]
-    return read_downloaded_slots(download(address, "Startd", constraint, *attributes), detail)
+    classads = download(address, "Startd", purpose, constraint, *attributes)
+    return read_downloaded_slots(classads, detail)
 
 
 MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is downloaded
@@ -661,29 +668,22 @@ MAX_REFETCHED_MACHINES = 100  # with more odd machines than this, every slot is 
 
 def on_machines(machines: set[str]) -> str:
     """Return a constraint for these machines' slots, or for every slot if they cannot be named."""
-    quotable = all(re.fullmatch(r"[a-z0-9_.-]+", machine) for machine in machines)
-    if not quotable or len(machines) > MAX_REFETCHED_MACHINES:
+    if "" in machines or len(machines) > MAX_REFETCHED_MACHINES:
         return "true"
-    return "member(Machine, {" + ", ".join(map(json.dumps, sorted(machines))) + "})"
-
-
-def pace_window(
-    schedds: list[Schedd], submitters: list[Submitter], accounts: list[Account], ours: str | None
-) -> float:
-    """Return how many seconds of job starts the estimates need, or 0 if no schedd is shared."""
-    submitters = current_submitters(submitters, schedds)
-    shared = shared_schedds(schedds, submitters, GroupNames(accounts, submitters, ours))
-    return max((schedd.window for schedd in shared), default=0)
+    return may_be_one_of("Machine", machines)
 
 
 def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     """Ask for the slots whose jobs have just started, if groups share a schedd."""
     parts = "schedds", "submitters", "accounts"
     schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
-    if not (window := pace_window(schedds, submitters, accounts, ours)):
+    submitters = current_submitters(submitters, schedds)
+    sharing = Sharing(schedds, submitters, GroupNames(accounts, submitters, ours))
+    if not sharing.schedds:
         return []
     attributes = attributes_read_by(read_job_start)
-    classads = download(address, "Startd", f"JobStart >= time() - {window}", *attributes)
+    constraint = sharing.young_jobs_constraint()
+    classads = download(address, "Startd", "jobs that just started", constraint, *attributes)
     return [read_job_start(downloaded_ad(classad)) for classad in classads]
 
 
@@ -697,7 +697,7 @@ def collector_time(address: str, deadline: float) -> Number:
     for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
         now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
         disagrees = f"time() < {now - slack} || time() > {now + slack}"
-        if download(address, ad_type, disagrees, "Name"):
+        if download(address, ad_type, "its clock", disagrees, "Name"):
             return None
     return int(time.time())
 
@@ -1279,6 +1279,17 @@ def classad_source(value: Any) -> str:
     return json.dumps(value)
 
 
+def may_be_one_of(expression: str, names: Collection[str]) -> str:
+    """Return a constraint that passes at least the ads where the expression is one of the names.
+
+    The bindings rewrite escapes on the way to a daemon, so no quoting keeps an odd name as text.
+    With such a name every ad passes, and the caller must choose among them.
+    """
+    if not all(re.fullmatch(r"[\w.+-]*", name, re.ASCII) for name in names):
+        return "true"
+    return f"member({expression}, {classad_source(sorted(names))})"
+
+
 def ad_source(sources: Mapping[str, str]) -> str:
     return "[" + "; ".join(f"{name} = ({source})" for name, source in sources.items()) + "]"
 
@@ -1351,6 +1362,10 @@ def needs_busy_ads(slot: Slot) -> bool:
     return slot.allocation is not None and slot.allocation.needs_busy_ads
 
 
+# What holds a slot's cores: their key in the record's `cores`.
+Use = Literal["claimed", "available", "stranded", "draining", "unavailable", "backfill"]
+
+
 class Slot(NamedTuple):
     """One slot, or several that are alike."""
 
@@ -1363,7 +1378,7 @@ class Slot(NamedTuple):
     site: str
     state: str
     activity: str
-    use: str  # the key in the record's `cores`
+    use: Use
     size: Resources  # of one slot as read; of all its copies once they are counted
     is_dynamic: bool
     is_rolled_up: bool
@@ -1472,8 +1487,7 @@ def domain_of(machine: str) -> str:
 STRANDED_BELOW_MIB = 512  # too little memory for a typical job
 
 
-def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
-    """Return the key in the record's `cores` that this slot's cores count under."""
+def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> Use:
     if ad.flag("BackfillSlot"):
         return "backfill"
     if state == "claimed":
@@ -1489,7 +1503,7 @@ def core_use(ad: Ad, state: str, size: Resources, partitionable: bool) -> str:
 NOT_ROLLED_UP = '(DynamicSlot && PslotRollupInformation ? Activity : 0) =!= "Busy" || BackfillSlot'
 
 
-def is_rolled_up(is_dynamic: bool, has_parent: bool, activity: str, use: str) -> bool:
+def is_rolled_up(is_dynamic: bool, has_parent: bool, activity: str, use: Use) -> bool:
     """Return whether this is a busy dynamic slot, which is counted from its parent."""
     return is_dynamic and has_parent and activity == "busy" and use != "backfill"
 
@@ -1609,7 +1623,7 @@ def allocated_resource(ad: Ad, name: str, left: Number, slots: float) -> tuple[N
     return listed, True
 
 
-def read_allocation(ad: Ad, left: Resources, use: str, has_name: bool) -> Allocation:
+def read_allocation(ad: Ad, left: Resources, use: Use, has_name: bool) -> Allocation:
     rolls_up = ad.flag("PslotRollupInformation")
     slots = ad.count("NumDynamicSlots", required=rolls_up) if has_name else None
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
@@ -1648,6 +1662,22 @@ def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> b
 # ---- What the ads of schedds, submitters and negotiators say -------------------------------------
 
 
+def count_requeued(ad: Ad, prefix: str) -> float:
+    """Count the exits after which the job was still in the queue."""
+    ways = "ShouldRequeue", "ExitException", "NotStarted"
+    return known_total(ad.count(f"{prefix}Jobs{way}") for way in ways)
+
+
+MIN_JOBS_FOR_A_LENGTH = 10
+
+
+def mean_job_seconds(ad: Ad, prefix: str) -> Number:
+    """Return the running time for each job that left the queue. It includes requeued runs."""
+    seconds = ad.number(f"{prefix}JobsAccumRunningTime")
+    jobs = (ad.count(f"{prefix}JobsExited") or 0) - count_requeued(ad, prefix)
+    return seconds / jobs if seconds and jobs >= MIN_JOBS_FOR_A_LENGTH else None
+
+
 class Schedd:
     def __init__(self, ad: Ad) -> None:
         self.invalid_attributes = ad.invalid_attributes
@@ -1666,10 +1696,11 @@ class Schedd:
         self.window = hints.count("RecentStatsLifetime") or 0  # the seconds that Recent... covers
         self.started = hints.count("RecentJobsStarted")
         self.exited = hints.count("RecentJobsExited")
-        self.requeued = known_total(
-            hints.count(f"RecentJobs{how}")
-            for how in ("ShouldRequeue", "ExitException", "NotStarted")
-        )
+        self.requeued = count_requeued(hints, "Recent")
+        recent_length, length = mean_job_seconds(hints, "Recent"), mean_job_seconds(hints, "")
+        self.job_seconds = recent_length or length
+        no_slot = (hints.count(f"Total{kind}JobsRunning") for kind in ("Scheduler", "Local"))
+        self.slot_jobs = max((self.running or 0) - known_total(no_slot), 0)
 
     def turnover(self, now: Number) -> Number:
         """Return how many jobs left the queue and made room for another, within the window."""
@@ -1706,12 +1737,16 @@ class Submitter:
         weight = ad.number(name, required=bool(jobs) and not is_dedicated)
         return 0 if weight is None and jobs == 0 else weight
 
+    def has_jobs(self) -> bool:
+        """Its ad stays in the collector, with zeros, after its last job has gone."""
+        return bool(self.running or self.idle or self.held or self.idle_weight)
+
 
 class Account:
     """An Accounting ad: a group or a user, as one negotiator sees it."""
 
     # Of the users, only those with a ceiling matter, and there can be thousands of others.
-    CONSTRAINT = "IsAccountingGroup =?= true || Ceiling > 0"
+    CONSTRAINT = "IsAccountingGroup =?= true || Ceiling >= 0"
 
     def __init__(self, ad: Ad) -> None:
         self.name = ad.text("Name")
@@ -1719,7 +1754,7 @@ class Account:
         self.negotiator = ad.text("NegotiatorName").lower()
         self.quota = ad.number("SubtreeQuota")
         self.surplus_policy = ad.text("SurplusPolicy").lower()
-        self.ceiling = ad.number("Ceiling")
+        self.ceiling = ad.number("Ceiling")  # -1, for no ceiling, is read as None
         self.used_weight = ad.number("WeightedResourcesUsed")
         self.last_heard = ad.first_number("LastHeardFrom", "LastUpdate")  # sent after each cycle
 
@@ -1815,9 +1850,11 @@ class GroupNames:
         advertised = sorted(a.name for a in accounts if a.is_group and a.name != ROOT_GROUP)
         prefixes = (re.match(r"(?i)(group_[^.@]+)\.", submitter.name) for submitter in submitters)
         guessed = sorted(prefix[1] for prefix in prefixes if prefix)
-        if ours and not advertised:  # the operator's word is all that there is
-            guessed.insert(0, ours)
         self.advertised = {name.lower() for name in advertised}
+        if ours and not advertised:  # the operator's word counts, unless it only lacks "group_"
+            has_jobs = any(s.name.lower().startswith(f"{ours.lower()}.") for s in submitters)
+            if has_jobs or f"group_{ours.lower()}" not in map(str.lower, guessed):
+                guessed.insert(0, ours)
         self.spellings = {name.lower(): escape_and_truncate(name) for name in guessed + advertised}
 
     def path_of(self, account: str) -> list[str]:
@@ -1826,21 +1863,56 @@ class GroupNames:
         prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
         return [self.spellings[p] for p in prefixes if p in self.spellings] or [NO_GROUP]
 
+    def group_of(self, account: str) -> str:
+        return self.path_of(account)[-1]
 
-def shared_schedds(
-    schedds: list[Schedd], submitters: list[Submitter], names: GroupNames
-) -> list[Schedd]:
-    """Return the schedds that run the jobs of several groups, one of which has waiting jobs."""
-    waiting = {names.path_of(submitter.name)[-1] for submitter in submitters if submitter.idle}
-    running = defaultdict(set)
-    for submitter in submitters:
-        if submitter.running:
-            running[submitter.schedd.lower()].add(names.path_of(submitter.name)[-1])
-    return [
-        schedd
-        for name, schedd in schedds_by_name(schedds).items()
-        if schedd.window and len(running[name]) > 1 and running[name] & waiting
-    ]
+    def meant_by(self, name: str) -> set[str]:
+        """Return the groups that --group means by this name, or none if it is not a group."""
+        groups = {self.spellings[name.lower()]} if name.lower() in self.spellings else set()
+        return groups | {NO_GROUP} if name.lower() == NO_GROUP_NAME else groups
+
+
+SMALL_GROUP_JOBS = 100  # a group that runs fewer starts too few in one window to show its pace
+SMALL_GROUP_WINDOWS = 3
+
+
+class Sharing:
+    """The schedds that run the jobs of several groups, one of which has waiting jobs."""
+
+    def __init__(
+        self, schedds: list[Schedd], submitters: list[Submitter], names: GroupNames
+    ) -> None:
+        self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
+        self.running_jobs: dict[str, float] = {}
+        groups_on, waiting = defaultdict(set), set()
+        for group, members in self.members.items():
+            self.running_jobs[group] = known_total(member.running for member in members)
+            if any(member.idle for member in members):
+                waiting.add(group)
+            for member in members:
+                if member.running:
+                    groups_on[member.schedd.lower()].add(group)
+        self.schedds = {
+            schedd: groups_on[name]
+            for name, schedd in schedds_by_name(schedds).items()
+            if schedd.window and len(groups_on[name]) > 1 and groups_on[name] & waiting
+        }
+        self.window = max((schedd.window for schedd in self.schedds), default=0)
+
+    def windows_of(self, group: str) -> int:
+        """Return over how many of a schedd's windows the group's jobs count as young."""
+        return SMALL_GROUP_WINDOWS if self.running_jobs.get(group, 0) < SMALL_GROUP_JOBS else 1
+
+    def young_jobs_constraint(self) -> str:
+        young = f"JobStart >= time() - {self.window}"
+        small = {g for groups in self.schedds.values() for g in groups if self.windows_of(g) > 1}
+        if not small:
+            return young
+        users = {member.name.partition("@")[0] for group in small for member in self.members[group]}
+        no_group = {""} if NO_GROUP in small else set()
+        is_small = may_be_one_of('splitUserName(AccountingGroup ?: "")[0]', users | no_group)
+        longer = SMALL_GROUP_WINDOWS * self.window
+        return f"JobStart >= time() - {longer} && ({young} || {is_small})"
 
 
 # ---- What a job's ad says ------------------------------------------------------------------------
@@ -2184,15 +2256,16 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
     reading = Reading(collector=truncate_sentence(survey.source))
     reading |= summarise_slots(survey, slots, settings.fullness)
 
-    if (cycle := last_cycle(survey)) and survey.negotiators:
+    names = GroupNames(survey.accounts or [], survey.submitters or [], settings.group)
+    if (cycles := last_cycles(survey)) and survey.negotiators:
         reading["negotiator"] = NegotiatorSummary(
-            cycle_age_seconds=cycle.age, cycle_seconds=cycle.seconds
+            cycle_age_seconds=cycles[0].age, cycle_seconds=cycles[0].seconds
         )
     if survey.schedds is None:
         failure = f"schedd query failed: {survey.failures['schedds']}"
         reading["schedd_error"] = truncate_sentence(failure)
     else:
-        reading |= summarise_demand(survey, slots, reading, settings.group)
+        reading |= summarise_demand(survey, slots, reading, names, settings.group)
 
     if settings.detail:
         reading["load"] = summarise_load(startds, survey.is_dump)
@@ -2200,7 +2273,7 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
         knows_openings = "openings" in reading and (slots or not survey.is_dump)
         reading["jobs"] = summarise_answers(survey, slots if knows_openings else None)
 
-    if warnings := [*survey_warnings(survey, slots, settings.group), *job_warnings(survey)]:
+    if warnings := [*survey_warnings(survey, slots, names, settings.group), *job_warnings(survey)]:
         reading["warnings"] = capped_warnings(warnings)
     return reading
 
@@ -2235,7 +2308,9 @@ FAILED_QUERIES = {
 }
 
 
-def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iterator[str]:
+def survey_warnings(
+    survey: Survey, slots: list[Slot], names: GroupNames, ours: str | None
+) -> Iterator[str]:
     if not slots:
         yield "no slots are advertised"
     if survey.schedds == []:
@@ -2243,13 +2318,14 @@ def survey_warnings(survey: Survey, slots: list[Slot], ours: str | None) -> Iter
     yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
     for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
-    advertised = GroupNames(survey.accounts or [], [], None).advertised
-    if ours and advertised and ours.lower() not in (*advertised, NO_GROUP_NAME):
-        examples = ", ".join(map(quoted, sorted(advertised)[:3]))
-        yield f"--group {quoted(ours)} is not a group of this pool; name one, such as {examples}"
-    demand = survey.schedds or [], survey.submitters or [], survey.accounts or []
+    if ours and not names.meant_by(ours):
+        examples = ", ".join(map(quoted, sorted(names.spellings.values())[:3]))
+        meant = names.spellings.get(f"group_{ours.lower()}")
+        cure = f"did you mean {quoted(meant)}?" if meant else f"name one, such as {examples}"
+        yield f"--group {quoted(ours)} is not a group of this pool; {cure}"
+    demand = survey.schedds or [], survey.submitters or [], names
     for part, what in FAILED_QUERIES.items():
-        if part in survey.failures and (part != "job_starts" or pace_window(*demand, ours)):
+        if part in survey.failures and (part != "job_starts" or Sharing(*demand).schedds):
             yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
@@ -2486,7 +2562,6 @@ def summarise_capacity(slots: list[Slot], fullness: str) -> Reading:
     return reading
 
 
-CORE_USES = ("claimed", "available", "stranded", "draining", "unavailable")
 CoresByUse = Annotated[Number, Figure("Cores by what holds them", "cores", label="use")]
 
 
@@ -2504,8 +2579,9 @@ class Cores(TypedDict):
 
 
 def summarise_cores(slots: list[Slot]) -> Cores:
+    uses: tuple[Use, ...] = get_args(Use)
     by_use = grouped(slots, lambda slot: slot.use)
-    cores = {use: cores_of(by_use[use]) for use in CORE_USES}
+    cores = {use: cores_of(by_use[use]) for use in uses if use != "backfill"}
     whole = known_total(cores.values())
     return Cores(
         total=whole,
@@ -2661,10 +2737,9 @@ def resources_of(slots: Iterable[Slot]) -> Resources:
 
 
 def summarise_demand(
-    survey: Survey, slots: list[Slot], capacity: Reading, ours: str | None
+    survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames, ours: str | None
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
-    names = GroupNames(survey.accounts or [], submitters, ours)
     evidence = WaitEvidence(survey, slots, capacity, names)
     unknown_because = why_wait_is_unknown(survey, capacity)
     queue = summarise_queue(
@@ -2675,7 +2750,7 @@ def summarise_demand(
         "weight_is_cores": evidence.weight_is_cores,
     }
     if ours:
-        queue["ours"] = summarise_ours(evidence, names, ours, unknown_because)
+        queue["ours"] = summarise_ours(evidence, survey, ours, unknown_because)
     if survey.submitters is None:
         return Reading(queue=queue)
     queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
@@ -2753,8 +2828,7 @@ class GroupRow(TypedDict):
 
 
 def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
-    # A submitter's ad stays in the collector, with zeros, after its last job has gone.
-    active = [s for s in submitters if s.running or s.idle or s.held or s.idle_weight]
+    active = filter(Submitter.has_jobs, submitters)
     top_level = grouped(active, lambda s: names.path_of(s.name)[0] or NO_GROUP_NAME)
     rows = [
         GroupRow(
@@ -2781,25 +2855,34 @@ def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
 
 
 # ---- Why each group's jobs wait, and for how long ------------------------------------------------
-# A group gets a time only from the turnover of its own jobs. A missing ad is no evidence, unless it
-# has had time to arrive. docs/waiting.md has the rules in words.
+# A group gets a time only from its own jobs. A missing ad is no evidence, unless it has had time to
+# arrive. A sentence says what the ads show, and no more. docs/rules.md has the rules in words.
 
-REASONS = """
-    schedd_silent negotiator_down negotiation_failed schedd_limit quota pool_full machines_closed
-    too_large not_matched
-""".split()
+Reason = Literal[
+    "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota", "pool_full",
+    "machines_closed", "too_large", "not_matched",
+]  # fmt: skip
+MainReason = Literal[Reason, "nothing_waiting", "unknown"]
+REASONS: list[Reason] = list(get_args(Reason))
 
-REASONS_WITH_A_TIME = ("pool_full", "schedd_limit", "quota")  # such jobs start as others end
+# Under the other reasons, jobs start as others end.
+REASONS_WITH_NO_TIME: dict[Reason, str] = {
+    "schedd_silent": "its counts are old",
+    "negotiator_down": "it gets no matches",
+    "negotiation_failed": "it gets no matches",
+    "machines_closed": "it needs machines to open",
+    "too_large": "it needs a larger opening",
+}
 MAX_WAIT_GROUPS = 12
 
 
 class WaitSummary(TypedDict, total=False):
     jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
     by_reason: Annotated[
-        dict[str, float],
+        dict[Reason, float],
         Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
     ]
-    reason: Annotated[str, Figure("The reason with most jobs, nothing_waiting or unknown")]
+    reason: Annotated[MainReason, Figure("The reason with most jobs, nothing_waiting or unknown")]
     summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
     starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
     clear_seconds: Annotated[
@@ -2822,18 +2905,13 @@ def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
     rows = [summarise_wait_group(evidence, *group) for group in by_name.items()]
     kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
     times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
-    dates = [
-        s.last_heard for s in waiting if s.last_heard and evidence.reasons[s] != "schedd_silent"
-    ]
     return WaitSummary(
         jobs=idle_jobs(waiting),
         by_reason=evidence.jobs_by_reason(waiting),
         reason=evidence.main_reason(waiting),
-        summary=describe_wait(evidence, waiting)
-        if waiting
-        else "No jobs are waiting for this pool.",
+        summary=paragraph(describe_wait(evidence, list(evidence.paths))),
         clear_seconds=max(filter(None, times), default=None),
-        age_seconds=max(evidence.now - min(dates), 0) if dates and evidence.now else None,
+        age_seconds=evidence.age_of_counts(waiting),
         groups=kept,
         groups_other=len(rows) - len(kept),
     )
@@ -2842,10 +2920,11 @@ def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
 class WaitingGroupRow(TypedDict):
     name: Annotated[str, Figure("A group or subgroup, or other")]
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
-    reason: Annotated[str, Figure("The reason with most of them")]
+    reason: Annotated[MainReason, Figure("The reason with most of them")]
     clear_seconds: Annotated[
         Number, Figure("Time until those have started", "wait_group_clear_seconds")
     ]
+    no_time_because: Annotated[Text, Figure("Why it has no time, in words; else null")]
     starts_per_hour: Annotated[Number, Figure("A group's turnover", "wait_group_starts_per_hour")]
     running_cores: Annotated[
         Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
@@ -2862,6 +2941,7 @@ def summarise_wait_group(
         jobs=idle_jobs(waiting),
         reason=evidence.main_reason(waiting),
         clear_seconds=evidence.clear_seconds(waiting),
+        no_time_because=evidence.no_time_because(waiting),
         starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
         running_cores=total(evidence.held[group] for group in groups),
         quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
@@ -2878,44 +2958,59 @@ class Ours(TypedDict):
     held: OurJobs
     running_cores: Annotated[Number, Figure("Slot weight that it holds", "ours_running_cores")]
     quota_cores: Annotated[Number, Figure("Its quota", "ours_quota_cores")]
-    reason: Annotated[str, Figure("The reason with most of its jobs, nothing_waiting or unknown")]
+    reason: Annotated[
+        MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
+    ]
     clear_seconds: Annotated[Number, Figure("Longest time of its subgroups", "ours_clear_seconds")]
+    no_time_because: Annotated[Text, Figure("Why its waiting jobs have no time; else null")]
     summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
 
 def summarise_ours(
-    evidence: WaitEvidence, names: GroupNames, asked: str, unknown_because: str
+    evidence: WaitEvidence, survey: Survey, asked: str, unknown_because: str
 ) -> Ours:
-    name = names.spellings.get(asked.lower(), escape_and_truncate(asked))
-    members = evidence.members[name]
-    if asked.lower() == NO_GROUP_NAME:
-        members = members + evidence.members[NO_GROUP]
-    elif asked.lower() not in names.spellings:
-        unknown_because = "the pool advertises no such group"
-    waiting = [] if unknown_because else [member for member in members if member.idle]
+    name = evidence.names.spellings.get(asked.lower(), escape_and_truncate(asked))
+    groups = evidence.names.meant_by(asked)
+    members = [member for group in sorted(groups) for member in evidence.members[group]]
+    uncounted_because = why_group_is_uncounted(survey, groups)
     if total(member.idle for member in members) is None:
         unknown_because = "its submitter ads could not be read"
+    unknown_because = uncounted_because or unknown_because
+    waiting = [] if unknown_because else [member for member in members if member.idle]
 
-    def add_up(amount: Callable[[Submitter], Number]) -> Number:
-        return None if unknown_because and not members else total(map(amount, members))
+    def add_up(amounts: Iterable[Number]) -> Number:
+        return None if uncounted_because or (unknown_because and not members) else total(amounts)
 
+    has_no_groups = survey.accounts is not None and not evidence.names.advertised
     if unknown_because:
-        summary = f"{quoted(name)}: it is unknown whether or why jobs wait: {unknown_because}."
-    elif waiting:
-        summary = describe_wait(evidence, waiting, prefix=f"{quoted(name)}: ")
+        sentences = [f"it is unknown whether or why jobs wait: {unknown_because}."]
+    elif has_no_groups and not members and NO_GROUP not in groups:
+        sentences = [NO_SUCH_JOBS]
     else:
-        summary = f"{quoted(name)}: no jobs are waiting for this pool."
+        sentences = list(describe_wait(evidence, members))
     return Ours(
         name=name,
-        running=add_up(lambda member: member.running),
-        idle=add_up(lambda member: member.idle),
-        held=add_up(lambda member: member.held),
-        running_cores=add_up(lambda member: member.running_weight),
+        running=add_up(member.running for member in members),
+        idle=add_up(member.idle for member in members),
+        held=add_up(member.held for member in members),
+        running_cores=add_up(evidence.held.get(group, 0) for group in groups),
         quota_cores=rounded_if_known(evidence.quota(name)),
         reason="unknown" if unknown_because else evidence.main_reason(waiting),
         clear_seconds=evidence.clear_seconds(waiting),
-        summary=summary,
+        no_time_because=evidence.no_time_because(waiting),
+        summary=paragraph(sentences, name),
     )
+
+
+def why_group_is_uncounted(survey: Survey, groups: set[str]) -> str:
+    """Return why the Submitter ads cannot give the jobs of the --group, or "" if they can."""
+    if not groups:
+        return "the pool advertises no such group"
+    if survey.submitters is None:
+        return "no submitter ad could be read"
+    if any(s.name.startswith("AllSubmittersAt@") and s.has_jobs() for s in survey.submitters):
+        return "a schedd sends one count for all its users"
+    return ""
 
 
 def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
@@ -2942,37 +3037,45 @@ class WaitEvidence:
         submitters = survey.submitters or []
         self.now = survey.now
         self.capacity = capacity
+        self.names = names
         self.schedds = schedds_by_name(survey.schedds or [])
         self.turnover = Turnover(survey, names)
 
-        self.cycle = last_cycle(survey)
-        self.period = self.cycle.period if self.cycle else USUAL_CYCLE_PERIOD_SECONDS
-        self.negotiator_down = is_negotiator_down(survey, self.cycle)
+        self.cycles = last_cycles(survey)
+        self.period = self.cycles[0].period if self.cycles else USUAL_CYCLE_PERIOD_SECONDS
+        self.negotiator_down = is_negotiator_down(survey, self.cycles)
         heard = [n for n in survey.negotiators or [] if not is_silent(n.last_heard, self.now)]
         self.failed_submitters = {name for n in heard for name in n.failed_submitters}
+        self.schedds_waited_on = Counter(s.name.lower() for s in submitters if s.idle)  # by user
         self.schedds_at_limit = {s.name.lower() for s in survey.schedds or [] if s.at_limit} - {""}
 
         self.quotas = quotas_of(survey.groups(), names)
-        with_ceiling = (a for a in survey.accounts or [] if a.ceiling and not a.is_group)
-        self.ceilings = grouped(with_ceiling, lambda account: account.name.lower())
+        self.users_at_ceiling = {
+            user.name.lower()
+            for user in survey.accounts or []
+            if not user.is_group and user.ceiling is not None
+            if (user.used_weight or 0) >= user.ceiling
+        }
         self.paths = {submitter: names.path_of(submitter.name) for submitter in submitters}
         self.own_members = grouped(submitters, self.group_of)
         self.members: defaultdict[str, list[Submitter]] = defaultdict(list)  # with subgroups'
         for submitter, path in self.paths.items():
             for group in path:
                 self.members[group].append(submitter)
-        self.held = {g: total(s.running_weight for s in some) for g, some in self.members.items()}
+        self.held = {group: self.weight_held(group) for group in self.members}
 
         cores, claimed = capacity["cores"], [slot for slot in slots if slot.use == "claimed"]
         self.weight_is_cores = all(slot.weight_is_cores for slot in slots)
         self.free_cores = cores["available"] or 0
         self.closed_cores = known_total([cores["draining"], cores["unavailable"]])
-        self.is_closed = self.closed_cores > known_total([cores["claimed"], cores["stranded"]])
+        used_cores = known_total([cores["claimed"], cores["stranded"]])
+        self.is_closed = self.closed_cores > used_cores or not cores["total"]
         self.idle_claimed_cores = cores_of(s for s in claimed if s.activity == "idle") or 0
         self.mean_claimed_cores = fraction(cores["claimed"], sum(slot.copies for slot in claimed))
         self.largest_slot = largest_slot_cores(slots)
         self.largest_opening = capacity["openings"]["largest_cores"] if self.free_cores else 0
         self.is_full = self.lacks_cores(submitters) or self.lacks_memory()
+        self.nearly_at_quota = set(filter(self.is_nearly_at_quota, self.members))
 
         self.reasons = {s: self.reason_for(s) for s in submitters if s.idle}
         self.waiting = grouped(self.reasons, self.group_of)
@@ -2980,27 +3083,54 @@ class WaitEvidence:
         # What a group that is stopped by its quota frees goes back to that group.
         others = (s for s in submitters if self.group_of(s) not in stopped)
         self.weight_freed_for_all = self.turnover.weight_freed(others)
-        self.times = {group: self.estimate(group) for group in self.waiting}
+        self.no_time = {group: self.why_no_time(group) for group in self.waiting}
+        self.times = {g: None if self.no_time[g] else self.estimate(g) for g in self.waiting}
 
     # The evidence
 
     def group_of(self, submitter: Submitter) -> str:
         return self.paths[submitter][-1]
 
+    def weight_held(self, group: str) -> Number:
+        """Return what a group and its subgroups hold. Submitter ads can lag by five minutes."""
+        members = self.members[group]
+        counted = total(member.running_weight for member in members)
+        accounts = self.accounts_under(group)
+        counted_at = max(member.last_heard or math.inf for member in members)
+        if not accounts or counted is None:
+            return counted
+        if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
+            return counted
+        # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
+        used = known_total(account.used_weight for account in accounts)
+        return min(used, counted) if counted else used
+
+    def accounts_under(self, group: str) -> list[Account]:
+        """Return the Accounting ads that count the jobs of this group and its subgroups alone."""
+        if group not in self.quotas:
+            return []
+        if group == NO_GROUP:  # the root also counts any group that the negotiator does not know
+            return [self.quotas[group]] if self.members.keys() <= self.quotas.keys() else []
+        return [account for name, account in self.quotas.items() if is_within(name, group)]
+
     def job_cores(self, submitter: Submitter) -> float:
-        """Return the mean size of its idle jobs, or 0 if that is not known."""
-        return (submitter.job_weight or 0) if self.weight_is_cores else 0
+        """Return its idle jobs' usual size, or 0. One large job must not make the others large."""
+        return round(submitter.job_weight or 0) if self.weight_is_cores else 0
 
     def cores_wanted(self, submitters: list[Submitter]) -> float:
         return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
 
+    def is_too_little(self, room: float, whole: float, hourly: float, wanted: float) -> bool:
+        """Return whether the room is only what ending jobs leave between cycles, and is wanted."""
+        refilling = hourly * CYCLES_TO_REFILL * self.period / 3600
+        few = min(max(FULL_BELOW_FREE_SHARE * whole, refilling), MAX_FULL_BELOW_FREE_SHARE * whole)
+        return round(room, 3) < round(min(few, wanted), 3)
+
     def lacks_cores(self, submitters: list[Submitter]) -> bool:
         hourly = self.turnover.weight_freed if self.weight_is_cores else self.turnover.jobs_started
-        refilling = hourly(submitters) * CYCLES_TO_REFILL * self.period / 3600
-        cores = self.capacity["cores"]["total"]
-        few = min(max(FULL_BELOW_FREE_SHARE * cores, refilling), MAX_FULL_BELOW_FREE_SHARE * cores)
+        free, cores = self.free_cores, self.capacity["cores"]["total"]
         wanted = self.cores_wanted(submitters)
-        return not self.free_cores or self.free_cores < round(min(few, wanted), 3)
+        return not free or self.is_too_little(free, cores, hourly(submitters), wanted)
 
     def lacks_memory(self) -> bool:
         memory = self.capacity["memory_mib"]
@@ -3009,7 +3139,7 @@ class WaitEvidence:
     def quota(self, group: str) -> Number:
         """Return a group's quota. One of 0 that takes surplus has none."""
         account = self.quotas.get(group)
-        if account and (account.quota or account.surplus_policy == "no"):
+        if account and group != NO_GROUP and (account.quota or account.surplus_policy == "no"):
             return account.quota
         return None
 
@@ -3017,27 +3147,45 @@ class WaitEvidence:
         quota, held = self.quota(group), self.held.get(group)
         return None if quota is None or held is None else quota - held
 
+    def is_nearly_at_quota(self, group: str) -> bool:
+        if (room := self.room_under_quota(group)) is None:
+            return False
+        members = self.members[group]
+        hourly, wanted = self.turnover.weight_freed(members), idle_weight(members)
+        return self.is_too_little(room, self.quota(group) or 0, hourly, wanted)
+
     def hard_quotas(self, submitter: Submitter) -> Iterator[tuple[str, float]]:
-        """Yield each of its groups that takes no surplus, lowest first, with the room left."""
+        """Yield each group whose quota it cannot pass, lowest first, with the room left."""
         for group in reversed(self.paths[submitter]):
             policy = self.quotas[group].surplus_policy if group in self.quotas else ""
-            if policy == "regroup":  # its jobs get a second turn, outside the groups above it
+            # Only a group's own submitters regroup: they get a second turn, outside every group.
+            if policy == "regroup" and group == self.group_of(submitter):
                 return
-            if policy == "no" and (room := self.room_under_quota(group)) is not None:
+            if policy in ("no", "regroup") and (room := self.room_under_quota(group)) is not None:
                 yield group, room
 
     def group_at_quota(self, submitter: Submitter) -> str:
-        """Return the lowest group that one more job would take past its quota, or ""."""
-        weight = submitter.job_weight
-        quotas = self.hard_quotas(submitter) if weight else ()
-        return next((group for group, room in quotas if round((weight or 0) - room, 3) > 0), "")
+        """Return the lowest group whose quota stops its jobs, or ""."""
+        if weight := submitter.job_weight:
+            for group, room in self.hard_quotas(submitter):
+                if round(weight - room, 3) > 0 or group in self.nearly_at_quota:
+                    return group
+        return ""
 
     def is_at_ceiling(self, submitter: Submitter) -> bool:
-        return any(
-            round(user.used_weight + submitter.job_weight - user.ceiling, 3) > 0
-            for user in self.ceilings.get(submitter.name.lower(), ())
-            if user.ceiling and user.used_weight is not None and submitter.job_weight
-        )
+        return submitter.name.lower() in self.users_at_ceiling
+
+    def failed_to_negotiate(self, submitter: Submitter) -> bool:
+        """The negotiator names the user, and not which of the user's schedds failed."""
+        user = submitter.name.lower()
+        may_be_another = self.schedds_waited_on[user] > 1 and submitter.running
+        is_flowing = submitter in self.turnover.flowing
+        return user in self.failed_submitters and not (may_be_another or is_flowing)
+
+    def age_of_counts(self, waiting: list[Submitter]) -> Number:
+        heard = (s.last_heard for s in waiting if self.reasons[s] != "schedd_silent")
+        oldest = min(filter(None, heard), default=None)
+        return max(self.now - oldest, 0) if oldest and self.now else None
 
     def fits_no_slot(self, submitter: Submitter) -> bool:
         return self.job_cores(submitter) > (self.largest_slot or math.inf)
@@ -3051,14 +3199,13 @@ class WaitEvidence:
 
     # The answers
 
-    def reason_for(self, submitter: Submitter) -> str:
+    def reason_for(self, submitter: Submitter) -> Reason:
         """Return the first reason that fits. A test that lacks its evidence is skipped."""
         if is_silent(submitter.last_heard, self.now):
             return "schedd_silent"
         if self.negotiator_down:
             return "negotiator_down"
-        has_failed = submitter.name.lower() in self.failed_submitters
-        if has_failed and not self.turnover.jobs_started([submitter]):
+        if self.failed_to_negotiate(submitter):
             return "negotiation_failed"
         if submitter.schedd.lower() in self.schedds_at_limit:
             return "schedd_limit"
@@ -3072,11 +3219,11 @@ class WaitEvidence:
             return "too_large"
         return "not_matched"
 
-    def jobs_by_reason(self, waiting: Iterable[Submitter]) -> dict[str, float]:
+    def jobs_by_reason(self, waiting: Iterable[Submitter]) -> dict[Reason, float]:
         by_reason = grouped(waiting, lambda submitter: self.reasons[submitter])
         return {reason: idle_jobs(by_reason[reason]) for reason in REASONS}
 
-    def main_reason(self, waiting: list[Submitter]) -> str:
+    def main_reason(self, waiting: list[Submitter]) -> MainReason:
         """Return the reason with most jobs. A tie goes to the first in REASONS."""
         jobs = self.jobs_by_reason(waiting)
         return max(REASONS, key=lambda reason: jobs[reason]) if waiting else "nothing_waiting"
@@ -3090,46 +3237,66 @@ class WaitEvidence:
         is_known = group not in self.turnover.unknown_groups
         return rounded(self.turnover.jobs_started(self.own_members[group])) if is_known else 0
 
-    def estimate(self, group: str) -> Number:
-        """Return the seconds until the jobs that wait for the group's main reason have started."""
+    def why_no_time(self, group: str) -> str:
+        """Return why the group's jobs get no estimate, or "" if they get one."""
+        waiting = self.with_main_reason(self.waiting[group])
+        reason = self.reasons[waiting[0]]
+        if any(map(self.is_at_ceiling, waiting)):
+            return "a user is at their ceiling"
+        if self.held[group] == 0:
+            return "the group runs nothing"
+        if reason in REASONS_WITH_NO_TIME:
+            return REASONS_WITH_NO_TIME[reason]
+        if reason == "not_matched" and self.cores_wanted(waiting) <= self.free_cores:
+            return "the collector does not show the cause"
+        if self.starts_per_hour(group):
+            return ""
+        if group in self.turnover.unknown_groups:
+            return "it shares a schedd, and the ages of its running jobs are not known"
+        running = {self.group_of(member) for member in self.members[group] if member.running}
+        if running and group not in running:
+            return "only its subgroups run jobs"
+        return "too few of its jobs have ended lately"
+
+    def estimate(self, group: str) -> float:
+        """Return the seconds until the jobs that wait for the group's main reason have started.
+
+        In a full pool, the demand that fits under its quota is first in line for whatever the pool
+        frees. The rest starts at the group's own rate, which grows with what it then holds:
+
+            first / pool_rate + (demand - first) / (own_rate * (held + first) / held)
+        """
         waiting, members = self.with_main_reason(self.waiting[group]), self.own_members[group]
-        reason, demand = self.reasons[waiting[0]], idle_weight(waiting)
-        must_take_turns = reason == "not_matched" and self.cores_wanted(waiting) > self.free_cores
-        if reason not in REASONS_WITH_A_TIME and not must_take_turns:
-            return None
-        own_rate = self.turnover.weight_freed(members)
-        if not (self.starts_per_hour(group) and own_rate) or any(map(self.is_at_ceiling, waiting)):
-            return None
-        hours, first_in_line = 0.0, 0.0
-        if reason == "pool_full" and (room := self.room_under_quota(group)):
+        demand, first, hours = idle_weight(waiting), 0.0, 0.0
+        if self.reasons[waiting[0]] == "pool_full" and (room := self.room_under_quota(group)):
             rooms_above = (above for _, above in self.hard_quotas(waiting[0]))
-            first_in_line = max(min(demand, room, *rooms_above), 0)
-            hours = first_in_line / self.weight_freed_for_all
+            first = max(min(demand, room, *rooms_above), 0)
+            hours = first / self.weight_freed_for_all
         held = math.fsum(member.running_weight or member.running or 0 for member in members)
-        hours += (demand - first_in_line) / own_rate * (held / (held + first_in_line))
-        return round(max(hours * 3600, self.period)) if hours * 3600 <= MAX_NUMBER else None
+        hours += (demand - first) / (self.turnover.weight_started(members) * (held + first) / held)
+        return round(min(max(hours * 3600, self.period), MAX_NUMBER))
+
+    def no_time_because(self, waiting: list[Submitter]) -> Text:
+        """Return why one of the groups with the main reason has no time, the largest first."""
+        groups = with_most_jobs(self.with_main_reason(waiting), self.group_of)
+        return next(filter(None, (self.no_time[group] for group in groups)), None)
 
     def clear_seconds(self, waiting: list[Submitter]) -> Number:
         """Return the longest time of their groups; None if one with the main reason has none."""
-        if any(self.times[self.group_of(s)] is None for s in self.with_main_reason(waiting)):
-            return None
+        return None if self.no_time_because(waiting) else self.longest_time(waiting)
+
+    def longest_time(self, waiting: Iterable[Submitter]) -> Number:
         return max(filter(None, (self.times[self.group_of(s)] for s in waiting)), default=None)
 
     def times_by_schedd(self) -> dict[str, Number]:
-        """Return, for each schedd, the time of the group whose jobs there take longest to start."""
-        times: dict[str, Number] = {}
-        for group, waiting in self.waiting.items():
-            in_line = [s for s in waiting if self.reasons[s] in REASONS_WITH_A_TIME]
-            members = grouped(self.own_members[group], lambda member: member.schedd.lower())
-            for schedd, there in grouped(in_line, lambda s: s.schedd.lower()).items():
-                if (seconds := self.times[group]) is not None and schedd in self.schedds:
-                    if rate := rounded(self.turnover.jobs_started(members[schedd])):
-                        seconds = round(idle_jobs(there) * 3600 / rate)
-                    times[schedd] = max(times.get(schedd) or 0, seconds)
-        return times
+        """Return, for each schedd, the longest time of the groups that wait there."""
+        in_line = (s for s, reason in self.reasons.items() if reason not in REASONS_WITH_NO_TIME)
+        by_schedd = grouped(in_line, lambda submitter: submitter.schedd.lower())
+        return {name: self.longest_time(by_schedd[name]) for name in self.schedds}
 
 
 MIN_TURNOVER_JOBS = 3  # fewer give no rate
+MIN_SHARE_OF_PREDICTED = 1 / 3  # if the window shows fewer exits, today's jobs are longer
 
 
 class Turnover:
@@ -3137,51 +3304,65 @@ class Turnover:
 
     def __init__(self, survey: Survey, names: GroupNames) -> None:
         schedds, submitters = survey.schedds or [], survey.submitters or []
-        running = [submitter for submitter in submitters if submitter.running]
-        self.group_of = {submitter: names.path_of(submitter.name)[-1] for submitter in running}
-        self.running_jobs = {
-            group: known_total(member.running for member in members)
-            for group, members in grouped(running, lambda s: self.group_of[s]).items()
-        }
-        shared = set(shared_schedds(schedds, submitters, names))
-        window = max((schedd.window for schedd in shared), default=0)
+        self.now, self.names = survey.now, names
+        self.sharing = Sharing(schedds, submitters, names)
         self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's young jobs
         for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
+            group = names.group_of(account)
+            limit = self.sharing.window * self.sharing.windows_of(group)
             ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
-            if young := [age for age in ages if age <= window]:
-                self.ages[names.path_of(account)[-1]] += young
+            if young := [age for age in ages if age <= limit]:
+                self.ages[group] += young
 
         self.rates: dict[Submitter, float] = {}
+        self.starts_per_exit: dict[Submitter, float] = {}  # on its schedd
+        self.flowing: set[Submitter] = set()  # the window itself shows that their jobs start
         self.unknown_groups: set[str] = set()  # they share a schedd, and no job's age is known
-        by_schedd = grouped(running, lambda submitter: submitter.schedd.lower())
+        by_schedd = grouped((s for s in submitters if s.running), lambda s: s.schedd.lower())
         for name, schedd in schedds_by_name(schedds).items():
-            if (schedd.turnover(survey.now) or 0) >= MIN_TURNOVER_JOBS:
-                self.divide(schedd, by_schedd[name], survey.now, is_shared=schedd in shared)
+            members, turnover = by_schedd[name], schedd.turnover(self.now) or 0
+            if rate := self.rate_in_this_pool(schedd, members):
+                rates = self.divide(rate, schedd, members)
+                self.rates |= rates
+                starts_per_exit = max((schedd.started or 0) / max(turnover, 1), 1)
+                self.starts_per_exit |= dict.fromkeys(rates, starts_per_exit)
+                if turnover >= MIN_TURNOVER_JOBS:
+                    self.flowing.update(rates)
+
+    def rate_in_this_pool(self, schedd: Schedd, members: list[Submitter]) -> float:
+        """Go by the length of its jobs if the window bears that out, else by the window alone."""
+        if (turnover := schedd.turnover(self.now)) is None or not members:
+            return 0
+        here = known_total(member.running for member in members)
+        if length := schedd.job_seconds:
+            predicted = schedd.slot_jobs * schedd.window / length
+            if turnover + 1 >= MIN_SHARE_OF_PREDICTED * predicted:
+                return here * 3600 / length
+        if turnover < MIN_TURNOVER_JOBS:
+            return 0
+        # A schedd that flocks runs some of its jobs in other pools.
+        return turnover * 3600 / schedd.window * here / max(here, schedd.slot_jobs)
 
     def divide(
-        self, schedd: Schedd, members: list[Submitter], now: Number, is_shared: bool
-    ) -> None:
-        paces = {self.group_of[member]: 1.0 for member in members}
-        if is_shared and self.ages:
-            paces = {group: self.pace(group, schedd.window) for group in paces}
-        elif is_shared:
-            self.unknown_groups.update(paces)
-        shares = {
-            member: (member.running or 0) * paces[self.group_of[member]] for member in members
-        }
-        if all_shares := math.fsum(shares.values()):
-            # A schedd that flocks runs some of its jobs in other pools.
-            here = known_total(member.running for member in members)
-            rate = (schedd.starts_per_hour(now) or 0) * here / max(here, schedd.running or 0)
-            self.rates |= {member: rate * share / all_shares for member, share in shares.items()}
+        self, rate: float, schedd: Schedd, members: list[Submitter]
+    ) -> dict[Submitter, float]:
+        """Share the rate by running jobs, and by each group's pace where groups share a schedd."""
+        groups = self.sharing.schedds.get(schedd, set())
+        if not self.ages:
+            self.unknown_groups |= groups
+        paces = {group: self.pace(group, schedd.window) for group in groups if self.ages}
+        shares = {m: (m.running or 0) * paces.get(self.names.group_of(m.name), 1) for m in members}
+        whole = math.fsum(shares.values())
+        return {member: rate * share / whole for member, share in shares.items() if share}
 
     def pace(self, group: str, window: float) -> float:
         """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        ages = [age for age in self.ages.get(group, ()) if age <= window]
+        limit = window * self.sharing.windows_of(group)
+        ages = [age for age in self.ages.get(group, ()) if age <= limit]
         if len(ages) < MIN_TURNOVER_JOBS:
             return 0
         mean_age = max(math.fsum(ages) / len(ages), 1)
-        return len(ages) / mean_age / self.running_jobs[group]
+        return len(ages) / mean_age / self.sharing.running_jobs[group]
 
     def jobs_started(self, submitters: Iterable[Submitter]) -> float:
         return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
@@ -3191,6 +3372,14 @@ class Turnover:
             self.rates[s] * (s.running_weight or s.running) / s.running
             for s in submitters
             if s in self.rates and s.running
+        )
+
+    def weight_started(self, submitters: Iterable[Submitter]) -> float:
+        """Less than they free, if small jobs reuse larger claims and leave the rest unused."""
+        return math.fsum(
+            min(self.weight_freed([s]), rate * (s.job_weight or math.inf) * self.starts_per_exit[s])
+            for s in submitters
+            if (rate := self.rates.get(s))
         )
 
 
@@ -3212,27 +3401,36 @@ class LastCycle(NamedTuple):
     period: float
     seconds: Number
 
+    def is_overdue(self) -> bool:
+        return self.age > NEGOTIATOR_AD_SECONDS + 3 * self.period
 
-def last_cycle(survey: Survey) -> LastCycle | None:
-    """Return the newest sign of a cycle. Accounting ads are sent more often than Negotiator ads."""
+
+def last_cycles(survey: Survey) -> list[LastCycle]:
+    """Return each negotiator's last cycle, newest first. Accounting ads show it soonest."""
     negotiators, now = survey.negotiators or [], survey.now
     by_name = {negotiator.name: negotiator for negotiator in negotiators}
     default = negotiators[0] if len(negotiators) == 1 else Negotiator(json_ad({}))
-    ends = [(negotiator.cycle_end, negotiator) for negotiator in negotiators]
-    ends += [(g.last_heard, by_name.get(g.negotiator, default)) for g in survey.groups()]
-    signs = [
-        LastCycle(max(now - end, 0), n.cycle_period or USUAL_CYCLE_PERIOD_SECONDS, n.cycle_seconds)
-        for end, n in ends
-        if end and now
+    ends = [(n.name, n.cycle_end, n) for n in negotiators] + [
+        (g.negotiator or default.name, g.last_heard, by_name.get(g.negotiator, default))
+        for g in survey.groups()
     ]
-    return min(signs, key=lambda sign: (sign.age, -sign.period, repr(sign.seconds)), default=None)
+    signs = defaultdict(list)
+    for name, end, negotiator in ends:
+        if end and now:
+            period = negotiator.cycle_period or USUAL_CYCLE_PERIOD_SECONDS
+            signs[name].append(LastCycle(max(now - end, 0), period, negotiator.cycle_seconds))
+
+    def newest_first(sign: LastCycle) -> tuple[float, float, str]:
+        return sign.age, -sign.period, repr(sign.seconds)
+
+    return sorted((min(some, key=newest_first) for some in signs.values()), key=newest_first)
 
 
-def is_negotiator_down(survey: Survey, cycle: LastCycle | None) -> bool:
+def is_negotiator_down(survey: Survey, cycles: list[LastCycle]) -> bool:
     if survey.negotiators is None:
         return False
-    if cycle:
-        return cycle.age > NEGOTIATOR_AD_SECONDS + 3 * cycle.period
+    if cycles:
+        return cycles[0].is_overdue()
     if survey.negotiators or survey.accounts is None or survey.groups():
         return False
     if any(s.started and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
@@ -3246,8 +3444,13 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     """Return the groups of the negotiator with the largest root group, by their names."""
     sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
     chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
-    kept = (group for group in groups if group.negotiator == chosen and group.name != ROOT_GROUP)
-    return {names.spellings[group.name.lower()]: group for group in kept if group.name}
+    spellings = names.spellings | {ROOT_GROUP: NO_GROUP}
+    return {spellings[g.name.lower()]: g for g in groups if g.negotiator == chosen and g.name}
+
+
+def is_within(name: str, group: str) -> bool:
+    """Return whether the name is that of the group, or of one of its subgroups."""
+    return f"{name}.".lower().startswith(f"{group}.".lower())
 
 
 def largest_slot_cores(slots: list[Slot]) -> Number:
@@ -3284,21 +3487,50 @@ def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], s
 # ---- The same, in sentences ----------------------------------------------------------------------
 
 
-def describe_wait(evidence: WaitEvidence, waiting: list[Submitter], prefix: str = "") -> str:
-    """Give the main reason, then two groups' answers, then the oddities, as far as they fit."""
-    chief = evidence.with_main_reason(waiting)
-    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
-    subject = plural(all_jobs, "job") + (" waits" if all_jobs == 1 else " wait")
-    share = "" if jobs == all_jobs else f", {jobs:,} of them"
-    text = truncate_sentence(f"{prefix}{subject}{share} because {describe_cause(evidence, chief)}.")
+NO_SUCH_JOBS = (
+    "the pool advertises no groups, and no job is under that name."
+    " --group takes an accounting group, not a user."
+)
 
-    first, *others = with_most_jobs(waiting, evidence.group_of)
-    slowest = sorted(others, key=lambda group: -(evidence.times[group] or math.inf))[:1]
-    answers = [describe_group(evidence, group, reason, not others) for group in (first, *slowest)]
-    for sentence in chain(answers, describe_oddities(evidence, waiting)):
+
+def paragraph(sentences: Iterable[str], name: str = "") -> str:
+    """Join the sentences that fit, after the group's name if one is given."""
+    first, *others = sentences
+    text = truncate_sentence(f"{quoted(name)}: {first}" if name else first[0].upper() + first[1:])
+    for sentence in others:
         if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
             text += f" {sentence}"
     return text
+
+
+def jobs_that(count: float, singular_verb: str, plural_verb: str) -> str:
+    return f"{plural(count, 'job')} {singular_verb if count == 1 else plural_verb}"
+
+
+def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
+    """Yield the main reason, the largest group's answer, the slowest other's, and the rest."""
+    if not (waiting := [member for member in members if member.idle]):
+        yield "no jobs are waiting for this pool."
+        yield from describe_held(members)
+        return
+    chief = evidence.with_main_reason(waiting)
+    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
+    share = "" if jobs == all_jobs else f", {jobs:,} of them"
+    cause = describe_cause(evidence, chief)
+    yield f"{jobs_that(all_jobs, 'waits', 'wait')}{share} because {cause}."
+    if reason == "not_matched":
+        yield describe_possible_causes(evidence)
+    yield from describe_negotiators(evidence)
+
+    first, *others = with_most_jobs(waiting, evidence.group_of)
+    yield from describe_group(evidence, first, reason, is_alone=not others)
+    if (evidence.age_of_counts(waiting) or 0) > 60:
+        yield "The counts are over a minute old, so some jobs may have started."
+    yield from describe_held(members)
+    if others:
+        slowest = max(others, key=lambda group: evidence.times[group] or math.inf)
+        yield from describe_group(evidence, slowest, reason, is_alone=False)
+    yield from describe_oddities(evidence, waiting)
 
 
 def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
@@ -3311,7 +3543,8 @@ def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     if reason == "schedd_silent":
         return f"{named} has sent no update for {duration(SILENT_AFTER_SECONDS)} or more"
     if reason == "negotiator_down":
-        since = f"for {duration(evidence.cycle.age)}" if evidence.cycle else "and is not advertised"
+        cycles = evidence.cycles
+        since = f"for {duration(cycles[0].age)}" if cycles else "and is not advertised"
         return f"the negotiator has reported no cycle {since}"
     if reason == "negotiation_failed":
         return f"{named} failed to negotiate in the last cycle that was reported"
@@ -3322,18 +3555,36 @@ def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     if reason == "pool_full":
         return describe_fullness(evidence)
     if reason == "machines_closed":
-        cores = plural(evidence.capacity["cores"]["total"], "core")
-        return f"machines are draining or unavailable ({evidence.closed_cores:,} of {cores})"
+        return describe_closure(evidence)
     if reason == "too_large":
-        size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
-        return f"a job wants {size}, and the largest opening is {evidence.largest_opening:,}"
-    return f"no match has been made, despite {plural(evidence.free_cores, 'free core')}"
+        return describe_size(evidence, waiting)
+    free = plural(evidence.free_cores, "free core")
+    return f"of something that the collector's ads do not show ({free})"
+
+
+def describe_possible_causes(evidence: WaitEvidence) -> str:
+    memory = evidence.capacity["openings"]["largest_memory_mib"]
+    opening = "" if memory is None else f" (the largest opening has {memory_size(memory)})"
+    return f"It may be memory{opening}, requirements or a limit; --analyze can tell."
+
+
+def describe_closure(evidence: WaitEvidence) -> str:
+    if not (cores := evidence.capacity["cores"]["total"]):
+        return "no core is advertised"
+    closed = f"{evidence.closed_cores:,} of {plural(cores, 'core')}"
+    return f"machines are draining or unavailable ({closed})"
+
+
+def describe_size(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
+    """The ads give only the mean size, so they cannot show how many jobs are too large."""
+    if all(map(evidence.fits_no_slot, waiting)):
+        return f"some want more cores than the largest slot has ({evidence.largest_slot:,})"
+    size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
+    return f"they want {size} on average, and the largest opening is {evidence.largest_opening:,}"
 
 
 def describe_fullness(evidence: WaitEvidence) -> str:
     cores, memory = evidence.capacity["cores"], evidence.capacity["memory_mib"]
-    if not cores["total"]:
-        return "no core is advertised"
     shares = {
         "of cores claimed": (cores["claimed"] or 0) / cores["total"],
         "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
@@ -3347,12 +3598,30 @@ def describe_fullness(evidence: WaitEvidence) -> str:
 def describe_quota(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     if not (group := with_most_jobs(waiting, evidence.group_at_quota)[0]):
         return "a user has reached their ceiling"
+    return f"a group is at its quota ({describe_holding(evidence, group)})"
+
+
+def describe_holding(evidence: WaitEvidence, group: str) -> str:
     quota = rounded(evidence.quota(group) or 0)
     limit = plural(quota, "core") if evidence.weight_is_cores else f"{quota:,} in slot weight"
-    return f"a group is at its quota ({quoted(group)} uses {evidence.held[group]:,} of {limit})"
+    return f"{quoted(group)} holds {evidence.held[group]:,} of its {limit}"
 
 
-def describe_group(evidence: WaitEvidence, group: str, stated_reason: str, is_alone: bool) -> str:
+def describe_shares(evidence: WaitEvidence, submitter: Submitter) -> Iterator[str]:
+    """If its group is under its quota, name it with the group that is furthest over its own."""
+    rooms = {g: room for g in evidence.held if (room := evidence.room_under_quota(g)) is not None}
+    path = evidence.paths[submitter]
+    ours = next((group for group in reversed(path) if group in rooms), None)
+    if ours and rooms[ours] > 0:
+        room, other = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
+        if round(room, 3) < 0 and not is_within(other, ours):
+            held = f"{evidence.held[other]:,} of its {rounded(evidence.quota(other) or 0):,}"
+            yield f"{describe_holding(evidence, ours)}, and {quoted(other)} {held}."
+
+
+def describe_group(
+    evidence: WaitEvidence, group: str, stated_reason: Reason, is_alone: bool
+) -> Iterator[str]:
     """Give a group's time or why it has none, and its reason if that is not the stated one."""
     waiting = evidence.with_main_reason(evidence.waiting[group])
     reason, count = evidence.reasons[waiting[0]], idle_jobs(waiting)
@@ -3362,36 +3631,40 @@ def describe_group(evidence: WaitEvidence, group: str, stated_reason: str, is_al
         cause = f"{jobs} {verb} because {describe_cause(evidence, waiting)}. "
     if is_alone or cause:
         jobs = "that job" if count == 1 else "those jobs"
-    if (seconds := evidence.times[group]) is not None:
-        return f"{cause}At the recent rate, {jobs} would clear in about {duration(seconds)}."
-    running = total(member.running for member in evidence.own_members[group])
-    why = why_no_time(reason, running, evidence.starts_per_hour(group))
-    if reason == "quota" and any(map(evidence.is_at_ceiling, waiting)):
-        why = AT_A_CEILING
-    elif reason in REASONS_WITH_A_TIME and group in evidence.turnover.unknown_groups:
-        why = "shares a schedd, and the ages of its running jobs are not known"
-    return f"{cause}There is no estimate for {jobs}: the group {why}."
+    yield cause + describe_time(evidence, waiting, jobs)
+    if reason == "pool_full":
+        yield from describe_shares(evidence, waiting[0])
 
 
-AT_A_CEILING = "has a user at a ceiling"
+def describe_time(evidence: WaitEvidence, waiting: list[Submitter], jobs: str) -> str:
+    """A time comes with what it does not cover, so that neither is shown without the other."""
+    if (seconds := evidence.clear_seconds(waiting)) is None:
+        return f"There is no estimate for {jobs}: {evidence.no_time_because(waiting)}."
+    text = f"At the recent rate, {jobs} would clear in about {duration(seconds)}."
+    if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(evidence, waiting)):
+        more = plural(to_come, "job")
+        text += f" That leaves out {more} still to come on the same schedd, of any group."
+    if (users := len({submitter.name.lower() for submitter in waiting})) > 1:
+        text += f" The time is for {users:,} users together; one who runs little goes first."
+    return text
 
 
-def why_no_time(reason: str, running: Number, starts_per_hour: Number) -> str:
-    """Return what follows "the group". It takes only what a group's row holds, for the views."""
-    if running == 0:
-        return "runs nothing"
-    if reason in (*REASONS_WITH_A_TIME, "not_matched") and not starts_per_hour:
-        return "has no measured turnover"
-    return {
-        "schedd_silent": "has only old counts",
-        "negotiator_down": "gets no matches",
-        "negotiation_failed": "gets no matches",
-        "schedd_limit": AT_A_CEILING,
-        "quota": AT_A_CEILING,
-        "machines_closed": "needs machines to reopen",
-        "too_large": "needs a larger opening",
-        "not_matched": "fits in the free cores",
-    }.get(reason, "has no steady rate")
+def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Schedd]:
+    names = {submitter.schedd.lower() for submitter in submitters}
+    return [schedd for name, schedd in evidence.schedds.items() if name in names]
+
+
+def describe_held(members: list[Submitter]) -> Iterator[str]:
+    if held := known_total(member.held for member in members):
+        yield f"{jobs_that(held, 'is', 'are')} held; condor_q -hold says why."
+
+
+def describe_negotiators(evidence: WaitEvidence) -> Iterator[str]:
+    """One that has stopped may be the only one that serves some jobs or slots."""
+    overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
+    if overdue and not evidence.negotiator_down:
+        count = len(evidence.cycles)
+        yield f"One of {count} negotiators has reported no cycle for {duration(max(overdue))}."
 
 
 NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
@@ -3399,11 +3672,12 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these jobs waiting."""
-    if oversized := idle_jobs(filter(evidence.fits_no_slot, waiting)):
+    is_stated = all(map(evidence.fits_no_slot, evidence.with_main_reason(waiting)))
+    is_stated = is_stated and evidence.main_reason(waiting) == "too_large"
+    if any(map(evidence.fits_no_slot, waiting)) and not is_stated:
         slot = plural(evidence.largest_slot or 0, "core")
-        yield f"The largest slot in the pool has {slot}, too few for {plural(oversized, 'job')}."
-    names = {submitter.schedd.lower() for submitter in waiting}
-    schedds = [evidence.schedds[name] for name in names & evidence.schedds.keys()]
+        yield f"The largest slot in the pool has {slot}, too few for some jobs."
+    schedds = schedds_of(evidence, waiting)
     if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
     gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
@@ -3411,8 +3685,6 @@ def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Itera
         yield "All GPUs are claimed."
     if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
         yield f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,})."
-    if evidence.main_reason(waiting) == "not_matched":
-        yield "Unmatched jobs may be new, or be held back by requirements or a concurrency limit."
 
 
 def duration(seconds: float) -> str:
@@ -3422,6 +3694,17 @@ def duration(seconds: float) -> str:
             digits = 1 if unit == "hour" else 0
             return plural(rounded(round(seconds / length, digits)), unit)
     return plural(round(seconds / 86_400), "day")
+
+
+def amount(number: Number) -> str:
+    if number is None:
+        return "?"
+    return f"{number:.2e}" if number >= 1e7 else f"{number:,.1f}".removesuffix(".0")
+
+
+def memory_size(mebibytes: Number) -> str:
+    scale, unit = (2**20, "TiB") if (mebibytes or 0) >= 10 * 2**20 else (2**10, "GiB")
+    return f"{amount(scaled(mebibytes, 1 / scale))} {unit}"
 
 
 MAX_QUOTED_BYTES = 64  # a name in a sentence
@@ -3759,10 +4042,22 @@ def as_one_line(reading: Reading, verb: str) -> str:
 # ---- Panels: what the text and the picture both show ---------------------------------------------
 
 
+# What a part of a bar stands for. In the picture, each has a colour of its own.
+Meaning = Literal["in use", "not in use", "waiting", "over quota", "cannot be used", "the rest"]
+USED_AND_UNUSED: list[Meaning] = ["in use", "in use", "not in use"]
+
+
 class Bar(NamedTuple):
     label: str
     parts: Sequence[Number]  # up to three, end to end
     note: str
+    meanings: Sequence[Meaning] = USED_AND_UNUSED  # of each part
+
+
+class TableRow(NamedTuple):
+    name: str
+    cells: Sequence[str]  # the first is a count
+    is_ours: bool
 
 
 class Panel(NamedTuple):
@@ -3771,7 +4066,7 @@ class Panel(NamedTuple):
     bars: Sequence[Bar] = ()  # on one scale, which the longest sets
     legend: Sequence[str] = ()  # a name for each part of the bars, or ""
     more: int = 0  # rows left out
-    table: Sequence[Sequence[str]] = ()  # each row is a name, a count and other cells
+    table: Sequence[TableRow] = ()
 
 
 def panels_of(record: Record, rows: int) -> list[Panel]:
@@ -3790,7 +4085,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
     panels = [
         Panel(title, list(answer_facts(reading))),
-        wait_panel(wait),
+        wait_panel(wait, queue["ours"]["name"] if "ours" in queue else None),
         Panel(BY_REASON, bars=reason_bars(wait)),
         first_rows(group_panel(reading, wait)),
         Panel("Capacity", bars=list(capacity_bars(reading))),
@@ -3801,25 +4096,18 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     return [panel for panel in panels if panel.facts or panel.table or len(panel.bars) > 1]
 
 
-def amount(number: Number) -> str:
-    if number is None:
-        return "?"
-    return f"{number:.2e}" if number >= 1e7 else f"{number:,.1f}".removesuffix(".0")
-
-
 def percent(share: Number) -> str:
     return "?" if share is None else f"{share:.1%}"
-
-
-def memory_size(mebibytes: Number) -> str:
-    scale, unit = (2**20, "TiB") if (mebibytes or 0) >= 10 * 2**20 else (2**10, "GiB")
-    return f"{amount(scaled(mebibytes, 1 / scale))} {unit}"
 
 
 def share_bar(label: str, part: Number, whole: Number, note: str) -> Bar:
     share = fraction(part, whole)
     drawn = min(share or 0, 1)
     return Bar(label, (drawn, 0, 1 - drawn), f"{percent(share):>6}  {note}")
+
+
+def waiting_bar(label: str, jobs: float) -> Bar:
+    return Bar(label, [jobs], plural(jobs, "job"), ["waiting"])
 
 
 def weight_text(weight: Number, wait: WaitSummary) -> str:
@@ -3850,7 +4138,7 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
         silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
         yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
-    if "wait" in queue:
+    if "wait" in queue and "ours" not in queue:  # else the table speaks for the other groups
         yield "Waiting", queue["wait"]["summary"]
     if slots["total"] and cores["available"] is not None:
         free = f"{plural(cores['available'], 'core')} free"
@@ -3866,18 +4154,24 @@ def time_text(group: WaitingGroupRow) -> str:
         return ""
     if (seconds := group["clear_seconds"]) is not None:
         return f"about {duration(seconds)}"
-    why = why_no_time(group["reason"], group["running_cores"], group["starts_per_hour"])
-    return f"no estimate: {why}"
+    why = group.get("no_time_because")  # a record of 2.2 has none
+    return f"no estimate: {why}" if why else "no estimate"
 
 
-def wait_panel(wait: WaitSummary) -> Panel:
+def wait_panel(wait: WaitSummary, ours: str | None) -> Panel:
     table = [
-        (g["name"], plural(g["jobs"], "job"), g["reason"].replace("_", " "), time_text(g))
-        for g in wait.get("groups", [])
+        TableRow(
+            group["name"],
+            [plural(group["jobs"], "job"), group["reason"].replace("_", " "), time_text(group)],
+            is_ours=ours is not None and is_within(group["name"], ours),
+        )
+        for group in wait.get("groups", [])
     ]
     title = "Why each group waits, and for how long"
+    if any(row.is_ours for row in table):
+        title += "; * is ours"
     if (age := wait.get("age_seconds")) is not None:
-        title += f" (job counts are up to {duration(max(age, 1))} old)"
+        title += f" (counts up to {duration(max(age, 1))} old)"
     return Panel(title, table=table, more=wait.get("groups_other", 0))
 
 
@@ -3889,7 +4183,7 @@ def reason_bars(wait: WaitSummary) -> list[Bar]:
     reasons = sorted(
         (reason for reason in REASONS if by_reason.get(reason)), key=lambda r: -by_reason[r]
     )
-    return [Bar(r.replace("_", " "), [by_reason[r]], plural(by_reason[r], "job")) for r in reasons]
+    return [waiting_bar(reason.replace("_", " "), by_reason[reason]) for reason in reasons]
 
 
 def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: WaitSummary) -> Bar:
@@ -3900,7 +4194,8 @@ def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: 
     else:
         held = f"{amount(running)} of {weight_text(quota, wait)}"
     parts = within, used - within, (quota or within) - within
-    return Bar(name, parts, f"{held}, {amount(waiting)} waiting")
+    note = f"{held}, {amount(waiting)} waiting"
+    return Bar(name, parts, note, ["in use", "over quota", "not in use"])
 
 
 def group_panel(reading: Reading, wait: WaitSummary) -> Panel:
@@ -3917,11 +4212,22 @@ def group_panel(reading: Reading, wait: WaitSummary) -> Panel:
     return Panel("Groups and quotas", bars=bars, legend=legend, more=max(more, 0))
 
 
+CORE_MEANINGS: dict[Use, list[Meaning]] = {
+    "claimed": USED_AND_UNUSED,
+    "available": ["not in use", "the rest", "the rest"],
+    "stranded": ["cannot be used", "the rest", "the rest"],
+    "draining": ["cannot be used", "the rest", "the rest"],
+    "unavailable": ["cannot be used", "the rest", "the rest"],
+    "backfill": ["in use", "the rest", "the rest"],
+}
+
+
 def capacity_bars(reading: Reading) -> Iterator[Bar]:
     cores, memory, gpus = reading["cores"], reading["memory_mib"], reading["gpus"]
-    for use in (*CORE_USES, "backfill"):
-        if count := cores[use]:  # type: ignore[literal-required]
-            yield share_bar(f"cores {use}", count, cores["total"], amount(count))
+    for use, meanings in CORE_MEANINGS.items():
+        if count := cores[use]:
+            bar = share_bar(f"cores {use}", count, cores["total"], amount(count))
+            yield bar._replace(meanings=meanings)
     if memory["total"]:
         note = f"{memory_size(memory['claimed'])} of {memory_size(memory['total'])}"
         yield share_bar("memory claimed", memory["claimed"], memory["total"], note)
@@ -3942,7 +4248,9 @@ def schedd_panel(queue: Queue) -> Panel:
         clear = f"; {duration(seconds)}" if (seconds := row.get("clear_seconds")) else ""
         note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
         if row["running"] or row["idle"]:
-            bars.append(Bar(row["name"], (row["running"], row["idle"]), note))
+            bars.append(
+                Bar(row["name"], (row["running"], row["idle"]), note, ["in use", "waiting"])
+            )
     title, more = "Jobs by schedd, and time to clear", queue.get("schedds", 0) - len(bars)
     return Panel(title, bars=bars, legend=("running", "idle"), more=more)
 
@@ -3984,7 +4292,7 @@ def detail_panels(reading: Reading) -> Iterator[Panel]:
     if "by_status" not in jobs:
         return
     waited = [(span(row["name"]), row["jobs"]) for row in jobs["waiting"]["buckets"]]
-    bars = [Bar(label, [count], plural(count, "job")) for label, count in waited if count]
+    bars = [waiting_bar(label, count) for label, count in waited if count]
     yield Panel("Idle jobs by time waited", bars=bars)
     efficiency = jobs["efficiency"]
     sizes = {"single-core": efficiency["single_core"], "multi-core": efficiency["multi_core"]}
@@ -4036,15 +4344,16 @@ def wrapped(label: str, text: str, columns: int) -> list[str]:
     )
 
 
-def table_lines(panel: Panel, last_letter: str, name_columns: int) -> list[str]:
-    """Return the rows of the panel's table, with their cells in columns."""
+def table_lines(panel: Panel, last_letter: str, name_columns: int) -> Iterator[tuple[str, bool]]:
+    """Yield each row of the panel's table, with its cells in columns, and whether it is ours."""
     rows = [
-        [clipped(one_column_each(name, last_letter), name_columns), *cells]
-        for name, *cells in panel.table
+        [clipped(one_column_each(row.name, last_letter), name_columns), *row.cells]
+        for row in panel.table
     ]
     widths = [max(map(len, column)) for column in zip(*rows)]
-    aligned = ([name, count.rjust(widths[1]), *rest] for name, count, *rest in rows)
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in aligned]
+    for row, (name, count, *rest) in zip(panel.table, rows):
+        cells = map(str.ljust, [name, count.rjust(widths[1]), *rest], widths)
+        yield ("* " if row.is_ours else "  ") + "  ".join(cells).rstrip(), row.is_ours
 
 
 # ---- Text: in ASCII, which is the same in every locale, pipe and mail ----------------------------
@@ -4059,8 +4368,8 @@ def panel_lines(panel: Panel) -> Iterator[str]:
     legend = ", ".join(f"{MARKS[part]} {name}" for part, name in legend_of(panel))
     for label, text in ("", panel.title + (f" ({legend})" if legend else "")), *panel.facts:
         yield from wrapped(label, one_column_each(text, "~"), SCREEN_COLUMNS)
-    for line in table_lines(panel, "~", LABEL_COLUMNS):
-        yield from wrapped("", f"  {line}", SCREEN_COLUMNS)
+    for line, _ in table_lines(panel, "~", LABEL_COLUMNS):
+        yield from wrapped("", line, SCREEN_COLUMNS)
     for bar, ends in bar_ends(panel, BAR_COLUMNS):
         drawn = ""
         for mark, end in zip(MARKS, ends):
@@ -4098,7 +4407,14 @@ def as_text(record: Record) -> str:
 # The font is monospaced, so that a text's width follows from its length. Sizes are in pixels.
 
 PICTURE_ROWS = 12
-COLOURS = ("#0072b2", "#e69f00", "#d0d0d0")  # apart in brightness too, for colour-blind readers
+COLOURS: dict[Meaning, str] = {  # apart in brightness too, for colour-blind readers
+    "in use": "#0072b2",
+    "not in use": "#d0d0d0",
+    "waiting": "#e69f00",
+    "over quota": "#cc79a7",
+    "cannot be used": "#404040",
+}  # the rest of a bar is not drawn
+BOLD = ' font-weight="bold"'
 PROBLEM_COLOUR = "#a33b00"
 PICTURE_WIDTH, MARGIN, LINE_HEIGHT, CHAR_WIDTH = 920, 20, 20, 8
 BAR_LEFT, BAR_WIDTH, NOTE_LEFT = 252, 250, 512
@@ -4116,8 +4432,8 @@ def svg_text(
     return f'<text x="{x}" y="{y}"{style} xml:space="preserve">{svg_escaped(shown)}</text>'
 
 
-def svg_box(x: int, width: int, part: int, y: int) -> str:
-    return f'<rect x="{x}" y="{y - 11}" width="{width}" height="13" fill="{COLOURS[part]}"/>'
+def svg_box(x: int, width: int, meaning: Meaning, y: int) -> str:
+    return f'<rect x="{x}" y="{y - 11}" width="{width}" height="13" fill="{COLOURS[meaning]}"/>'
 
 
 class Picture:
@@ -4137,21 +4453,23 @@ class Picture:
         self.y += LINE_HEIGHT
         label = bar.label or "(no name)"
         self.elements.append(svg_text(MARGIN, label, self.y, right=BAR_LEFT - CHAR_WIDTH))
-        for part, (start, end) in enumerate(zip([0, *ends], ends)):
-            if end > start:
-                self.elements.append(svg_box(BAR_LEFT + start, end - start, part, self.y))
+        for meaning, start, end in zip(bar.meanings, [0, *ends], ends):
+            if end > start and meaning in COLOURS:
+                self.elements.append(svg_box(BAR_LEFT + start, end - start, meaning, self.y))
         self.elements.append(svg_text(NOTE_LEFT, bar.note, self.y))
 
     def add_panel(self, panel: Panel) -> None:
-        self.add_sentence("", panel.title, ' font-weight="bold"')
+        self.add_sentence("", panel.title, BOLD)
         x = NOTE_LEFT
         for part, name in legend_of(panel):
-            self.elements += [svg_box(x, 13, part, self.y), svg_text(x + 18, name, self.y)]
+            meaning = panel.bars[0].meanings[part]
+            self.elements += [svg_box(x, 13, meaning, self.y), svg_text(x + 18, name, self.y)]
             x += 32 + CHAR_WIDTH * len(name)
         for label, text in panel.facts:
             self.add_sentence(label, text)
-        for line in table_lines(panel, LAST_NARROW_LETTER, (BAR_LEFT - MARGIN) // CHAR_WIDTH):
-            self.add_sentence("", line)
+        name_columns = (BAR_LEFT - MARGIN) // CHAR_WIDTH
+        for line, is_ours in table_lines(panel, LAST_NARROW_LETTER, name_columns):
+            self.add_sentence("", line, BOLD if is_ours else "")
         for bar, ends in bar_ends(panel, BAR_WIDTH):
             self.add_bar(bar, ends)
         if panel.more:

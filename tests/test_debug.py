@@ -19,6 +19,14 @@ def test_each_query_is_timed_and_the_record_is_the_same(reporter, start_collecto
     assert {"Startd", "Schedd", "Submitter", "Negotiator", "job", "history"} <= set(timed)
 
 
+def test_the_slot_queries_are_told_apart(reporter, start_collector):
+    users = [ads.submitter(f"group_{name}.u@x", running=1, idle=1) for name in "ab"]
+    pool = start_collector([ads.slot(), ads.schedd(**ads.recent(9)), *users])
+    log = reporter("--collector", pool.address, "--print", "--debug").stderr
+    purposes = re.findall(r"the Startd query of .* for (.*) gave", log)
+    assert sorted(purposes) == ["capacity", "jobs that just started", "policies and lists"]
+
+
 def test_it_shows_why_authentication_failed(reporter, start_collector):
     pool = start_collector(
         SEC_READ_AUTHENTICATION="REQUIRED", SEC_READ_AUTHENTICATION_METHODS="PASSWORD"

@@ -1,11 +1,13 @@
 """--group."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
 
 from support import ads
 from support.command import assert_figures
+from support.relay import Relay, silent_to
 from support.waiting import claimed, own_schedd, pool_with, waiting
 
 LAB = [ads.group("Lab", 20, "byquota"), *(ads.group(f"Lab.{n}", 0, "byquota") for n in "abc")]
@@ -23,6 +25,7 @@ def test_it_covers_the_subgroups_and_has_their_longest_time(ours):
     assert found == {
         **{"name": "Lab", "running": 15, "idle": 150, "held": 4},
         **{"running_cores": 20, "quota_cores": 20, "reason": "pool_full", "clear_seconds": 7200},
+        "no_time_because": None,
     }
 
 
@@ -63,6 +66,61 @@ def test_a_name_that_the_pool_lacks_gets_a_warning_and_no_zeros(read_ads):
 def test_the_name_is_trusted_if_the_pool_advertises_no_groups(read_ads):
     reading = read_ads(pool_with(waiting(3, "LSST.u")), "--group", "lsst")
     assert_figures(reading, {"queue.ours.idle": 3, "warnings": None})
+
+
+def test_a_users_name_is_not_taken_for_an_idle_group(read_ads):
+    summary = read_ads(pool_with(), "--group", "user")["queue"]["ours"]["summary"]
+    assert "advertises no groups, and no job is under that name" in summary
+    assert "not a user" in summary
+
+
+@pytest.mark.parametrize(
+    "advertised", [[], [ads.group("group_Eic")]], ids=["guessed", "advertised"]
+)
+def test_a_missing_prefix_is_suggested(read_ads, advertised):
+    reading = read_ads(pool_with(*advertised, waiting(name="group_Eic.u")), "--group", "eic")
+    assert reading["warnings"] == [
+        "--group eic is not a group of this pool; did you mean group_Eic?"
+    ]
+    assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
+
+
+def test_a_name_that_has_a_row_has_an_answer_and_no_warning(read_ads):
+    reading = read_ads(pool_with(*LAB, waiting(name="group_x.u")), "--group", "group_x")
+    expected = {"queue.wait.groups.group_x.jobs": 5, "queue.ours.idle": 5, "warnings": None}
+    assert_figures(reading, expected)
+
+
+UNCOUNTED = {"reason": "unknown"} | dict.fromkeys(["idle", "running", "held", "running_cores"])
+
+
+@pytest.mark.parametrize("name", ["lab", "other"])
+def test_it_is_unknown_if_a_schedd_sends_one_ad_for_all_its_users(ours, name):
+    assert_figures(ours(name, waiting(name="AllSubmittersAt")), UNCOUNTED)
+
+
+def test_it_is_unknown_if_the_submitter_query_fails_though_no_job_waits(reporter, start_collector):
+    pool = [ads.slot(), ads.schedd(running=3), *LAB, waiting(0, "lab.u", running=3)]
+    with Relay(start_collector(pool).address, silent_to(b"WeightedIdleJobs")) as relay:
+        result = reporter("--collector", relay.address, "--print", "--group", "lab", timeout=3)
+    assert_figures(result.reading["queue"]["ours"], UNCOUNTED)
+
+
+def test_held_jobs_are_counted_whether_or_not_others_wait(ours):
+    held = waiting(0, "lab.c.u") | {"HeldJobs": 26}
+    assert all("26 jobs are held" in ours(name, held)["summary"] for name in ("lab", "lab.c"))
+    assert "held" not in ours("lab.a", held)["summary"]
+
+
+def test_the_views_give_its_answer_once_and_mark_its_rows(reporter):
+    pool = pool_with(*POOL, waiting(7, "group_labs.u"))
+    arguments = "--ads", reporter.save(pool), "--group", "lab", "--print"
+    text = reporter(*arguments, "text").stdout
+    assert " ".join(text.split()).count("because the pool is full") == 1
+    assert re.findall(r"(?m)^\* (\S+)", text) == ["Lab.a", "Lab.b"] and "\n  group_labs " in text
+    picture = ElementTree.fromstring(reporter(*arguments, "svg").stdout)
+    bold = [element.text for element in picture if element.get("font-weight")]
+    assert [line.split()[1] for line in bold if line.startswith("*")] == ["Lab.a", "Lab.b"]
 
 
 def test_it_is_unknown_without_submitter_ads(read_ads):

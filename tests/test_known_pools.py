@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import assert_figures
+from support.command import assert_figures, read_in_process
 from support.daemons import bindings
 
 EXPECTED = {
@@ -31,17 +31,17 @@ def with_slack(key, value):
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=name_of)
-def test_from_a_dump(reporter, path):
+def test_from_a_dump(read_ads, path):
     for detail in [["--detail"]] if path in WITH_JOBS else [[], ["--detail"]]:
-        assert_figures(reporter("--ads", path, "--print", *detail).reading, EXPECTED[path])
+        assert_figures(read_ads(path.read_bytes(), *detail), EXPECTED[path])
 
 
 @pytest.mark.parametrize("path", [path for path in EXPECTED if path not in WITH_JOBS], ids=name_of)
-def test_from_a_collector(reporter, start_collector, path):
+def test_from_a_collector(start_collector, path):
     pool, collector = list(bindings()[1].parseAds(path.read_text())), start_collector()
     age = int(time.time()) - max(ad.get("LastHeardFrom", 0) for ad in pool)
     for ad in pool:
         ad.update({name: ad[name] + age for name in DATES if name in ad and "LastHeardFrom" in ad})
     collector.advertise(pool)
-    reading = reporter("--collector", collector.address, "--print").reading
+    reading = read_in_process("--collector", collector.address)
     assert_figures(reading, {key: with_slack(key, value) for key, value in EXPECTED[path].items()})

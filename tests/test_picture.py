@@ -47,7 +47,9 @@ def test_it_has_the_words_of_the_text_view(reporter, draw, dump):
     words = draw(*dump)
     assert "In use 40.0% of 10 cores" in words and "7 jobs wait because" in words
     assert "cores claimed 40.0% 4" in words
-    assert "group_atlas 7 jobs not matched no estimate: has no measured turnover" in words
+    assert (
+        "group_atlas 7 jobs not matched no estimate: too few of its jobs have ended lately" in words
+    )
 
 
 def test_names_stay_text(reporter, draw):
@@ -57,6 +59,33 @@ def test_names_stay_text(reporter, draw):
     )
     assert names[0] in words and names[1] in words and "zürich\\x1b\\U0001f600" in words
     assert "not claimed" in words  # the legend
+
+
+def test_one_colour_has_one_meaning(reporter):
+    pool = [
+        *ads.machine("a.test", 8, [{}] * 6),
+        ads.slot(State="Owner"),
+        ads.group("g", 2, "byquota"),
+    ]
+    pool += [ads.schedd("s1", 6, 9), ads.schedd("s2", idle=1, CurbMatchmaking=True)]
+    pool += [ads.submitter("g.u@x", 6, 9, at="s1"), ads.submitter("u@x", idle=1, at="s2")]
+    root = ElementTree.fromstring(reporter("--ads", reporter.save(pool), "--print", "svg").stdout)
+    colours = {}
+    for label, box in zip(root, root[1:]):
+        if label.get("x") == "20" and box.get("x") == "252":
+            colours[label.text] = box.get("fill")
+    for box, name in zip(root, root[1:]):
+        if box.get("width") == "13":  # in a legend
+            assert colours.setdefault(name.text, box.get("fill")) == box.get("fill")
+    meanings = [
+        ("running", "claimed", "cores claimed", "memory claimed"),
+        ("idle", "not matched", "schedd limit"),
+        ("not claimed", "cores available"),
+        ("over quota",),
+        ("cores unavailable",),
+    ]
+    used = [{colours[name] for name in names} for names in meanings]
+    assert list(map(len, used)) == [1] * 5 and len(set().union(*used)) == 5
 
 
 def test_a_failed_reading_says_why(draw, closed_address):

@@ -34,8 +34,8 @@ def test_the_first_lines_are_the_answer(show):
 def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
     assert show(KNOWN / "../groups/starving.ads").split("\n\n")[1].splitlines()[1:] == [
         "  atlas  95 jobs  pool full  about 4 minutes",
-        "  lsst    6 jobs  too large  no estimate: runs nothing",
-        "  dune    2 jobs  pool full  no estimate: has no measured turnover",
+        "  lsst    6 jobs  too large  no estimate: the group runs nothing",
+        "  dune    2 jobs  pool full  no estimate: too few of its jobs have ended lately",
     ]
 
 
@@ -53,7 +53,7 @@ def test_a_weight_that_is_not_cores_is_not_called_cores(show):
     pool = [ads.slot(SlotWeight=2000), ads.schedd(idle=1), ads.group("a", 4000)]
     pool += [ads.submitter("a.u@x", 2, 1, cores=2000), ads.submitter("u@x", 3, cores=2000)]
     text = " ".join(show(pool).split())
-    assert "a uses 4,000 of 4,000 in slot weight" in text and "want 2,000 in weight" in text
+    assert "a holds 4,000 of its 4,000 in slot weight" in text and "want 2,000 in weight" in text
     assert "6,000 in weight" in text and "000 core" not in text
 
 

@@ -9,7 +9,7 @@ import pool_reporter
 from support import ads
 from support.ads import NOW, Expr
 from support.command import PROJECT, assert_figures
-from support.waiting import claimed, free, pool_with, waiting
+from support.waiting import claimed, free, own_schedd, pool_with, waiting
 
 OLD = {"LastHeardFrom": NOW - 660}
 DOWN = ads.negotiator(NOW - 900)
@@ -48,6 +48,23 @@ CASES = {
     "odd curb": ("not_matched", [ads.schedd(CurbMatchmaking=Expr("1 / 0"))]),
     "another's limit": ("not_matched", [ads.schedd(), ads.schedd("b", CurbMatchmaking=True)]),
     "one more fits": ("not_matched", [*LAB, waiting(name="lab.a.u", running=9)]),
+    "a tenth of the quota left": (
+        "not_matched",
+        [ads.group("lab", 40), waiting(name="lab.u", running=36)],
+    ),
+    "less of the quota left": ("quota", [ads.group("lab", 40), waiting(name="lab.u", running=37)]),
+    "little quota left, but enough": (
+        "not_matched",
+        [ads.group("lab", 99), waiting(name="lab.u", running=94)],
+    ),
+    "five cycles of the quota left": (
+        "quota",
+        [ads.group("lab", 20), *own_schedd("lab", 16, 5, per_hour=60)],
+    ),
+    "a parent that regroups": (
+        "quota",
+        [ads.group("lab", 10, "regroup"), LAB[1], waiting(name="lab.a.u", running=10)],
+    ),
     "parent's quota": ("quota", [*LAB, waiting(name="lab.a.u"), waiting(0, "LAB.b.v", running=10)]),
     "large job, quota": ("quota", [*LAB, waiting(name="lab.u", running=2, cores=4)]),
     "surplus": ("not_matched", [ads.group("lab", 1, "regroup"), waiting(name="lab.u", running=9)]),
@@ -68,6 +85,10 @@ CASES = {
     "just fits": ("not_matched", [waiting(cores=8)]),
     "too large": ("too_large", [free(8), free(8, "slot1@b.test"), waiting(cores=9)]),
     "negotiation failed": ("negotiation_failed", [FAILED]),
+    "failed, with long jobs running": (
+        "negotiation_failed",
+        [FAILED, ads.schedd(running=2, **ads.recent(0), **ads.ended(50, 9000)), waiting(running=2)],
+    ),
     "failed for another": ("not_matched", [FAILED, waiting(name="ser")]),
     "failed, but flows": (
         "not_matched",
@@ -91,10 +112,14 @@ CASES = {
     ),
     "at a ceiling": ("quota", [ads.user("USER@x", 3, used=3)]),
     "under a ceiling": ("not_matched", [ads.user("user@x", 3, used=2)]),
-    "large job, ceiling": ("quota", [ads.user("user@x", 3, used=2), waiting(cores=2)]),
+    "any room under a ceiling": ("not_matched", [ads.user("user@x", 3, used=2), waiting(cores=2)]),
+    "a ceiling of 0": ("quota", [ads.user("user@x", 0, used=0)]),
     "a group's ceiling": ("not_matched", [ads.user("user@x", 3, 3) | {"IsAccountingGroup": True}]),
     "no ceiling": ("not_matched", [ads.user("user@x", -1, 9), ads.user("user@y", 1, 9)]),
     "larger than any slot": ("too_large", [*FULL, waiting(cores=17, running=1)]),
+    "one of the five is larger": ("pool_full", [*FULL, waiting(cores=16.2, running=1)]),
+    "one of the five is larger than the opening": ("not_matched", [waiting(cores=8.2)]),
+    "no core": ("machines_closed", [free(0)]),
     "as large as a full slot": ("pool_full", [*FULL, waiting(cores=16, running=1)]),
     "larger than each static slot": (
         "too_large",
@@ -150,6 +175,35 @@ def test_the_main_reason_has_most_jobs_and_a_tie_goes_to_the_first(read_ads):
         return read_ads(pool_with(*others))["queue"]["wait"]["reason"]
 
     assert (main_reason(5), main_reason(6)) == ("too_large", "not_matched")
+
+
+def test_of_a_users_schedds_only_those_that_run_nothing_failed_to_negotiate(read_ads):
+    pool = FAILED, waiting(5, running=1), waiting(2, at="dead")
+    by_reason = read_ads(pool_with(*pool))["queue"]["wait"]["by_reason"]
+    assert (by_reason["not_matched"], by_reason["negotiation_failed"]) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("counted", "used", "newer_by", "held"),
+    [(0, 6, 1, 7), (9, 6, 1, 7), (3, 6, 1, 3), (0, 6, 0, 0), (9, 6, -1, 9), (9, Expr("1/0"), 1, 9)],
+    ids=["just filled", "machines gone", "just matched", "as old", "older", "unreadable"],
+)
+def test_newer_accounting_ads_correct_what_a_group_holds(read_ads, counted, used, newer_by, held):
+    groups = [
+        ads.group(name, 50, WeightedResourcesUsed=weight, LastHeardFrom=NOW - 9 + newer_by)
+        for name, weight in (("lab", used), ("lab.a", 1), ("labs", 20))
+    ]
+    submitter = waiting(name="lab.u", running=counted) | {"LastHeardFrom": NOW - 9}
+    reading = read_ads(pool_with(*groups, submitter), "--group", "lab")
+    paths = "queue.wait.groups.lab.running_cores", "queue.ours.running_cores"
+    assert_figures(reading, dict.fromkeys(paths, held))
+
+
+@pytest.mark.parametrize(("beside", "held"), [("someone", 6), ("group_unknown.u", 0)])
+def test_the_root_group_counts_for_other_if_no_unknown_group_is_in_it(read_ads, beside, held):
+    counts = [waiting(name=name) | {"LastHeardFrom": NOW - 9} for name in ("user", beside)]
+    reading = read_ads(pool_with(ads.group("<none>", WeightedResourcesUsed=6), *counts))
+    assert_figures(reading, {"queue.wait.groups.other.running_cores": held})
 
 
 def test_ties_go_in_the_order_of_the_manuals_table():

@@ -8,15 +8,28 @@ import pytest
 from support import ads
 from support.waiting import claimed, free, own_schedd, pool_with, waiting
 
-KNOWN = Path(__file__).with_name("pools") / "groups"
+
+def known(name):
+    return next(Path(__file__).parent.glob(f"pools/*/{name}.ads")).read_text()
+
+
 ODDITIES = {
     "gpus-all-claimed": "All GPUs are claimed.",
     "claimed-idle": "Claimed cores are idle (4 of 4).",
     "flapping": "Jobs start only to return to the queue (30 times lately).",
-    "never-fits": "The largest slot in the pool has 4 cores, too few for 2 jobs.",
-    "ceiling": "the group has a user at a ceiling",
+    "never-fits": "because some want more cores than the largest slot has (4).",
+    "ceiling": "a user is at their ceiling",
     "memory-bound": "(38% of cores claimed, 96% of memory claimed)",
     "shared-schedd-no-ages": "shares a schedd, and the ages of its running jobs are not known",
+    "memory-short": "ads do not show (12 free cores). It may be memory (the largest opening has"
+    " 3.9 GiB), requirements or a limit; --analyze can tell.",
+    "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
+    "only-held": "No jobs are waiting for this pool. 5 jobs are held;",
+    "max-idle": "about 1 minute. That leaves out 549 jobs still to come on the same schedd,",
+    "no-groups": "The time is for 2 users together; one who runs little goes first.",
+    "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
+    "holds-all-runs-nothing": "too few of its jobs have ended lately. The counts are over a minute",
+    "no-machines": "because no core is advertised.",
 }
 
 
@@ -26,17 +39,18 @@ def summary(read_ads):
 
 
 def test_groups_that_differ_each_get_their_own_answer(summary):
-    assert summary((KNOWN / "starving.ads").read_text()) == (
+    assert summary(known("starving")) == (
         "103 jobs wait, 97 of them because the pool is full (96% of cores claimed)."
         " At the recent rate, atlas's 95 jobs would clear in about 4 minutes."
-        " lsst's 6 jobs wait because a job wants 8 cores, and the largest opening is 2."
+        " The time is for 2 users together; one who runs little goes first."
+        " lsst's 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
         " There is no estimate for those jobs: the group runs nothing."
     )
 
 
 @pytest.mark.parametrize(("name", "words"), ODDITIES.items(), ids=ODDITIES)
 def test_what_else_the_ads_show_is_mentioned(summary, name, words):
-    assert words in summary((KNOWN / f"{name}.ads").read_text())
+    assert words in summary(known(name))
 
 
 def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
@@ -46,6 +60,32 @@ def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
         "50 jobs wait because the pool is full (100% of cores claimed)."
         " At the recent rate, those jobs would clear in about 1 hour."
     )
+
+
+@pytest.mark.parametrize(("age", "is_said"), [(60, False), (61, True)])
+def test_old_counts_are_called_old(summary, age, is_said):
+    pool = pool_with(waiting() | {"LastHeardFrom": ads.NOW - age})
+    assert ("may have started" in summary(pool)) == is_said
+
+
+@pytest.mark.parametrize(("age", "is_said"), [(540, False), (541, True)])
+def test_a_second_negotiator_is_named_once_it_would_be_down(summary, age, is_said):
+    pool = pool_with(ads.negotiator(ads.NOW), ads.negotiator(ads.NOW - age, Name="b"))
+    assert ("One of 2 negotiators" in summary(pool)) == is_said
+
+
+def test_some_jobs_that_fit_no_slot_are_not_counted(summary):
+    text = summary(pool_with(waiting(9), waiting(3, "b", cores=9)))
+    assert "The largest slot in the pool has 8 cores, too few for some jobs." in text
+
+
+def test_a_row_its_sentence_and_ours_give_one_cause_for_having_no_time(read_ads):
+    full = ads.as_long([claimed(999)])
+    for group, cause in ("cms", "only its subgroups run jobs"), ("dune", "at their ceiling"):
+        queue = read_ads(known("row-and-sentence") + "\n" + full, "--group", group)["queue"]
+        (row,) = (row for row in queue["wait"]["groups"] if row["name"] == group)
+        assert queue["ours"]["no_time_because"] == row["no_time_because"]
+        assert cause in row["no_time_because"] and cause in queue["ours"]["summary"]
 
 
 def test_long_names_cost_whole_sentences(summary):

@@ -1,12 +1,13 @@
 """How long each group's jobs wait: the rates, and the times that follow from them."""
 
+import re
 import time
 
 import pytest
 
 from support import ads
 from support.ads import NOW
-from support.command import assert_figures
+from support.command import assert_figures, read_in_process
 from support.relay import Relay, silent_to
 from support.waiting import claimed, free, own_schedd, pool_with, waiting, young_jobs
 
@@ -39,6 +40,19 @@ TURNOVERS = {
     "a shorter window": ({"RecentStatsLifetime": 1800}, (200, 1800)),
     "no window": ({"RecentStatsLifetime": 0}, NO_TIME),
     "flocking": ({"TotalRunningJobs": 40}, (25, 14_400)),
+    "DAGs are not flocking": (
+        {"TotalRunningJobs": 40, "TotalSchedulerJobsRunning": 20, "TotalLocalJobsRunning": 10},
+        (100, 3600),
+    ),
+    "the recent jobs' length": (ads.ended(10, 1800, "Recent") | ads.ended(99, 60), (20, 18_000)),
+    "all jobs' length": (ads.ended(9, 1800, "Recent") | ads.ended(10, 3600), (10, 36_000)),
+    "too few for a length": (ads.recent(2, 3600) | ads.ended(9, 7200), NO_TIME),
+    "a length just borne out": (ads.recent(1, 3600) | ads.ended(50, 6000), (6, 60_000)),
+    "a length not borne out": (ads.recent(1, 3600) | ads.ended(50, 5999), NO_TIME),
+    "nor here, but the window has a rate": (ads.ended(50, 1), (100, 3600)),
+    "a length, flocking": ({"TotalRunningJobs": 40} | ads.ended(50, 720), (50, 7200)),
+    "a length, half requeued": (ads.ended(50, 360) | {"JobsShouldRequeue": 25}, (50, 7200)),
+    "a length, silent": (ads.ended(50, 10**6) | {"LastHeardFrom": NOW - 660}, NO_TIME),
     "a total that lags": ({"TotalRunningJobs": 5}, (100, 3600)),
     "a silent schedd": ({"LastHeardFrom": NOW - 660}, NO_TIME),
 }
@@ -67,6 +81,21 @@ def test_a_groups_rate_adds_up_over_its_users_and_schedds_in_slot_weight(groups_
     pool += [waiting(100, "a.u", running=30, cores=8, at="a")]
     pool += [ads.schedd("b", 5, **ads.recent(175, 3600)), waiting(0, "a.u", running=5, at="b")]
     assert groups_in(*pool) == {"a": (275, 800 * 3600 // (75 * 8 + 25 + 175))}
+
+
+@pytest.mark.parametrize(
+    ("started", "seconds"), [(50, 7200), (100, 3600), (200, 1800), (9999, 450)]
+)
+def test_small_jobs_that_reuse_large_claims_start_one_for_one(groups_in, started, seconds):
+    """Until more start than end, which shows that the claims are given up."""
+    schedd, submitter = own_schedd("a", 10, 100, 100, RecentJobsStarted=started)
+    assert groups_in(schedd, submitter | {"WeightedRunningJobs": 80})["a"][1] == seconds
+
+
+def test_a_group_whose_machines_have_gone_has_no_time(groups_in):
+    schedd, submitter = own_schedd("a", 10, 100, 100)
+    group = ads.group("a", 0, "byquota", WeightedResourcesUsed=0)
+    assert groups_in(schedd, submitter | {"LastHeardFrom": NOW - 9}, group)["a"][1] is None
 
 
 def test_a_time_is_at_least_one_cycle(groups_in):
@@ -133,10 +162,10 @@ def sharing(idle=100):
 PACES = {
     "ten times as fast": ((300, 30), [10, 20, 30], [100, 200, 300]),
     "twice as many young jobs": ((220, 110), [60] * 6, [60] * 3),
-    "too few young jobs": ((330, None), [60] * 3, [60, 60, 3601]),
-    "just in the window": ((165, 165), [3600] * 3, [3600] * 3),
+    "too few young jobs": ((330, None), [60] * 3, [60, 60, 10_801]),
+    "just in three windows": ((165, 165), [10_800] * 3, [10_800] * 3),
     "just started": ((220, 110), [0] * 3, [2] * 3),
-    "no young jobs": ((None, None), [9000], [9000]),
+    "no young jobs": ((None, None), [20_000], [20_000]),
 }
 
 
@@ -144,6 +173,36 @@ PACES = {
 def test_groups_that_share_a_schedd_divide_its_rate_by_pace(groups_in, rates, first, second):
     found = groups_in(*sharing(), *young_jobs("a", *first), *young_jobs("b", *second))
     assert (found["a"][0], found["b"][0]) == rates
+
+
+@pytest.mark.parametrize("name", ["lab", 'x") || ("', "Zü\\"])
+@pytest.mark.parametrize(("running", "has_rate"), [(99, True), (100, False)])
+def test_only_a_small_group_takes_its_ages_from_three_windows(
+    start_collector, name, running, has_rate
+):
+    """Users with no group can be a small group too."""
+    pool = [
+        ads.schedd(running=running + 9, **ads.recent(330, 3600)),
+        ads.group(name + "g", 0, "byquota"),
+    ]
+    pool += [waiting(9, f"{name}g.u", running=running), waiting(9, running=9)]
+    jobs = [job | {"AccountingGroup": f"{name}G.u@elsewhere"} for job in young_jobs("a", 0, 0, 0)]
+    pool += [job | {"JobStart": int(time.time()) - 9000} for job in jobs + young_jobs("", 0, 0, 0)]
+    rows = read_in_process("--collector", start_collector(pool).address)["queue"]["wait"]["groups"]
+    rates = {row["name"]: bool(row["starts_per_hour"]) for row in rows}
+    assert rates == {name + "g": has_rate, "other": True}
+
+
+def test_older_jobs_are_downloaded_for_the_small_group_alone(reporter, start_collector):
+    def downloaded(running):
+        jobs = [*young_jobs("a", *[0] * 5), *young_jobs("b", *[0] * 7)]
+        pool = [job | {"JobStart": int(time.time()) - 9000} for job in jobs] + GROUPS
+        pool += [ads.schedd(**ads.recent(9, 3600)), waiting(9, "a.u", running=running)]
+        collector = start_collector([*pool, waiting(9, "b.u", running=100)])
+        log = reporter("--collector", collector.address, "--print", "--debug").stderr
+        return int(re.search(r"started.* gave (\d+) ads", log)[1])
+
+    assert (downloaded(99), downloaded(100)) == (5, 0)
 
 
 def test_a_pace_is_for_each_running_job_on_every_schedd(groups_in):
@@ -180,6 +239,13 @@ def test_a_shared_schedds_time_is_that_of_its_slowest_group(read_ads):
     jobs = *young_jobs("a", 10, 10, 10), *young_jobs("b", 100, 100, 100)
     (row,) = read_ads(pool_with(*GROUPS, *sharing(), *jobs))["queue"]["busiest"]
     assert row["clear_seconds"] == 12_000
+
+
+def test_a_schedds_time_is_its_groups_though_few_of_the_jobs_are_there(read_ads):
+    pool = *own_schedd("a", 10, 99, 100), ads.schedd("b"), waiting(1, "a.u", at="b")
+    pool += ads.schedd("c"), waiting(1, "a.u", at="c", cores=999)
+    rows = read_ads(pool_with(FULL, *GROUPS, *pool))["queue"]["busiest"]
+    assert [row["clear_seconds"] for row in rows] == [3600, 3600, None]
 
 
 def test_schedds_that_share_a_name_give_no_time(groups_in):

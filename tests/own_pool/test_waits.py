@@ -61,6 +61,7 @@ def test_a_group_at_its_quota(start_node, settled):
     reading = settled(pool, 3, 2)
     row = {"name": "Lab", "jobs": 2, "reason": "quota", "running_cores": 3, "quota_cores": 3}
     row |= {"clear_seconds": None, "starts_per_hour": None}
+    row |= {"no_time_because": "too few of its jobs have ended lately"}
     assert reading["queue"]["wait"]["groups"] == [row] and "first" not in str(reading)
 
 
@@ -135,7 +136,7 @@ def test_jobs_that_are_starved_or_larger_than_any_slot(start_node, settled):
     pool.submit(SCHEDD, request_cpus=9, **in_group("sphenix"))
     wait = settled(pool, 8, 2)["queue"]["wait"]
     assert (
-        wait["by_reason"]["too_large"] == 2 and "has 8 cores, too few for 1 job" in wait["summary"]
+        wait["by_reason"]["too_large"] == 2 and "has 8 cores, too few for some" in wait["summary"]
     )
 
 

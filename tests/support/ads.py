@@ -103,6 +103,11 @@ def recent(jobs, seconds=1200):
     return {"RecentJobsStarted": jobs, "RecentJobsExited": jobs, "RecentStatsLifetime": seconds}
 
 
+def ended(jobs, seconds_each, prefix=""):
+    """What a schedd advertises of the jobs that have ended, in all or with "Recent"."""
+    return {f"{prefix}JobsExited": jobs, f"{prefix}JobsAccumRunningTime": jobs * seconds_each}
+
+
 def negotiator(cycle_end, period=60, **attributes):
     return {
         "MyType": "Negotiator",
