@@ -220,3 +220,70 @@ def test_counts_that_lag_at_the_default_interval_are_dated(start_node, until):
     pool.wait_for_slots('Activity == "Busy"', 4)
     expected = {"cores.claimed": 4, "queue.wait.jobs": 4, "queue.wait.age_seconds": [6, 90]}
     until(pool, expected | {"queue.wait.groups.other.clear_seconds": None})
+
+
+def test_jobs_longer_than_the_window_get_a_time_from_their_length(start_node, until):
+    """Jobs of 4 s have ended, but none in the window. Two jobs run, with DAGs beside them."""
+    pool = start_node(schedd={"STATISTICS_WINDOW_SECONDS": 4, "STATISTICS_WINDOW_QUANTUM": 2})
+    pool.submit(SCHEDD, 16, arguments=4)
+    wait_for(lambda: not pool.queued("JobStatus"), "the first jobs")
+    pool.submit(SCHEDD, 6, universe="scheduler")
+    pool.submit(SCHEDD, 22, request_cpus=4)
+    expected = {"queue.running": 8, "queue.wait.jobs": 20, "queue.wait.starts_per_hour": 0}
+    until(pool, expected | {"queue.wait.clear_seconds": [40, 100]})
+
+
+def test_small_jobs_that_reuse_a_large_claim(start_node, until):
+    pool = start_node()
+    pool.submit(SCHEDD, request_cpus=8, arguments=1, priority=1)
+    pool.submit(SCHEDD, 200, arguments=1)
+    # One core of the eight ends a job each second at best.
+    expected = {"queue.wait.groups.other.running_cores": 8, "queue.running": 1}
+    until(pool, expected | {"queue.wait.clear_seconds": [140, 900]})
+
+
+def test_a_group_that_has_just_filled_the_pool_holds_it(start_node, until):
+    pool = start_node(schedd={"SCHEDD_INTERVAL": 300, "SCHEDD_MIN_INTERVAL": 5})
+    pool.submit(SCHEDD, 20, **in_group("atlas"))
+    expected = {"queue.ours.running": 0, "queue.ours.running_cores": 8}
+    reading = until(pool, expected, "--group", "group_atlas")
+    assert "runs nothing" not in reading["queue"]["ours"]["summary"]
+
+
+def test_one_user_on_a_dead_schedd_and_a_healthy_one(start_node, until):
+    pool = start_node(negotiator={"NEGOTIATOR_UPDATE_INTERVAL": 2})
+    pool.start_schedd("dead.test")
+    pool.submit("dead.test", 2, requirements=False)
+    pool.submit(SCHEDD, 11)
+    until(pool, {"queue.wait.by_reason.pool_full": 5})
+    pool.kill("dead.test")
+    until(pool, {"queue.wait.by_reason.pool_full": 3, "queue.wait.by_reason.negotiation_failed": 2})
+
+
+def test_a_ceiling_of_zero_held_jobs_and_jobs_to_come(start_node, until):
+    pool = start_node(CLAIM_WORKLIFE=0)
+    pool.submit(SCHEDD, 500, arguments=1, request_cpus=4, max_idle=5, **in_group("atlas"))
+    pool.submit(SCHEDD, 2, hold=True, **in_group("atlas"))
+    ours = "--group", "group_atlas"
+    expected = {"queue.ours.held": 2, "queue.ours.clear_seconds": [1, 600]}
+    summary = until(pool, expected, *ours)["queue"]["ours"]["summary"]
+    assert re.search(r"leaves out 4\d\d jobs still to come.* 2 jobs are held", summary)
+    pool.tool("userprio", "-setceiling", "group_atlas.someone@test", "0")
+    until(pool, {"queue.ours.reason": "quota", "queue.ours.running": 0}, *ours)
+
+
+def test_a_subgroup_cannot_pass_the_quota_of_a_parent_that_regroups(start_node, until):
+    quotas = {"GROUP_NAMES": "lab, lab.a", "GROUP_QUOTA_lab": 2, "GROUP_QUOTA_lab.a": 1}
+    policy = {"GROUP_ACCEPT_SURPLUS": False, "GROUP_AUTOREGROUP_lab": True}
+    policy["GROUP_ACCEPT_SURPLUS_lab.a"] = True
+    exact = {"CLAIM_PARTITIONABLE_LEFTOVERS": False}
+    pool = start_node(negotiator=quotas | policy, schedd=exact, **exact)
+    pool.submit(SCHEDD, 6, accounting_group="lab.a", accounting_group_user="someone")
+    until(pool, {"queue.wait.by_reason.quota": 4, "groups.lab.running": 2})
+
+
+def test_one_large_job_among_many_that_flow(start_node, until):
+    pool = start_node()
+    pool.submit(SCHEDD, 20, request_cpus=8)
+    pool.submit(SCHEDD, request_cpus=9)
+    until(pool, {"queue.wait.by_reason.pool_full": 20})
