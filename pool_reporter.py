@@ -128,8 +128,8 @@ def take_reading(settings: Settings, deadline: float) -> Record:
     if survey.slots is None:
         failure = f"startd query failed: {survey.failures['slots']}"
         return Record(reading=failed_reading(survey.source, failure))
-    if settings.detail and survey.schedds is not None and not survey.is_dump:
-        survey = survey._replace(answers=ask_schedds(survey.schedds, settings, deadline))
+    if survey.schedds is not None and not survey.is_dump:
+        survey = with_jobs(survey, settings, deadline)
 
     reading = summarise(survey, settings)
     reading["collect_seconds"] = round(time.monotonic() - started, 2)
@@ -145,7 +145,7 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
         if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
             failures.append(f"cannot print the record: {reason}")
         if (path := settings.textfile) is not None:
-            until = next_deadline(deadline, 3 if settings.monitor else 1)
+            until = share_of(deadline, OUTPUT_SHARE if settings.monitor else 1)
             if reason := write_textfile(record, path, until):
                 failures.append(f"cannot write the textfile {path}: {reason}")
     except Exception:  # a bug in the metrics must not cost the monitor its record
@@ -263,6 +263,7 @@ class Settings(NamedTuple):
     cautions: tuple[str, ...]  # about the settings file; for stderr, not for the record
     group: str | None = None
     debug: bool = False
+    analyze: bool = False
 
     def token(self) -> str:
         """Return what no output may show, also if nothing is posted."""
@@ -277,6 +278,9 @@ class Settings(NamedTuple):
 
 def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
     """Load the settings file into the environment, and check it with the flags."""
+    analyze = getattr(flags, "analyze", False)  # a program may make the flags of an older release
+    if analyze and flags.ads is not None:
+        raise UsageError("--analyze needs live daemons; give --collector in place of --ads")
     cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
     return Settings(
         pool=flags.pool,
@@ -290,8 +294,9 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
-        group=getattr(flags, "group", None),  # a program may make the flags of an older release
+        group=getattr(flags, "group", None),
         debug=getattr(flags, "debug", False),
+        analyze=analyze,
     )
 
 
@@ -364,7 +369,7 @@ VIEW_NAMES = ("json", "text", "svg", "prometheus")
 HELP_EPILOG = """\
 examples:
   pool-reporter --print text              look at the pool
-  pool-reporter --print text --group cms  why one group's jobs wait
+  pool-reporter --print text --group cms --analyze    is it our jobs, or the pool?
   pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
   pool-reporter --print                   show the record that would be posted
   pool-reporter --quiet --strict --fullness cores    the crontab line
@@ -423,6 +428,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
                 " COLLECTOR_HOST for any other pool)")
     source("--ads", metavar="FILE",
            help="read a saved 'condor_status -any' (-long, -json or -xml); - is standard input")
+    source("--a", dest="ads", help=argparse.SUPPRESS)  # this abbreviation is older than --analyze
     flag("--env", metavar="FILE", default=DEFAULT_SETTINGS_FILE,
          help="the settings file, which may be absent (default: %(default)s)")
     flag("--timeout", metavar="SECONDS", type=timeout_seconds, default=DEFAULT_TIMEOUT_SECONDS,
@@ -431,6 +437,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="what claimed_fraction is a share of (default: %(default)s)")
     flag("--group", metavar="NAME", type=group_name,
          help="report for this accounting group: add queue.ours, and show its answer first")
+    flag("--analyze", action="store_true",
+         help="read the idle jobs (of the --group) from their schedds, and match them to the slots")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
     flag("--d", "--de", dest="detail", action="store_true",
@@ -506,14 +514,14 @@ def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
 
 
 # ==== 3. Read: from a collector, the schedds or a dump, to a Survey ===============================
-# Each source is read in a worker, which yields each part with its name in Survey or ScheddAnswer.
+# Each source is read in a worker, which yields the parts of a Survey or a ScheddAnswer as it goes.
 
 
 class Survey(NamedTuple):
     """What a collector or a dump gave."""
 
     source: str
-    failures: Mapping[str, str]  # why each missing part is missing
+    failures: Mapping[Part, str]  # why each missing part is missing
     warnings: Sequence[str] = ()
     slots: list[Slot] | None = None
     schedds: list[Schedd] | None = None
@@ -524,6 +532,7 @@ class Survey(NamedTuple):
     job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
     answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
     jobs: Sequence[Job] = ()  # with --detail, from a dump
+    analysis: Analysis | None = None  # with --analyze, if it is known whose jobs wait where
     is_dump: bool = False
     now: Number = None  # by the collector's clock
 
@@ -531,7 +540,22 @@ class Survey(NamedTuple):
         return [account for account in self.accounts or [] if account.is_group]
 
 
-Parts = Iterator[tuple[str, Any]]
+Part = Literal[
+    "slots", "schedds", "submitters", "accounts", "negotiators", "collectors", "job_starts", "jobs",
+    "now", "warnings",
+    "slots_in_full", "busy_slots", "matches",  # these are merged into other fields of the Survey
+]  # fmt: skip
+Parts = Iterator[tuple[Part, Any]]
+
+
+class Resources(NamedTuple):
+    cores: Number = None
+    memory_mib: Number = None
+    disk_kib: Number = None
+    gpus: Number = None
+
+    def times(self, factor: float) -> Resources:
+        return Resources(*[scaled(amount, factor) for amount in self])
 
 
 # ---- Ask a collector -----------------------------------------------------------------------------
@@ -541,7 +565,7 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
     """Return the first collector that has slots, else the first empty one, else every failure."""
     surveys = []
     for turn, address in enumerate(settings.collectors):
-        until = next_deadline(deadline, len(settings.collectors) - turn)
+        until = share_of(deadline, 1 / (len(settings.collectors) - turn))
         surveys.append(ask_collector(address, settings, until))
         if surveys[-1].slots:
             break
@@ -573,7 +597,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
 
     def download_others() -> Parts:
         time.sleep(HEAD_START_SECONDS)
-        return download_parts(queries, next_deadline(deadline, 3))
+        return download_parts(queries, share_of(deadline, SMALL_QUERIES_SHARE))
 
     both = WorkerQueue([download_main, download_others], deadline, 2, show_log)
     slot_outcome, others_outcome = both.run(needs_first=True)
@@ -581,16 +605,18 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         return Survey(address, {"slots": slot_outcome.failure})
     slots, parts = list(chain(*slot_outcome.values)), dict(others_outcome.values)
 
-    failures = {}
+    failures: dict[Part, str] = {}
     missing = {name: query for name, query in queries.items() if name not in parts}
-    if list(missing) == ["now"]:  # it was asked, and has had its time
+    # The clock is asked last. If nothing else is missing, it was that query which failed.
+    has_clock_had_its_turn = missing.keys() == {"now"}
+    if has_clock_had_its_turn:
         failures["now"], missing = others_outcome.failure, {}
     if machines := machines_to_refetch(slots, parts.get("slots_in_full", [])):
         rolled_up = f"({wanted}) =!= true && {on_machines(machines)}"
         busy_slots = partial(download_slots, address, detail, "odd machines", rolled_up)
         missing["busy_slots"] = lambda: list(busy_slots())
 
-    until = next_deadline(deadline, 2 if detail else 1)  # the jobs need time too
+    until = share_of(deadline, RETRY_SHARE_BEFORE_SCHEDDS if detail or settings.analyze else 1)
     for name, (values, failure) in download_apart(missing, until, show_log).items():
         parts.update(values)
         if not values:
@@ -600,7 +626,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
     return Survey(address, failures, slots=slots, **parts)
 
 
-Downloads = dict[str, Callable[[], Any]]  # by the name of the part that each gives
+Downloads = dict[Part, Callable[[], Any]]  # by the name of the part that each gives
 
 
 def small_queries(address: str, settings: Settings, deadline: float) -> Downloads:
@@ -631,7 +657,7 @@ def download_parts(parts: Downloads, deadline: float) -> Parts:
 
 def download_apart(
     queries: Downloads, deadline: float, show_log: ShowLog | None
-) -> dict[str, Outcome]:
+) -> dict[Part, Outcome]:
     """Give each query a worker of its own, so that one that hangs costs no other."""
     tasks = [partial(download_parts, {name: query}, deadline) for name, query in queries.items()]
     return dict(zip(queries, WorkerQueue(tasks, deadline, MAX_WORKERS, show_log).run()))
@@ -675,7 +701,7 @@ def on_machines(machines: set[str]) -> str:
 
 def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     """Ask for the slots whose jobs have just started, if groups share a schedd."""
-    parts = "schedds", "submitters", "accounts"
+    parts: list[Part] = ["schedds", "submitters", "accounts"]
     schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
     submitters = current_submitters(submitters, schedds)
     sharing = Sharing(schedds, submitters, GroupNames(accounts, submitters, ours))
@@ -692,8 +718,7 @@ CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
 
 def collector_time(address: str, deadline: float) -> Number:
     """Return this host's time if the collector's agrees, else None. No query returns its clock."""
-    # The newest ad gives the time nearly as well, so this is not worth a long wait.
-    end_worker_at(next_deadline(deadline, 10, at_least=1))
+    end_worker_at(share_of(deadline, CLOCK_SHARE, at_least=1))
     for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
         now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
         disagrees = f"time() < {now - slack} || time() > {now + slack}"
@@ -716,56 +741,83 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
     return kept + better
 
 
-# ---- Ask the schedds, for --detail ---------------------------------------------------------------
+# ---- Ask the schedds, for --detail and --analyze -------------------------------------------------
 
 
 class ScheddAnswer(NamedTuple):
+    """What a schedd gave. Its worker sends one of these for each query, with only that part."""
+
     name: str
-    failure: str  # why a part is missing
-    has_answered: bool = False  # sent first, so that its worker is not taken for a silent one
+    failure: str = ""  # why a part is missing
+    idle_kinds: list[IdleKind] | None = None
     queue: list[Job] | None = None
     history: list[Job] | None = None
     is_capped: bool = False  # its history may hold more recent jobs
 
 
+def with_jobs(survey: Survey, settings: Settings, deadline: float) -> Survey:
+    """Add what --detail and --analyze need from the schedds. One worker asks each for both."""
+    scope = analysis_scope(survey, settings.group) if settings.analyze else None
+    until = share_of(deadline, SCHEDDS_SHARE_BEFORE_MATCHING if scope else 1)
+    answers = ask_schedds(survey.schedds or [], scope, settings, until)
+    if settings.detail:
+        survey = survey._replace(answers=answers)
+    return with_analysis(survey, scope, answers, settings, deadline) if scope else survey
+
+
 SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
 
 
-def ask_schedds(schedds: list[Schedd], settings: Settings, deadline: float) -> list[ScheddAnswer]:
+def ask_schedds(
+    schedds: list[Schedd], scope: Scope | None, settings: Settings, deadline: float
+) -> list[ScheddAnswer]:
     """Ask the smallest first, so that the time they do not use is left for the large ones."""
-    ordered = sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name))
-    tasks = [partial(survey_schedd, schedd.name, schedd.location) for schedd in ordered]
+    names, tasks = [], []
+    for schedd in sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name)):
+        its_scope = scope if scope and schedd.name.lower() in scope.by_schedd else None
+        if settings.detail or its_scope:
+            names.append(schedd.name)
+            tasks.append(partial(survey_schedd, schedd, its_scope, settings.detail))
     outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
-    return [
-        ScheddAnswer(schedd.name, failure, **dict(parts))
-        for schedd, (parts, failure) in zip(ordered, outcomes)
-    ]
+    return [joined_answer(name, outcome) for name, outcome in zip(names, outcomes)]
 
 
-def survey_schedd(name: str, location: dict[str, str]) -> Parts:
-    htcondor = load_bindings()
+def joined_answer(name: str, outcome: Outcome) -> ScheddAnswer:
+    answer = ScheddAnswer(name, outcome.failure)
+    for part in outcome.values:
+        given = zip(answer, part, ScheddAnswer(name))
+        answer = ScheddAnswer._make(old if new == default else new for old, new, default in given)
+    return answer
+
+
+def survey_schedd(advertised: Schedd, scope: Scope | None, detail: bool) -> Iterator[ScheddAnswer]:
+    htcondor, name = load_bindings(), advertised.name
     import classad2
 
-    if not location["MyAddress"]:  # the bindings would ask this host's own schedd
+    if not advertised.location["MyAddress"]:  # the bindings would ask this host's own schedd
         raise QueryError("its ad has no MyAddress")
-    schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(location))
+    schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(advertised.location))
 
     # The jobs' dates are by the schedd's clock. This short answer also shows that it is not silent.
     ask_summary = partial(schedd.query, opts=htcondor.QueryOpt.SummaryOnly)
     summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
     clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
     skew = clock - time.time() if clock else 0
-    yield "has_answered", True
+    yield ScheddAnswer(name)
+
+    if scope:
+        yield ScheddAnswer(name, idle_kinds=download_idle_kinds(schedd, name, scope))
+    if not detail:
+        return
 
     attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
     classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
-    yield "queue", add_up_by_kind(read_downloaded_jobs(classads))
+    yield ScheddAnswer(name, queue=add_up_by_kind(read_downloaded_jobs(classads)))
 
     what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
     ask = partial(timed_query, what, schedd.history, "true", attributes)
     history = read_history(ask, time.time() + skew)
-    yield "is_capped", history.is_capped
-    yield "history", add_up_by_kind(history.recent)
+    yield ScheddAnswer(name, history=add_up_by_kind(history.recent), is_capped=history.is_capped)
 
 
 def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
@@ -775,8 +827,8 @@ def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
             yield from [read_job(downloaded_ad(alike[0], text))] * len(alike)
 
 
-# The bindings cannot limit how far a schedd searches its history, only how many jobs it returns. So
-# every job is asked for, newest first: a few, and then more if those did not reach far enough.
+# A history is out of order, so `since` could end a search too early, or never. Every job is asked
+# for, newest first: a few, and then more if those did not reach far enough.
 FIRST_HISTORY_JOBS = 600
 MAX_HISTORY_JOBS = 10_000  # if the last of the first jobs are still recent
 MAX_UNSURE_HISTORY_JOBS = 3000  # if too few of the first jobs are certain to be old
@@ -828,6 +880,319 @@ def read_history(ask: Callable[[int], Any], now: float) -> History:
     return history
 
 
+# ---- Sort the idle jobs into kinds, for --analyze ------------------------------------------------
+
+
+class Scope(NamedTuple):
+    """Whose idle jobs are analyzed."""
+
+    names: GroupNames
+    groups: set[str]  # with their subgroups; none means every job
+    by_schedd: Mapping[str, list[Submitter]]  # those that wait, by their schedd in lower case
+    constraint: str
+
+    def includes(self, account: str) -> bool:
+        return not self.groups or not self.groups.isdisjoint(self.names.path_of(account))
+
+
+def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
+    """Return None if the Submitter ads do not show where those jobs wait."""
+    submitters = current_submitters(survey.submitters or [], survey.schedds or [])
+    names = GroupNames(survey.accounts or [], submitters, ours)
+    groups = names.meant_by(ours) if ours else set()
+    if total_waiting([s.idle for s in submitters], survey.schedds or []) is None:
+        return None
+    if ours and why_group_is_uncounted(survey, groups):
+        return None
+    no_slot = classad_source(list(UNIVERSES_WITHOUT_A_SLOT))
+    constraint = f"JobStatus == 1 && member(JobUniverse, {no_slot}) =!= true"
+    if ours and NO_GROUP not in groups:
+        prefix = f"substr(AccountingGroup ?: User, 0, {len(ours) + 1})"
+        constraint += f" && {may_be_one_of(prefix, [f'{ours}.'])}"
+    scope = Scope(names, groups, {}, constraint)
+    waiting = (s for s in submitters if s.idle and scope.includes(s.name))
+    return scope._replace(by_schedd=dict(grouped(waiting, lambda s: s.schedd.lower())))
+
+
+class IdleJob(NamedTuple):
+    job_id: str
+    account: str  # it names a user: never put it in the record
+    likeness: Hashable
+    waited: Number
+    rejection: Rejection
+
+
+IDLE_ATTRIBUTES = """
+    ClusterId ProcId AutoClusterId AccountingGroup User EnteredCurrentStatus ServerTime
+    LastRejMatchReason LastRejMatchTime RequestCpus RequestMemory RequestGPUs
+""".split()
+
+
+def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
+    cluster, likeness = ad.number("ClusterId"), ad.number("AutoClusterId")
+    # One cluster's jobs can differ in size, and one job's verdict must not blame the others.
+    sizes = (str(ad.as_written(f"Request{name}")) for name in ("Cpus", "Memory", "GPUs"))
+    return IdleJob(
+        job_id=f"{cluster}.{ad.number('ProcId')}",
+        account=ad.text("AccountingGroup") or ad.text("User"),
+        likeness=(cluster, *sizes) if likeness is None else likeness,
+        waited=ad.seconds_between("EnteredCurrentStatus", "ServerTime"),
+        rejection=read_rejection(ad),
+    )
+
+
+Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
+Test = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]
+Obstacle = Optional[Literal[Test, "concurrency_limit"]]
+TESTS: list[Test] = list(get_args(Test))  # in the order that a slot is put to them
+
+
+class Match(NamedTuple):
+    verdict: Verdict = "not_analyzed"
+    obstacle: Obstacle = None
+    request: Resources = Resources()
+    slots: Number = None
+    slots_with_room: Number = None
+
+
+class IdleKind(NamedTuple):
+    """A group's idle jobs on one schedd that match the same slots."""
+
+    job_id: str  # of the one that has waited longest
+    schedd: str
+    group: str
+    jobs: int
+    longest_wait: Number
+    at_concurrency_limit: bool
+    classad: str = ""  # that job's whole ad, as text
+    match: Match = Match()
+
+
+def most_jobs_first(kinds: Iterable[IdleKind]) -> list[IdleKind]:
+    return sorted(kinds, key=lambda k: (-k.jobs, -(k.longest_wait or 0), k.schedd, k.job_id))
+
+
+MAX_KINDS = 12
+
+
+def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
+    """In a worker: return the schedd's kinds, the largest with the whole ad of one job."""
+    ask = partial(timed_query, f"the idle job query of schedd {name}", schedd.query)
+    ads = map(downloaded_ad, ask(scope.constraint, IDLE_ATTRIBUTES))
+    alike = defaultdict(list)
+    for account, jobs in grouped(map(read_idle_job_to_analyze, ads), lambda j: j.account).items():
+        if scope.includes(account):
+            group = scope.names.group_of(account)
+            for job in jobs:
+                alike[group, job.likeness].append(job)
+    kinds = most_jobs_first(idle_kind(name, group, some) for (group, _), some in alike.items())
+    if not (largest := kinds[:MAX_KINDS]):
+        return []
+
+    ask = partial(timed_query, f"the whole job query of schedd {name}", schedd.query)
+    chosen = may_be_one_of('strcat(ClusterId, ".", ProcId)', [kind.job_id for kind in largest])
+    whole = {f"{ad.get('ClusterId')}.{ad.get('ProcId')}": repr(ad) for ad in ask(chosen)}
+    return [k._replace(classad=whole.get(k.job_id, "")) for k in largest] + kinds[MAX_KINDS:]
+
+
+def idle_kind(schedd: str, group: str, jobs: list[IdleJob]) -> IdleKind:
+    oldest = min(jobs, key=lambda job: (-(job.waited or 0), len(job.job_id), job.job_id))
+    at_limit = is_at_concurrency_limit(job.rejection for job in jobs)
+    return IdleKind(oldest.job_id, schedd, group, len(jobs), oldest.waited, at_limit)
+
+
+# ---- Match those kinds against the slots ---------------------------------------------------------
+# A wrong no_machine sends a user to change a job that is fine. So what cannot be judged passes.
+
+
+class Analysis(NamedTuple):
+    kinds: list[IdleKind]  # most jobs first
+    schedds: int  # that have such jobs
+    failures: Mapping[str, str]  # why each schedd that was not read was not
+    submitters_read: set[Submitter]
+
+
+def with_analysis(
+    survey: Survey, scope: Scope, answers: list[ScheddAnswer], settings: Settings, deadline: float
+) -> Survey:
+    kinds, failures, read = [], {}, set()
+    by_name = {answer.name.lower(): answer for answer in answers}
+    for name, submitters in scope.by_schedd.items():
+        unadvertised = ScheddAnswer(submitters[0].schedd, "the collector has no ad for it")
+        if (answer := by_name.get(name, unadvertised)).idle_kinds is None:
+            failures[answer.name] = answer.failure
+        else:
+            kinds += answer.idle_kinds
+            read.update(submitters)
+    if kinds := most_jobs_first(kinds):
+        task = partial(match_kinds, survey.source, kinds[:MAX_KINDS])
+        ((matches, failure),) = WorkerQueue([task], deadline, 1, settings.show_log()).run()
+        kinds[: len(matches)] = (kind._replace(match=m) for kind, m in zip(kinds, matches))
+        if failure:
+            survey = survey._replace(failures={**survey.failures, "matches": failure})
+    return survey._replace(analysis=Analysis(kinds, len(scope.by_schedd), failures, read))
+
+
+def match_kinds(address: str, kinds: list[IdleKind]) -> Iterator[Match]:
+    """In a worker: download the slots once, with what the jobs refer to, and match each kind."""
+    load_bindings()
+    jobs = [job_to_match(kind) for kind in kinds]
+    wanted = {*RESOURCE_ATTRIBUTES, *(name for job in jobs if job for name in job.slot_attributes)}
+    attributes = "Requirements", "State", "Draining", "PartitionableSlot", *sorted(wanted)
+    totals = (f"TotalSlot{name}" for name in sorted(wanted))
+    is_current = f"(time() - LastHeardFrom >= {SILENT_AFTER_SECONDS}) =!= true"
+    constraint = f"DynamicSlot =!= true && Offline =!= true && {is_current}"
+    classads = download(address, "Startd", "matching", constraint, *attributes, *totals)
+    slots = [SlotToMatch(text, alike) for text, alike in grouped(classads, repr).items()]
+    for job in jobs:
+        yield job.match(slots) if job else Match()
+
+
+# What the negotiator adds before it matches, and functions that give another value there.
+KNOWN_ONLY_TO_THE_NEGOTIATOR = re.compile(
+    r"\b(submitt[eo]r(user|group|prio|negotiating|autoregroup)\w*"
+    r"|remote(userprio|userresources|group|negotiating)\w*|(random|eval|usermap|userhome)\()",
+    re.IGNORECASE,
+)
+# What a slot's jobs change, apart from its resources, where it is used and not only given a value.
+CHANGED_BY_JOBS = re.compile(
+    r"\b((enteredcurrent)?(state|activity)|\w*loadavg|numdynamicslots|child\w+|slot\d+_\w+"
+    r"|remote(user|owner)|jobstart)\b(?! = )",
+    re.IGNORECASE,
+)
+
+
+class SlotView(NamedTuple):
+    """A slot as it is, or as if it were empty."""
+
+    classad: Any
+    sizes: list[float]  # in the order of TESTS
+    policy: Any  # None if it cannot be judged
+    given_back: Collection[str] = ()  # the resources that emptying it restored, in lower case
+    was_in_use: bool = False
+
+
+def slot_view(classad: Any, has_policy: bool, given_back: set[str], was_in_use: bool) -> SlotView:
+    defaults = {"Cpus": math.inf, "Memory": math.inf, "GPUs": 0, "Disk": math.inf}
+    sizes = (classad.eval(name) if name in classad else size for name, size in defaults.items())
+    policy = classad.lookup("Requirements") if has_policy and "Requirements" in classad else None
+    known = [size if type(size) in NUMBERS else math.inf for size in sizes]
+    return SlotView(classad, known, policy, given_back, was_in_use)
+
+
+class SlotToMatch:
+    """Slots whose ads are alike. Copying an ad is slow, so only one that has room is copied."""
+
+    def __init__(self, text: str, alike: list[Any]) -> None:
+        import classad2
+
+        classad, self.copies = alike[0], len(alike)
+        ad = downloaded_ad(classad)
+        state, has_policy = ad.text("State").lower(), not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(text)
+        self.now = None
+        if state == "unclaimed" and ad.number("Cpus") != 0:
+            self.now = slot_view(classad2.ClassAd(text), has_policy, set(), was_in_use=False)
+        given_back = set()
+        for name in ad.attributes if ad.flag("PartitionableSlot") else ():
+            if f"totalslot{name}" in ad.attributes:
+                whole = ad.number(f"TotalSlot{name}") or 0
+                if whole > (ad.number(name) or 0):
+                    classad[name] = whole
+                    given_back.add(name)
+        was_in_use = bool(given_back) or state != "unclaimed"
+        # In these states the startd advertises false in place of its policy.
+        is_hidden = state in ("drained", "matched", "preempting") or ad.flag("Draining")
+        if is_hidden or (was_in_use and CHANGED_BY_JOBS.search(text)):
+            has_policy = False
+        self.empty = slot_view(classad, has_policy, given_back, was_in_use)
+
+
+PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
+
+
+def job_to_match(kind: IdleKind) -> JobToMatch | None:
+    """Return None for a job that has gone, or whose ad is odd."""
+    import classad2
+
+    with suppress(KeyError, ValueError, RecursionError, classad2.ClassAdException):
+        ad = downloaded_ad(classad2.ClassAd(kind.classad or "[]"))
+        job = JobToMatch(ad, kind.at_concurrency_limit)
+        if ad.number("JobUniverse") != PARALLEL_UNIVERSE and not ad.invalid_attributes:
+            return job
+    return None
+
+
+class JobToMatch:
+    def __init__(self, ad: Ad, at_concurrency_limit: bool) -> None:
+        self.classad, self.at_concurrency_limit = ad.classad, at_concurrency_limit
+        self.requirements = ad.classad.lookup("Requirements")
+        gpus = None if ad.depends_on_target("RequestGPUs") else ad.number_or_zero("RequestGPUs")
+        self.request = request = read_node_request(ad, running=False)._replace(gpus=gpus)
+        self.sizes = [request.cores, request.memory_mib, request.gpus, request.disk_kib]
+        self.saw_error = False
+
+        source = " ".join(ad.sources("Requirements").values())
+        self.can_be_judged = not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(source)
+        self.depends_on_use = bool(CHANGED_BY_JOBS.search(source))
+        # A slot's policy compares a resource with its Request..., whether or not the job does.
+        requested = {
+            key.removeprefix("request") for key in ad.attributes if key.startswith("request")
+        }
+        referred_to = words_in(" ".join(ad.classad.externalRefs(self.requirements)))
+        self.slot_attributes = (requested | referred_to) - {"", "target"}
+        # A parent does not advertise the properties of a GPU, or the like, that is in use.
+        self.needs_properties_of = {
+            name
+            for name in requested
+            if f"require{name}" in ad.attributes or f"available{name}" in referred_to
+        }
+
+    def is_true(self, expression: Any, own: Any, other: Any) -> bool:
+        import classad2
+
+        value = expression.eval(own, other)
+        self.saw_error |= value is classad2.Value.Error
+        return type(value) in (bool, *NUMBERS) and bool(value)
+
+    def tests_passed(self, slot: SlotView) -> int:
+        """Return how many of TESTS the slot passes before one fails."""
+        for passed, (wanted, size) in enumerate(zip(self.sizes, slot.sizes)):
+            if wanted and wanted > size:
+                return passed
+        if not self.needs_properties_of.isdisjoint(slot.given_back):
+            return len(TESTS)
+        can_judge = self.can_be_judged and not (self.depends_on_use and slot.was_in_use)
+        if can_judge and not self.is_true(self.requirements, self.classad, slot.classad):
+            return TESTS.index("requirements")
+        if slot.policy is not None and not self.is_true(slot.policy, slot.classad, self.classad):
+            return TESTS.index("policy")
+        return len(TESTS)
+
+    def match(self, slots: list[SlotToMatch]) -> Match:
+        """The obstacle is the test that stops the slot which gets furthest."""
+        if_empty: Counter[int] = Counter()  # slots by the tests that they pass
+        now: Counter[int] = Counter()  # of those that would take the job
+        for slot in slots:
+            passed_now = self.tests_passed(slot.now) if slot.now else 0
+            # Some policies take a job only on a machine that is partly used.
+            passed = passed_now if passed_now == len(TESTS) else self.tests_passed(slot.empty)
+            if_empty[passed] += slot.copies
+            if passed == len(TESTS):
+                now[passed_now] += slot.copies
+        found = Match(
+            request=self.request, slots=sum(now.values()), slots_with_room=now[len(TESTS)]
+        )
+        if found.slots_with_room:
+            obstacle: Obstacle = "concurrency_limit" if self.at_concurrency_limit else None
+            return found._replace(verdict="could_start", obstacle=obstacle)
+        if now:
+            return found._replace(verdict="no_room", obstacle=TESTS[max(now)])
+        # An error may come from a function that the daemons have, and these bindings lack.
+        if self.saw_error or not slots:
+            return Match(request=self.request)
+        return found._replace(verdict="no_machine", obstacle=TESTS[max(if_empty)])
+
+
 # ---- Read a dump ---------------------------------------------------------------------------------
 # The bindings' parser holds the whole file in memory, and ignores damage without an error.
 # No message here quotes the file: it may be the settings file, named by mistake.
@@ -854,15 +1219,18 @@ def survey_dump(path: str, detail: bool) -> Parts:
     contents, gap, warnings = DumpContents(detail), Gap(), []
     with open_bytes(0 if path == "-" else path) as raw:
         jobs = add_up_by_kind(contents.keep_all_but_jobs(saved_ads(raw, gap)))
-    if not (jobs or any(contents.parts[part] for part in ("slots", "schedds", "submitters"))):
+    parts = contents.parts
+    if not (jobs or parts["slots"] or parts["schedds"] or parts["submitters"]):
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
     if repeats := sum(contents.names.values()) - len(contents.names):
         warnings.append(f"repeated names in the file, each counted again: {repeats}")
     if gap.saw_failure:
         warnings.append("the file says that a query failed, so it may lack some ads")
-    yield from contents.parts.items()
-    yield from {"jobs": jobs, "now": contents.now, "warnings": warnings}.items()
-    slots = contents.parts["slots"]
+    yield from parts.items()
+    yield "jobs", jobs
+    yield "now", contents.now
+    yield "warnings", warnings
+    slots = parts["slots"]
     has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in slots)
     if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
         yield "job_starts", contents.job_starts
@@ -890,7 +1258,7 @@ class DumpContents:
 
     def __init__(self, detail: bool) -> None:
         self.detail = detail
-        self.parts: dict[str, list[Any]] = {part: [] for part in ("slots", *QUERIES)}
+        self.parts: dict[Part, list[Any]] = {"slots": [], **{part: [] for part in QUERIES}}
         self.now: Number = None
         self.job_starts: list[JobStart] = []
         self.names: Counter[int] = Counter()  # hashed, since there is one for each job
@@ -1339,16 +1707,6 @@ def attributes_read_by(read: Callable[[Ad], object]) -> list[str]:
 # rule matters. The collector evaluates it on every ad, so it rejects a busy slot in few steps.
 
 
-class Resources(NamedTuple):
-    cores: Number = None
-    memory_mib: Number = None
-    disk_kib: Number = None
-    gpus: Number = None
-
-    def times(self, factor: float) -> Resources:
-        return Resources(*[scaled(amount, factor) for amount in self])
-
-
 class Allocation(NamedTuple):
     """What a partitionable slot says about its dynamic slots."""
 
@@ -1788,7 +2146,7 @@ class Query(NamedTuple):
     constraint: str = ""  # it only saves bytes: a dump is read without it
 
 
-QUERIES = {
+QUERIES: dict[Part, Query] = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
     "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
@@ -1836,6 +2194,13 @@ def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> li
     return [empty if is_leftover(submitter) else submitter for submitter in submitters]
 
 
+def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
+    """Add up the submitters' idle jobs or cores. With no submitter, only the schedds can say 0."""
+    if not schedds or (not amounts and any(schedd.idle != 0 for schedd in schedds)):
+        return None
+    return total(amounts)
+
+
 ROOT_GROUP = "<none>"  # in HTCondor
 NO_GROUP = ""  # of a user who is in none
 NO_GROUP_NAME = "other"  # in the record; a real group may have this name too
@@ -1870,6 +2235,17 @@ class GroupNames:
         """Return the groups that --group means by this name, or none if it is not a group."""
         groups = {self.spellings[name.lower()]} if name.lower() in self.spellings else set()
         return groups | {NO_GROUP} if name.lower() == NO_GROUP_NAME else groups
+
+
+def why_group_is_uncounted(survey: Survey, groups: set[str]) -> str:
+    """Return why the Submitter ads cannot give the jobs of the --group, or "" if they can."""
+    if not groups:
+        return "the pool advertises no such group"
+    if survey.submitters is None:
+        return "no submitter ad could be read"
+    if any(s.name.startswith("AllSubmittersAt@") and s.has_jobs() for s in survey.submitters):
+        return "a schedd sends one count for all its users"
+    return ""
 
 
 SMALL_GROUP_JOBS = 100  # a group that runs fewer starts too few in one window to show its pace
@@ -1942,6 +2318,9 @@ JOB_STATUSES: dict[Number, str] = {
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 
 
+Rejection = Optional[tuple[float, bool]]  # when, and whether for a concurrency limit
+
+
 class JobKind(NamedTuple):
     """What decides the rows of the record that a job is counted in."""
 
@@ -1951,7 +2330,7 @@ class JobKind(NamedTuple):
     needs_slot: bool = True
     node_request: Resources | None = None  # of an idle job, without its disk
     autocluster: tuple[str, int] | None = None  # of an idle job: its schedd, and its id there
-    rejection: tuple[float, bool] | None = None  # when, and whether for a concurrency limit
+    rejection: Rejection = None
     hold_code: Number = None
     invalid_attributes: tuple[str, ...] = ()
 
@@ -2089,6 +2468,17 @@ def read_running_job(ad: Ad) -> Job:
     return Job(JobKind("running", bucket_of(wall), multi_core=cores > 1), amounts)
 
 
+def read_rejection(ad: Ad) -> Rejection:
+    reason, when = ad.text("LastRejMatchReason").lower(), ad.number("LastRejMatchTime")
+    return (when or 0, "concurrency limit" in reason) if reason else None
+
+
+def is_at_concurrency_limit(rejections: Iterable[Rejection]) -> bool:
+    """The negotiator tries one job of an autocluster, and its last answer holds for them all."""
+    _, at_limit = max(filter(None, rejections), default=(0, False))
+    return at_limit
+
+
 def read_idle_job(ad: Ad) -> Job:
     waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime", required=True)
     if not needs_slot(ad):
@@ -2097,14 +2487,12 @@ def read_idle_job(ad: Ad) -> Job:
     gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs")
     schedd = ad.text("GlobalJobId").partition("#")[0]  # only a dump has it
     cluster = ad.value("AutoClusterId", (int,))
-    reason = ad.text("LastRejMatchReason").lower()
-    rejected_at = ad.number("LastRejMatchTime") or 0
     kind = JobKind(
         "idle",
         bucket_of(waited),
         node_request=Resources(request.cores, request.memory_mib, gpus=gpus),
         autocluster=None if cluster is None or cluster < 0 else (schedd, cluster),
-        rejection=(rejected_at, "concurrency limit" in reason) if reason else None,
+        rejection=read_rejection(ad),
     )
     return Job(kind, requested_amounts(ad, request), waited)
 
@@ -2155,7 +2543,7 @@ def job_count(jobs: Iterable[Job]) -> float:
     return known_total(job.amounts.jobs for job in jobs)
 
 
-def longest_wait(jobs: Iterable[Job]) -> Number:
+def longest_wait(jobs: Iterable[Job | IdleKind]) -> Number:
     return max((job.longest_wait for job in jobs if job.longest_wait is not None), default=None)
 
 
@@ -2249,6 +2637,9 @@ def failed_reading(source: str, error: str) -> Reading:
     return Reading(collector=truncate_sentence(source), error=truncate_sentence(error))
 
 
+MAX_READING_BYTES = 64 * KIB - 512  # the rest is for the record around it
+
+
 def summarise(survey: Survey, settings: Settings) -> Reading:
     survey = with_time_settled(survey)
     startds = startds_of(survey.slots or [], survey.is_dump, survey.now)
@@ -2275,6 +2666,10 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
 
     if warnings := [*survey_warnings(survey, slots, names, settings.group), *job_warnings(survey)]:
         reading["warnings"] = capped_warnings(warnings)
+    # The caps on rows nearly suffice. Only a pool with hundreds of huge names loses a site here.
+    while len(json.dumps(reading)) > MAX_READING_BYTES and reading["sites"]:
+        reading["sites"].pop()
+        reading["sites_other"] += 1
     return reading
 
 
@@ -2296,7 +2691,7 @@ def largest_rows(rows: Iterable[Row], size: Callable[[Row], float], cap: int) ->
 
 # ---- Warnings ------------------------------------------------------------------------------------
 
-FAILED_QUERIES = {
+FAILED_QUERIES: dict[Part, str] = {
     "submitters": "submitter query failed, so no groups",
     "accounts": "accounting query failed, so no quotas, and only groups named group_...",
     "negotiators": "negotiator query failed, so its state is not known",
@@ -2305,6 +2700,7 @@ FAILED_QUERIES = {
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "now": "the query for the collector's clock failed, so the newest ad gives the time",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
+    "matches": "matching the jobs against the slots failed, so some are not analyzed",
 }
 
 
@@ -2333,6 +2729,8 @@ def survey_warnings(
 def job_warnings(survey: Survey) -> Iterator[str]:
     """Yield one warning for each problem, however many schedds have it."""
     answers, schedds_with = survey.answers or [], defaultdict(list)
+    for name, failure in survey.analysis.failures.items() if survey.analysis else ():
+        schedds_with["cannot analyze the jobs", failure].append(name)
     for answer in answers:
         if answer.history is None:
             what = "jobs" if answer.queue is None else "history"
@@ -2749,6 +3147,8 @@ def summarise_demand(
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
         "weight_is_cores": evidence.weight_is_cores,
     }
+    if survey.analysis:
+        queue["analysis"] = summarise_analysis(evidence, survey.analysis)
     if ours:
         queue["ours"] = summarise_ours(evidence, survey, ours, unknown_because)
     if survey.submitters is None:
@@ -2784,6 +3184,7 @@ class Queue(TypedDict, total=False):
     ]
     wait: WaitSummary
     ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
+    analysis: AnalysisSummary
 
 
 def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Number) -> Queue:
@@ -2845,13 +3246,6 @@ def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
         rows, lambda g: known_total([g["idle_cores"], g["running_cores"]]), MAX_ROWS
     )
     return Reading(groups=kept, groups_other=len(rows) - len(kept))
-
-
-def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
-    """Add up the submitters' idle jobs or cores. With no submitter, only the schedds can say 0."""
-    if not schedds or (not amounts and any(schedd.idle != 0 for schedd in schedds)):
-        return None
-    return total(amounts)
 
 
 # ---- Why each group's jobs wait, and for how long ------------------------------------------------
@@ -2982,7 +3376,11 @@ def summarise_ours(
         return None if uncounted_because or (unknown_because and not members) else total(amounts)
 
     has_no_groups = survey.accounts is not None and not evidence.names.advertised
-    if unknown_because:
+    if survey.analysis and survey.analysis.schedds:
+        sentences = describe_analysis(evidence, survey.analysis)
+        if waiting:
+            sentences += describe_after_analysis(evidence, survey.analysis, members, sentences)
+    elif unknown_because:
         sentences = [f"it is unknown whether or why jobs wait: {unknown_because}."]
     elif has_no_groups and not members and NO_GROUP not in groups:
         sentences = [NO_SUCH_JOBS]
@@ -3000,17 +3398,6 @@ def summarise_ours(
         no_time_because=evidence.no_time_because(waiting),
         summary=paragraph(sentences, name),
     )
-
-
-def why_group_is_uncounted(survey: Survey, groups: set[str]) -> str:
-    """Return why the Submitter ads cannot give the jobs of the --group, or "" if they can."""
-    if not groups:
-        return "the pool advertises no such group"
-    if survey.submitters is None:
-        return "no submitter ad could be read"
-    if any(s.name.startswith("AllSubmittersAt@") and s.has_jobs() for s in survey.submitters):
-        return "a schedd sends one count for all its users"
-    return ""
 
 
 def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
@@ -3038,6 +3425,7 @@ class WaitEvidence:
         self.now = survey.now
         self.capacity = capacity
         self.names = names
+        self.analysis = survey.analysis
         self.schedds = schedds_by_name(survey.schedds or [])
         self.turnover = Turnover(survey, names)
 
@@ -3241,6 +3629,10 @@ class WaitEvidence:
         """Return why the group's jobs get no estimate, or "" if they get one."""
         waiting = self.with_main_reason(self.waiting[group])
         reason = self.reasons[waiting[0]]
+        if self.analysis and (
+            why := no_time_by_analysis(self.analysis, group, self.waiting[group])
+        ):
+            return why
         if any(map(self.is_at_ceiling, waiting)):
             return "a user is at their ceiling"
         if self.held[group] == 0:
@@ -3496,11 +3888,15 @@ NO_SUCH_JOBS = (
 def paragraph(sentences: Iterable[str], name: str = "") -> str:
     """Join the sentences that fit, after the group's name if one is given."""
     first, *others = sentences
-    text = truncate_sentence(f"{quoted(name)}: {first}" if name else first[0].upper() + first[1:])
+    text = truncate_sentence(f"{quoted(name)}: {first}" if name else capitalised(first))
     for sentence in others:
         if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
             text += f" {sentence}"
     return text
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def jobs_that(count: float, singular_verb: str, plural_verb: str) -> str:
@@ -3518,7 +3914,9 @@ def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[
     share = "" if jobs == all_jobs else f", {jobs:,} of them"
     cause = describe_cause(evidence, chief)
     yield f"{jobs_that(all_jobs, 'waits', 'wait')}{share} because {cause}."
-    if reason == "not_matched":
+    if reason == "not_matched" and not (
+        evidence.analysis and chief[0] in evidence.analysis.submitters_read
+    ):
         yield describe_possible_causes(evidence)
     yield from describe_negotiators(evidence)
 
@@ -3530,6 +3928,10 @@ def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[
     if others:
         slowest = max(others, key=lambda group: evidence.times[group] or math.inf)
         yield from describe_group(evidence, slowest, reason, is_alone=False)
+    is_stated = reason == "too_large" and all(map(evidence.fits_no_slot, chief))
+    if any(map(evidence.fits_no_slot, waiting)) and not is_stated:
+        slot = plural(evidence.largest_slot or 0, "core")
+        yield f"The largest slot in the pool has {slot}, too few for some jobs."
     yield from describe_oddities(evidence, waiting)
 
 
@@ -3672,11 +4074,6 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these jobs waiting."""
-    is_stated = all(map(evidence.fits_no_slot, evidence.with_main_reason(waiting)))
-    is_stated = is_stated and evidence.main_reason(waiting) == "too_large"
-    if any(map(evidence.fits_no_slot, waiting)) and not is_stated:
-        slot = plural(evidence.largest_slot or 0, "core")
-        yield f"The largest slot in the pool has {slot}, too few for some jobs."
     schedds = schedds_of(evidence, waiting)
     if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
@@ -3712,6 +4109,203 @@ MAX_QUOTED_BYTES = 64  # a name in a sentence
 
 def quoted(name: str) -> str:
     return escape_and_truncate(name, MAX_QUOTED_BYTES)
+
+
+# ---- The jobs or the pool, with --analyze --------------------------------------------------------
+
+VERDICTS: list[Verdict] = list(get_args(Verdict))
+
+
+class KindRow(TypedDict):
+    name: Annotated[str, Figure("One job's id and its schedd, for condor_q")]
+    group: Annotated[str, Figure("Its group or subgroup, or other")]
+    jobs: Annotated[int, Figure("Idle jobs of this kind")]
+    longest_wait_seconds: Annotated[Number, Figure("Longest wait of one of them")]
+    cores: Annotated[Number, Figure("Cores that each requests")]
+    memory_mib: Annotated[Number, Figure("Memory that each requests")]
+    gpus: Annotated[Number, Figure("GPUs that each requests")]
+    verdict: Annotated[Verdict, Figure("no_machine, no_room, could_start or not_analyzed")]
+    obstacle: Annotated[Obstacle, Figure("What stops them, or null")]
+    slots: Annotated[Number, Figure("Slots that would take one, if empty")]
+    slots_with_room: Annotated[Number, Figure("Slots that would take one now")]
+
+
+class AnalysisSummary(TypedDict, total=False):
+    jobs: Annotated[Number, Figure("Idle jobs that --analyze was given", "analysis_jobs")]
+    longest_wait_seconds: Annotated[
+        Number, Figure("Longest wait of a job in --analyze", "analysis_longest_wait_seconds")
+    ]
+    by_verdict: Annotated[
+        dict[Verdict, int],
+        Figure("Idle jobs by verdict", "analysis_verdict_jobs", by="verdict", cap=len(VERDICTS)),
+    ]
+    kinds: Annotated[list[KindRow], Figure("Most jobs first", cap=MAX_KINDS)]
+    kinds_other: Annotated[int, Figure("Kinds left out, whose jobs are not_analyzed")]
+    schedds_asked: Annotated[
+        int, Figure("Schedds that have jobs for --analyze", "analysis_schedds_asked")
+    ]
+    schedds_answered: Annotated[
+        int, Figure("Schedds that listed their jobs for --analyze", "analysis_schedds_answered")
+    ]
+    summary: Annotated[str, Figure("The answer, in a few sentences")]
+
+
+def summarise_analysis(evidence: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
+    kinds, answered = analysis.kinds, analysis.schedds - len(analysis.failures)
+    summary = AnalysisSummary(
+        jobs=None,
+        longest_wait_seconds=longest_wait(kinds),
+        schedds_asked=analysis.schedds,
+        schedds_answered=answered,
+        summary=paragraph(describe_analysis(evidence, analysis)),
+    )
+    if answered or not analysis.schedds:
+        summary["jobs"] = jobs_in(kinds)
+        summary["by_verdict"] = {v: jobs_in(with_verdict(kinds, v)) for v in VERDICTS}
+        summary["kinds"] = [summarise_kind(kind) for kind in kinds[:MAX_KINDS]]
+        summary["kinds_other"] = len(kinds[MAX_KINDS:])
+    return summary
+
+
+def summarise_kind(kind: IdleKind) -> KindRow:
+    return KindRow(
+        name=job_name(kind),
+        group=quoted(kind.group or NO_GROUP_NAME),
+        jobs=kind.jobs,
+        longest_wait_seconds=kind.longest_wait,
+        cores=kind.match.request.cores,
+        memory_mib=kind.match.request.memory_mib,
+        gpus=kind.match.request.gpus,
+        verdict=kind.match.verdict,
+        obstacle=kind.match.obstacle,
+        slots=kind.match.slots,
+        slots_with_room=kind.match.slots_with_room,
+    )
+
+
+def job_name(kind: IdleKind) -> str:
+    return f"{kind.job_id} on {quoted(kind.schedd)}"
+
+
+def jobs_in(kinds: Iterable[IdleKind]) -> int:
+    return sum(kind.jobs for kind in kinds)
+
+
+def with_verdict(kinds: list[IdleKind], verdict: Verdict) -> list[IdleKind]:
+    return [kind for kind in kinds if kind.match.verdict == verdict]
+
+
+def no_time_by_analysis(analysis: Analysis, group: str, waiting: list[Submitter]) -> str:
+    kinds = [kind for kind in analysis.kinds if kind.group == group]
+    unread = idle_jobs(s for s in waiting if s not in analysis.submitters_read)
+    if not (kinds or unread):
+        return "its schedds now list no waiting job"
+    if 2 * jobs_in(with_verdict(kinds, "no_machine")) > jobs_in(kinds) + unread:
+        return "most of its jobs cannot start"
+    return ""
+
+
+VERDICT_PHRASES: dict[Verdict, str] = {
+    "no_machine": "cannot start in this pool",
+    "no_room": "must wait for room",
+    "could_start": "could start now",
+}
+
+
+def describe_analysis(evidence: WaitEvidence, analysis: Analysis) -> list[str]:
+    """Count the jobs of each verdict, and explain the largest kind among them."""
+    kinds, answered = analysis.kinds, analysis.schedds - len(analysis.failures)
+    if analysis.schedds and not answered:
+        return ["no schedd could be read, so no job was analyzed."]
+    lead = jobs_that(jobs_in(kinds), "waits", "wait") if kinds else "no jobs are waiting now"
+    if (longest := longest_wait(kinds)) is not None:
+        lead += f", the oldest for {duration(longest)}"
+    if analysis.failures:
+        lead += f"; that is only part, from {answered} of {analysis.schedds} schedds"
+    sentences = [f"{lead}."]
+    for verdict, phrase in VERDICT_PHRASES.items():
+        if some := with_verdict(kinds, verdict):
+            whys = [describe_kind(evidence, kind) for kind in some]
+            alike = jobs_in(kind for kind, why in zip(some, whys) if why == whys[0])
+            which = ":" if alike == jobs_in(some) else f"; for {alike:,} of them,"
+            example = f" (job {job_name(some[0])})" if verdict == "no_machine" else ""
+            sentences.append(f"{jobs_in(some):,} {phrase}{which} {whys[0]}{example}.")
+    if rest := jobs_in(with_verdict(kinds, "not_analyzed")):
+        sentences.append(f"{jobs_that(rest, 'was', 'were')} not analyzed.")
+    return sentences
+
+
+def describe_kind(evidence: WaitEvidence, kind: IdleKind) -> str:
+    """A slot that fails an earlier test is not put to the later ones, so each claim is narrower."""
+    verdict, obstacle, request, slots, slots_with_room = kind.match
+    if verdict == "could_start":
+        room = plural(slots_with_room or 0, "slot")
+        return f"there is room in {room}, {why_not_started(evidence, kind)}"
+    cores, gpus = plural(request.cores or 1, "core"), plural(request.gpus or 0, "GPU")
+    memory = f"{memory_size(request.memory_mib)} of memory"
+    disk = f"{memory_size(scaled(request.disk_kib, KIB / MIB))} of disk"
+    if verdict == "no_room":
+        lacks: dict[Obstacle, str] = {
+            "cores": f"has {cores} free",
+            "memory": f"with the cores has {memory} free",
+            "gpus": f"with the cores and memory has {gpus} free",
+            "disk": f"with the rest has {disk} free",
+            "requirements": "with room meets its Requirements now",
+            "policy": "with room accepts it now",
+        }
+        return f"{plural(slots or 0, 'slot')} would take such a job, but none {lacks[obstacle]}"
+    with_cores = f" with {cores}" if (request.cores or 0) > 1 else ""
+    cures: dict[Obstacle, str] = {
+        "cores": f"no machine offers {cores}; lower request_cpus",
+        "memory": f"no machine{with_cores} offers {memory}; lower request_memory",
+        "gpus": f"no machine with the cores and memory offers {gpus}; ask for less",
+        "disk": f"no machine with the rest offers {disk}; lower request_disk",
+        "requirements": "no machine that is large enough meets the job's Requirements",
+        "policy": "each machine that would do is closed, or its policy refuses the job",
+    }
+    return cures[obstacle]
+
+
+GUESSED_REASONS: list[Reason] = ["too_large", "not_matched"]  # a match shows more than these
+CYCLES_TO_MATCH = 3
+
+
+def why_not_started(evidence: WaitEvidence, kind: IdleKind) -> str:
+    if kind.at_concurrency_limit:
+        return "but a concurrency limit is reached"
+    there = [
+        s for s in evidence.waiting.get(kind.group, ()) if s.schedd.lower() == kind.schedd.lower()
+    ]
+    chief = evidence.with_main_reason(there) if "openings" in evidence.capacity else []
+    if chief and evidence.reasons[chief[0]] not in GUESSED_REASONS:
+        return f"but {describe_cause(evidence, chief)}"
+    if evidence.times.get(kind.group):
+        return "and such jobs start in turn"
+    if kind.longest_wait is not None and kind.longest_wait <= CYCLES_TO_MATCH * evidence.period:
+        return "and the jobs are new"
+    return "and nothing explains the wait; an administrator should read the logs"
+
+
+def describe_after_analysis(
+    evidence: WaitEvidence, analysis: Analysis, members: list[Submitter], said: list[str]
+) -> list[str]:
+    """Return what the collector's ads add to the analysis of a group's jobs, less their guesses."""
+    verdicts = {kind.match.verdict for kind in analysis.kinds}
+    if verdicts <= {"not_analyzed"} and (verdicts or analysis.failures):
+        return list(describe_wait(evidence, members))
+    sentences, waiting = [], [member for member in members if member.idle]
+    if verdicts - {"no_machine"}:
+        chief = evidence.with_main_reason(waiting)
+        is_guess = evidence.reasons[chief[0]] in GUESSED_REASONS
+        if not is_guess and (cause := describe_cause(evidence, chief)) not in " ".join(said):
+            sentences.append(f"{capitalised(cause)}.")
+        if not is_guess or evidence.clear_seconds(waiting):
+            jobs = "the others" if "no_machine" in verdicts else "the waiting jobs"
+            sentences.append(describe_time(evidence, waiting, jobs))
+        if evidence.reasons[chief[0]] == "pool_full":
+            sentences += describe_shares(evidence, chief[0])
+        sentences += chain(describe_negotiators(evidence), describe_oddities(evidence, waiting))
+    return [*sentences, *describe_held(members)]
 
 
 # ---- Jobs, with --detail -------------------------------------------------------------------------
@@ -3923,13 +4517,12 @@ def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
 
 
 def count_at_concurrency_limit(queue: list[Job]) -> Number:
-    """The negotiator tries one job of each autocluster, and its answer holds for them all."""
-    blocked = []
-    for jobs in grouped(queue, lambda job: job.kind.autocluster or job.kind).values():
-        _, at_limit = max(job.kind.rejection or (-1, False) for job in jobs)
-        if at_limit:
-            blocked += jobs
-    return job_count(blocked)
+    autoclusters = grouped(queue, lambda job: job.kind.autocluster or job.kind).values()
+    return total(
+        job_count(jobs)
+        for jobs in autoclusters
+        if is_at_concurrency_limit(job.kind.rejection for job in jobs)
+    )
 
 
 MAX_HOLD_REASONS = 8
@@ -4057,7 +4650,7 @@ class Bar(NamedTuple):
 class TableRow(NamedTuple):
     name: str
     cells: Sequence[str]  # the first is a count
-    is_ours: bool
+    is_ours: bool = False
 
 
 class Panel(NamedTuple):
@@ -4085,6 +4678,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
     panels = [
         Panel(title, list(answer_facts(reading))),
+        kinds_panel(queue.get("analysis", AnalysisSummary())),
         wait_panel(wait, queue["ours"]["name"] if "ours" in queue else None),
         Panel(BY_REASON, bars=reason_bars(wait)),
         first_rows(group_panel(reading, wait)),
@@ -4133,6 +4727,8 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     cores, slots, queue = reading["cores"], reading["slots"], known_queue(reading)
     if "ours" in queue:
         yield "Ours", queue["ours"]["summary"]
+    elif "analysis" in queue:
+        yield "Analysis", queue["analysis"]["summary"]
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
@@ -4147,6 +4743,22 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
             free += f", {memory_size(openings['largest_memory_mib'])}"
         yield "Room", free
     yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
+
+
+def kinds_panel(analysis: AnalysisSummary) -> Panel:
+    table = []
+    for kind in analysis.get("kinds", []):
+        cores, memory, gpus = kind["cores"], kind["memory_mib"], kind["gpus"]
+        sizes = (
+            cores and plural(cores, "core"),
+            memory and memory_size(memory),
+            gpus and plural(gpus, "GPU"),
+        )
+        verdict = ": ".join(filter(None, [kind["verdict"], kind["obstacle"]])).replace("_", " ")
+        request = ", ".join(str(size) for size in sizes if size)
+        table.append(TableRow(kind["name"], [plural(kind["jobs"], "job"), request, verdict]))
+    title = "What stops each kind of job"
+    return Panel(title, table=table, more=analysis.get("kinds_other", 0))
 
 
 def time_text(group: WaitingGroupRow) -> str:
@@ -4569,6 +5181,8 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         if asked:
             is_whole = ended and ended["schedds_answered"] == asked and not ended["capped"]
             parts["history"] = bool(is_whole)
+    if analysis := queue.get("analysis"):
+        parts["analysis"] = analysis["schedds_answered"] == analysis["schedds_asked"]
     left_out: dict[str, Number] = {
         "sites": reading.get("sites_other"),
         "groups": reading.get("groups_other"),
@@ -4621,7 +5235,7 @@ def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
     """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
     body = json.dumps(record, allow_nan=False).encode()
     for attempt in range(1, POST_ATTEMPTS + 1):
-        until = next_deadline(deadline, min(POST_ATTEMPTS + 1 - attempt, 2), MIN_POST_SECONDS)
+        until = share_of(deadline, POST_SHARE if attempt < POST_ATTEMPTS else 1, MIN_POST_SECONDS)
         verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
         if verdicts and verdicts[-1] is None:
             return None
@@ -4832,7 +5446,7 @@ def without_secrets(text: str, token: str) -> str:
     return re.sub(r"//[^/\s]*@", "//", text)
 
 
-# Lengths are in bytes of JSON. With the caps on rows, they keep the record under 64 KiB.
+# Lengths are in bytes of JSON. With the caps on rows, they bound the record.
 MAX_NAME_BYTES = 253  # the longest DNS name
 MAX_SENTENCE_BYTES = 600
 
@@ -4966,10 +5580,29 @@ class Outcome(NamedTuple):
     failure: str  # why it stopped early, or ""
 
 
-def next_deadline(deadline: float, turns: int, at_least: float = 0) -> float:
-    """Divide the time left into equal turns, and return when the first turn ends."""
+# The time budget. A step gets a share of the time that is left when it starts.
+#
+#   the reading                    all but DELIVERY_SECONDS, and at least two thirds
+#       each collector of a list   an equal share
+#           the slots              all of that
+#           the small queries      SMALL_QUERIES_SHARE, and CLOCK_SHARE for the last of them
+#           missing ones, apart    the rest, or RETRY_SHARE_BEFORE_SCHEDDS
+#       the schedds                the rest, or SCHEDDS_SHARE_BEFORE_MATCHING
+#       the matching               the rest
+#   the view, then the textfile    the rest, or OUTPUT_SHARE if a step follows
+#   each attempt at the POST       POST_SHARE, and the last one the rest
+SMALL_QUERIES_SHARE = 1 / 3
+CLOCK_SHARE = 1 / 10  # the newest ad gives the time nearly as well
+RETRY_SHARE_BEFORE_SCHEDDS = 1 / 2
+SCHEDDS_SHARE_BEFORE_MATCHING = 2 / 3
+OUTPUT_SHARE = 1 / 3
+POST_SHARE = 1 / 2
+
+
+def share_of(deadline: float, share: float, at_least: float = 0) -> float:
+    """Return when that share of the time left will have passed."""
     now = time.monotonic()
-    return min(deadline, now + max((deadline - now) / turns, at_least))
+    return min(deadline, now + max((deadline - now) * share, at_least))
 
 
 def run_worker(task: Task, deadline: float) -> Outcome:

@@ -42,10 +42,17 @@ groups:
         expr: >-
           (htcondor_pool_wait_group_jobs > 0 and htcondor_pool_wait_group_running_cores == 0)
           or (sum without (status) (htcondor_pool_ours_jobs{status="idle"}) > 0
-          and ignoring (status) htcondor_pool_ours_jobs{status="running"} == 0)
+          and htcondor_pool_ours_running_cores == 0)
         for: 30m
         annotations:
           summary: "{{ $labels.group }} waits in {{ $labels.pool }}, and runs nothing"
+
+      # It needs --analyze in the crontab line.
+      - alert: JobsFitNoMachine
+        expr: htcondor_pool_analysis_verdict_jobs{verdict="no_machine"} > 0
+        for: 30m
+        annotations:
+          summary: "No machine of {{ $labels.pool }} would take {{ $value }} jobs; run with --analyze"
 
       - alert: ScheddIsAtItsLimit
         expr: htcondor_pool_wait_reason_jobs{reason="schedd_limit"} > 0
@@ -63,7 +70,7 @@ groups:
           unless (htcondor_pool_gpus_claimed > 0 and htcondor_pool_gpus_claimed >= htcondor_pool_gpus)
         for: 30m
         annotations:
-          summary: "{{ $value }} jobs of {{ $labels.pool }} stay unmatched; run with --detail"
+          summary: "{{ $value }} jobs of {{ $labels.pool }} stay unmatched; run with --analyze"
 
       # A pool that is full of memory has stranded cores too, and so may one whose jobs flow.
       - alert: JobsWaitWhileCoresAreStranded

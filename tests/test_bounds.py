@@ -61,8 +61,30 @@ def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest)
     room_for_history = 1024
     assert ingest.reading["queue"]["ours"]["clear_seconds"]
     assert ingest.reading["sites"][0]["by_activity"]["other"]
-    padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history
-    assert len(ingest.bodies[0]) + padding <= 64 * 1024
+    # A dump has no analysis. Each name in a row is quoted, and each number has at most 20 digits.
+    row = dict.fromkeys(pool_reporter.KindRow.__annotations__, "x" * 20)
+    row |= {
+        "name": "x" * (pool_reporter.MAX_QUOTED_BYTES + 25),
+        "group": "x" * pool_reporter.MAX_QUOTED_BYTES,
+    }
+    analysis = (
+        len(json.dumps([row] * pool_reporter.MAX_KINDS)) + 2 * pool_reporter.MAX_SENTENCE_BYTES
+    )
+    padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history + analysis
+    sites = len(json.dumps(ingest.reading["sites"]))
+    assert len(ingest.bodies[0]) + padding - analysis <= 64 * 1024
+    assert len(ingest.bodies[0]) + padding - sites <= 64 * 1024
+
+
+def test_the_smallest_sites_give_way_where_the_caps_are_not_enough(read_ads, monkeypatch):
+    pool = [ads.slot(f"slot1@n.d{n}", Cpus=n) for n in range(1, 10)]
+    monkeypatch.setattr(pool_reporter, "MAX_READING_BYTES", len(json.dumps(read_ads(pool))))
+    reading = read_ads(pool)  # larger, by the name of its file
+    kept = [site["cores"] for site in reading["sites"]]
+    assert (
+        0 < reading["sites_other"] == 9 - len(kept) < 9
+        and kept == list(range(9, 0, -1))[: len(kept)]
+    )
 
 
 def collections_in(part, values):

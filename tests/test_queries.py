@@ -55,8 +55,9 @@ SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu
         (lambda ad: module.read_slot(ad, detail=True), SOME_SLOTS, SLOTS),
         (module.read_job, SOME_JOBS, QUEUE),
         (read_history_of_one, SOME_ENDED, HISTORY),
+        (module.read_idle_job_to_analyze, SOME_JOBS, module.IDLE_ATTRIBUTES),
     ],
-    ids=["slots", "queue", "history"],
+    ids=["slots", "queue", "history", "idle jobs"],
 )
 def test_a_projection_is_what_is_read(read, pool, projection):
     bindings()
@@ -76,7 +77,10 @@ def test_no_attribute_is_read_on_a_path_that_those_ads_miss():
     readers = [module.read_job_start, *(query.read for query in module.QUERIES.values())]
     derived = [name for read in readers for name in module.attributes_read_by(read)]
     assert len(named) > 60
-    assert named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *derived} == set()
+    assert (
+        named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *module.IDLE_ATTRIBUTES, *derived}
+        == set()
+    )
 
 
 def one_of(*values):

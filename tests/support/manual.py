@@ -26,7 +26,7 @@ def table_rows(part, path="", labels=(), keys=None):
             shown = "" if part is pool_reporter.DerivedMetrics else f"`{key}`"
             yield f"| {shown} | {meaning} | {f'`{metric}`' if figure.metric else ''} |\n"
         if hasattr(kind, "__total__") and kind is not pool_reporter.Reading:
-            yield from table_rows(kind, key + ("[]." if figure.by else "."), all_labels)
+            yield from table_rows(kind, key + ("[]." if figure.cap else "."), all_labels)
 
 
 def with_figure_tables(page):
