@@ -28,9 +28,10 @@ import gc
 import io
 import json
 import math
-import multiprocessing.connection
 import os
+import pickle
 import re
+import select
 import signal
 import sys
 import time
@@ -46,11 +47,10 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import accumulate, chain, islice
-from multiprocessing.connection import Connection
 from typing import (
     Annotated,
     Any,
@@ -100,7 +100,7 @@ def run(flags: argparse.Namespace) -> int:
         print_error(f"warning: {caution}")
     record = make_record(settings, reading_deadline)
     failures = publish(record, settings, deadline)
-    return conclude(record["reading"], failures, settings)
+    return conclude(record["reading"], failures, settings, deadline)
 
 
 def make_record(settings: Settings, deadline: float) -> Record:
@@ -142,7 +142,8 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
     """Send the record everywhere that it should go, and return what failed."""
     failures = []
     try:
-        if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record))):
+        until = share_of(deadline, OUTPUT_SHARE if settings.textfile or settings.monitor else 1)
+        if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record), until)):
             failures.append(f"cannot print the record: {reason}")
         if (path := settings.textfile) is not None:
             until = share_of(deadline, OUTPUT_SHARE if settings.monitor else 1)
@@ -157,14 +158,16 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
     return failures
 
 
-def conclude(reading: Reading, failures: list[str], settings: Settings) -> int:
+def conclude(reading: Reading, failures: list[str], settings: Settings, deadline: float) -> int:
     """Say how the run went, and choose the exit status."""
     unremarkable = settings.quiet and "queue" in reading
     if not (failures or settings.view or unremarkable):
-        write(sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"))
+        write(
+            sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"), deadline
+        )
     problems = problems_in(reading) if settings.strict else []
     for message in failures + [f"incomplete reading: {problem}" for problem in problems]:
-        print_error(message)
+        print_error(message, deadline)
     if reading.get("error", "").startswith(INTERNAL_ERROR):
         return EXIT_INTERNAL_ERROR
     if failures:
@@ -175,21 +178,26 @@ def conclude(reading: Reading, failures: list[str], settings: Settings) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. It forks: call it from the main thread."""
     flags = parse_flags(argv)
-    with process_state():
-        try:
-            return run(flags)
-        except UsageError as error:
-            print_error(f"pool-reporter: {error}")
-            return EXIT_UNDELIVERED if isinstance(error, ShortageError) else EXIT_USAGE
-        except Interrupted as error:
-            print_error(f"interrupted by {error} before the report was delivered")
+    try:
+        with process_state():
+            return run_or_explain(flags)
+    except Interrupted as error:
+        print_error(f"interrupted by {error} before the report was delivered")
+        return EXIT_UNDELIVERED
+
+
+def run_or_explain(flags: argparse.Namespace) -> int:
+    try:
+        return run(flags)
+    except UsageError as error:
+        print_error(f"pool-reporter: {error}")
+        return EXIT_UNDELIVERED if isinstance(error, ShortageError) else EXIT_USAGE
+    except Exception as error:
+        if lacking := shortage(error):
+            print_error(f"pool-reporter: {lacking}")
             return EXIT_UNDELIVERED
-        except Exception as error:
-            if lacking := shortage(error):
-                print_error(f"pool-reporter: {lacking}")
-                return EXIT_UNDELIVERED
-            report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
-            return EXIT_INTERNAL_ERROR
+        report_bug(error, os.environ.get("SWF_REPORT_TOKEN", ""))
+        return EXIT_INTERNAL_ERROR
 
 
 class Interrupted(BaseException):
@@ -197,6 +205,9 @@ class Interrupted(BaseException):
 
 
 def interrupt(number: int, _frame: object) -> NoReturn:
+    for stop in STOP_SIGNALS:  # a second signal must not cut that short
+        if signal.getsignal(stop) is interrupt:
+            signal.signal(stop, lambda *_: None)
     raise Interrupted(signal.Signals(number).name)
 
 
@@ -270,10 +281,18 @@ class Settings(NamedTuple):
         return self.monitor.token if self.monitor else os.getenv("SWF_REPORT_TOKEN", "").strip()
 
     def show_log(self) -> ShowLog | None:
+        is_read = True
+
         def show(lines: str) -> None:
-            write(sys.stderr, without_secrets(lines, self.token()))
+            """Drop the rest of this step's log once nothing reads it, so that the run goes on."""
+            nonlocal is_read
+            text, until = without_secrets(lines, self.token()), time.monotonic() + LOG_WAIT_SECONDS
+            is_read = is_read and not write(sys.stderr, text, until)
 
         return show if self.debug else None
+
+
+LOG_WAIT_SECONDS = 0.3
 
 
 def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
@@ -599,8 +618,8 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         time.sleep(HEAD_START_SECONDS)
         return download_parts(queries, share_of(deadline, SMALL_QUERIES_SHARE))
 
-    both = WorkerQueue([download_main, download_others], deadline, 2, show_log)
-    slot_outcome, others_outcome = both.run(needs_first=True)
+    both = WorkerQueue([download_main, download_others], deadline, 2, show_log, needs_first=True)
+    slot_outcome, others_outcome = both.run()
     if slot_outcome.failure:
         return Survey(address, {"slots": slot_outcome.failure})
     slots, parts = list(chain(*slot_outcome.values)), dict(others_outcome.values)
@@ -660,7 +679,7 @@ def download_apart(
 ) -> dict[Part, Outcome]:
     """Give each query a worker of its own, so that one that hangs costs no other."""
     tasks = [partial(download_parts, {name: query}, deadline) for name, query in queries.items()]
-    return dict(zip(queries, WorkerQueue(tasks, deadline, MAX_WORKERS, show_log).run()))
+    return dict(zip(queries, WorkerQueue(tasks, deadline, MAX_SILENT_WORKERS, show_log).run()))
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
@@ -5480,14 +5499,27 @@ def plural(count: float, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def write(stream: Any, text: str) -> str | None:
+PIECE_CHARS = select.PIPE_BUF // len(r"\udcff")  # a pipe that is not full takes this many at once
+
+
+def is_writable(stream: Any, deadline: float) -> bool:
+    with suppress(TypeError, ValueError):  # it is not a file, and so never blocks
+        return any(select.select([], [stream], [], max(deadline - time.monotonic(), 0)))
+    return True
+
+
+def write(stream: Any, text: str, deadline: float = 0) -> str | None:
     """Print a text, or return why not. A closed pipe, as with `| head`, is no error."""
     if stream is None:
         return "the output is closed"
     try:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(text, file=stream, flush=True)
+        text += "\n"
+        for start in range(0, len(text), PIECE_CHARS):
+            if not is_writable(stream, deadline):
+                return "nothing read it within --timeout"
+            print(text[start : start + PIECE_CHARS], end="", file=stream, flush=True)
     except OSError as error:
         # Otherwise the interpreter writes the same bytes again as it exits, and prints an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -5495,8 +5527,8 @@ def write(stream: Any, text: str) -> str | None:
     return None
 
 
-def print_error(message: str) -> None:
-    write(sys.stderr, escape_and_truncate(message, 4 * MAX_SENTENCE_BYTES))
+def print_error(message: str, deadline: float = 0) -> None:
+    write(sys.stderr, escape_and_truncate(message, 4 * MAX_SENTENCE_BYTES), deadline)
 
 
 def open_bytes(file: str | int) -> io.BufferedReader:
@@ -5588,6 +5620,7 @@ class Outcome(NamedTuple):
 #           the small queries      SMALL_QUERIES_SHARE, and CLOCK_SHARE for the last of them
 #           missing ones, apart    the rest, or RETRY_SHARE_BEFORE_SCHEDDS
 #       the schedds                the rest, or SCHEDDS_SHARE_BEFORE_MATCHING
+#           starting them all      TURNS_SHARE
 #       the matching               the rest
 #   the view, then the textfile    the rest, or OUTPUT_SHARE if a step follows
 #   each attempt at the POST       POST_SHARE, and the last one the rest
@@ -5595,6 +5628,7 @@ SMALL_QUERIES_SHARE = 1 / 3
 CLOCK_SHARE = 1 / 10  # the newest ad gives the time nearly as well
 RETRY_SHARE_BEFORE_SCHEDDS = 1 / 2
 SCHEDDS_SHARE_BEFORE_MATCHING = 2 / 3
+TURNS_SHARE = 2 / 5  # so that the last to start can be slow too
 OUTPUT_SHARE = 1 / 3
 POST_SHARE = 1 / 2
 
@@ -5609,38 +5643,45 @@ def run_worker(task: Task, deadline: float) -> Outcome:
     return WorkerQueue([task], deadline, 1, None).run()[0]
 
 
-MAX_WORKERS = 22  # each holds about 9 MiB of its own once it has loaded the bindings
+MAX_WORKERS = 64  # each holds about 9 MiB of its own once it has loaded the bindings
+MAX_SILENT_WORKERS = 22  # that have sent nothing yet
 
 
 class WorkerQueue:
     """Runs tasks in order, each until the deadline, with `at_once` of them having their turn.
 
-    A worker that outlasts its turn runs on beside the next. If that makes too many, the oldest
-    gives way, and starts again when there is room. Those that have sent nothing give way first.
+    A worker that outlasts its turn runs on beside the next. If that makes too many, the one that
+    has been quiet for longest gives way, and starts again when there is room. Those that have sent
+    nothing give way first. With `needs_first` none does, and all stop if the first task fails.
     """
 
     def __init__(
-        self, tasks: Sequence[Task], deadline: float, at_once: int, show_log: ShowLog | None
+        self,
+        tasks: Sequence[Task],
+        deadline: float,
+        at_once: int,
+        show_log: ShowLog | None,
+        needs_first: bool = False,
     ) -> None:
         self.tasks, self.deadline, self.at_once, self.show_log = tasks, deadline, at_once, show_log
-        # All have had a turn in half the time, so that the last can be slow too.
-        self.turn_seconds = (deadline - time.monotonic()) / 2 / math.ceil(len(tasks) / at_once or 1)
+        self.needs_first = needs_first
+        rounds = math.ceil(len(tasks) / at_once) or 1
+        self.turn_seconds = (deadline - time.monotonic()) * TURNS_SHARE / rounds
         self.outcomes = [Outcome([], NOT_STARTED)] * len(tasks)
         self.waiting = deque(range(len(tasks)))
         self.running: dict[Worker, int] = {}  # with the index of its task
         self.turn_ends: dict[int, float] = {}  # of each task that has been started
         self.room = MAX_WORKERS
 
-    def run(self, needs_first: bool = False) -> list[Outcome]:
-        """With `needs_first`, the others are stopped if the first task fails."""
+    def run(self) -> list[Outcome]:
         try:
             while (self.running or self.waiting) and (now := time.monotonic()) < self.deadline:
                 turns = [end for i in self.running.values() if (end := self.turn_ends[i]) > now]
                 if self.waiting and len(turns) < self.at_once and self.make_room(now):
                     self.start_next()
                 else:
-                    self.receive(min(turns, default=self.deadline) - now)
-                if needs_first and self.outcomes[0].failure not in ("", NOT_STARTED):
+                    self.receive(min([*turns, self.deadline]) - now)
+                if self.needs_first and self.outcomes[0].failure not in ("", NOT_STARTED):
                     break
             for worker in list(self.running):
                 self.finish(worker)
@@ -5651,19 +5692,28 @@ class WorkerQueue:
 
     def make_room(self, now: float) -> bool:
         """Return whether the next task can start."""
-        overdue = [worker for worker, i in self.running.items() if self.turn_ends[i] <= now]
-        is_new = self.waiting[0] not in self.turn_ends
-        if len(self.running) >= MAX_WORKERS and is_new and overdue:
-            worker = min(overdue, key=lambda worker: bool(worker.values))
-            worker.deadline, index = now, self.running[worker]
-            self.finish(worker)
-            if self.outcomes[index].failure:
-                self.waiting.append(index)
-        return len(self.running) < self.room
+        crowd = [worker for worker in self.running if not worker.values]
+        if len(crowd) < MAX_SILENT_WORKERS:
+            if len(self.running) < self.room:
+                return True
+            crowd = list(self.running)
+        overdue = [worker for worker in crowd if self.turn_ends[self.running[worker]] <= now]
+        has_had_a_turn = self.waiting[0] in self.turn_ends
+        if has_had_a_turn or self.needs_first or not overdue:
+            return False
+        worker = min(overdue, key=lambda worker: (bool(worker.values), worker.last_heard))
+        worker.deadline, index = now, self.running[worker]
+        self.finish(worker)
+        if self.outcomes[index].failure:
+            self.waiting.append(index)
+        return True
 
     def start_next(self) -> None:
+        task = self.tasks[self.waiting[0]]
         try:
-            worker = Worker(self.tasks[self.waiting[0]], self.deadline, self.show_log)
+            with stop_signals_held():  # until the worker has its own handlers, and is listed
+                worker = Worker(task, self.deadline, self.show_log, self.running)
+                self.running[worker] = index = self.waiting.popleft()
         except OSError as error:
             if self.running:  # the host allows no more than these
                 self.room = len(self.running)
@@ -5671,92 +5721,128 @@ class WorkerQueue:
                 failure = shortage(error) or OUT_OF_PROCESSES
                 self.outcomes[self.waiting.popleft()] = Outcome([], failure)
         else:
-            self.running[worker] = index = self.waiting.popleft()
             self.turn_ends[index] = time.monotonic() + self.turn_seconds
 
     def receive(self, seconds: float) -> None:
         """Wait that long at most for a worker to send something. Finish those that have ended."""
-        pipes = [pipe for worker in self.running for pipe in (worker.results, worker.log)]
-        ready = multiprocessing.connection.wait(pipes, seconds)
+        poll = select.poll()
+        for worker in self.running:
+            poll.register(worker.results, select.POLLIN)
+            poll.register(worker.log, select.POLLIN)
+        ready = dict(poll.poll(seconds * 1000))
         for worker in list(self.running):
-            if (worker.results in ready or worker.log in ready) and not worker.receive():
+            if worker.results in ready or worker.log in ready:
+                worker.receive()
+            if worker.has_ended:
                 self.finish(worker)
 
     def finish(self, worker: Worker) -> None:
-        index = self.running.pop(worker)
-        outcome = worker.finish()
+        with stop_signals_held():
+            index = self.running.pop(worker)
+            status = worker.stop()
+        outcome = worker.outcome(status)
         # A second try may not get as far as the first.
         if len(outcome.values) >= len(self.outcomes[index].values):
             self.outcomes[index] = outcome
 
 
-MAX_LOG_CHARS = 2**16
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+PIPE_BYTES = 2**16  # what a pipe holds
+LENGTH_BYTES = 8  # in front of each message
 
 
 class Worker:
-    """One task, running in a forked process until `deadline` on the monotonic clock."""
+    """One task, running in a forked process until `deadline` on the monotonic clock.
 
-    def __init__(self, task: Task, deadline: float, show_log: ShowLog | None) -> None:
+    It does without multiprocessing, whose recv waits for a whole message, whose kill misses the
+    process's children, and which holds two more descriptors for each process.
+    """
+
+    def __init__(
+        self, task: Task, deadline: float, show_log: ShowLog | None, others: Iterable[Worker]
+    ) -> None:
         self.deadline, self.show_log = deadline, show_log
         self.values: list[Any] = []
+        self.received = bytearray()  # of a message that is not yet whole
         self.log_text = self.unfinished_line = ""
-        self.results, results_end = multiprocessing.Pipe(duplex=False)
-        self.log, log_end = multiprocessing.Pipe(duplex=False)
-        fork = multiprocessing.get_context("fork")
-        self.process = fork.Process(target=self.work, args=(task, results_end, log_end))
-        self.process.daemon = True  # so that this process never waits for it as it exits
-        # A caller that runs in a multiprocessing.Pool would be refused a child.
-        caller = multiprocessing.current_process()
-        was_daemon, caller.daemon = caller.daemon, False
-        try:
-            self.process.start()
-        finally:
-            caller.daemon = was_daemon
-            results_end.close()
-            log_end.close()
+        self.last_heard, self.has_ended = time.monotonic(), False
+        with ExitStack() as write_ends, ExitStack() as read_ends:
+            self.results, results_end = open_pipe(read_ends, write_ends)
+            self.log, log_end = open_pipe(read_ends, write_ends)
+            self.pipes, self.pid = read_ends, os.fork()
+            if self.pid == 0:
+                self.work(task, results_end, log_end, others)
+            self.pipes = read_ends.pop_all()
 
-    def work(self, task: Task, results: Connection, log: Connection) -> None:
+    def work(self, task: Task, results: int, log: int, others: Iterable[Worker]) -> NoReturn:
         """In the worker: send each value of the task, then how it ended."""
+
+        def send(value: object) -> None:
+            message = pickle.dumps(value)
+            with open(results, "wb", closefd=False) as pipe:
+                pipe.writelines([len(message).to_bytes(LENGTH_BYTES, "big"), message])
+
         try:
+            for worker in (self, *others):  # it needs descriptors of its own
+                worker.pipes.close()
             prepare_worker(self.deadline, log, is_debugging=self.show_log is not None)
             for value in task():
-                results.send(value)
-            results.send(FinalMessage())
+                send(value)
+            send(FinalMessage())
         except Exception as error:
-            results.send(final_message(error))
+            send(final_message(error))
         finally:
             os._exit(0)  # with no traceback, and without freeing every ad
 
-    def read_log(self) -> None:
+    def receive(self) -> None:
+        """Take what is in the pipes, and never wait for more."""
+        with suppress(BlockingIOError):
+            self.keep_log(os.read(self.log, PIPE_BYTES).decode(errors="replace"))
+        with suppress(BlockingIOError):
+            piece = os.read(self.results, PIPE_BYTES)
+            self.received += piece
+            self.last_heard, self.has_ended = time.monotonic(), not piece
+        while len(self.received) >= (end := self.end_of_message()):
+            self.values.append(pickle.loads(self.received[LENGTH_BYTES:end]))
+            self.has_ended = isinstance(self.values[-1], FinalMessage)
+            del self.received[:end]
+
+    def end_of_message(self) -> int:
+        return LENGTH_BYTES + int.from_bytes(self.received[:LENGTH_BYTES], "big")
+
+    def keep_log(self, text: str) -> None:
         """Keep the end of the log. Show only whole lines, so that a secret in one is found."""
-        while self.log.poll() and (chunk := os.read(self.log.fileno(), MAX_LOG_CHARS)):
-            text = chunk.decode(errors="replace")
-            self.log_text = (self.log_text + text)[-MAX_LOG_CHARS:]
+        self.log_text = (self.log_text + text)[-PIPE_BYTES:]
+        if self.show_log:
             lines, _, self.unfinished_line = (self.unfinished_line + text).rpartition("\n")
-            if lines and self.show_log:
+            if lines:
                 self.show_log(lines)
 
-    def receive(self) -> bool:
-        """Take what the worker has sent, and return whether it may send more."""
-        self.read_log()
-        try:
-            if self.results.poll():
-                self.values.append(self.results.recv())
-        except (EOFError, OSError):
-            return False
-        return not (self.values and isinstance(self.values[-1], FinalMessage))
+    def stop(self) -> int:
+        """End the worker and all that it started, take its last words, and return its status."""
+        status = 0
+        for kill in os.kill, os.killpg:  # it may not have made its own group yet
+            with suppress(ProcessLookupError):
+                kill(self.pid, signal.SIGKILL)
+        with suppress(ChildProcessError):  # the calling program ignores SIGCHLD
+            status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        with self.pipes:
+            self.receive()
+        return status
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
-        self.read_log()
-
-    def finish(self) -> Outcome:
-        """Stop the worker, and return what it sent with the cause of any failure."""
-        self.stop()
-        while self.receive() and self.results.poll():
-            pass
-        status = self.process.exitcode or 0
+    def outcome(self, status: int) -> Outcome:
+        """Return what it sent, with the cause of any failure."""
         if self.values and isinstance(self.values[-1], FinalMessage):
             failure, error = self.values.pop()
             if error:
@@ -5771,16 +5857,22 @@ class Worker:
         return Outcome(self.values, failure and next(causes, failure))
 
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+def open_pipe(read_ends: ExitStack, write_ends: ExitStack) -> tuple[int, int]:
+    read_end, write_end = os.pipe()
+    read_ends.callback(os.close, read_end)
+    write_ends.callback(os.close, write_end)
+    os.set_blocking(read_end, False)
+    return read_end, write_end
 
 
-def prepare_worker(deadline: float, log: Connection, is_debugging: bool) -> None:
+def prepare_worker(deadline: float, log: int, is_debugging: bool) -> None:
     """In a worker: log to the pipe, and end at the deadline or with the main process."""
     os.setsid()
-    os.dup2(log.fileno(), 1)
-    os.dup2(log.fileno(), 2)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
     for number in (signal.SIGALRM, *STOP_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     end_worker_at(deadline)
     gc.disable()  # a worker is short-lived, and its ads hold no cycles
     if not is_debugging:

@@ -63,14 +63,26 @@ def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, s
     assert "80 schedds" in warning and "timed out" in warning
 
 
+def test_many_slow_but_healthy_schedds_are_all_read(reporter, start_collector):
+    location = start_collector().start_schedd()
+    with Relay(location["MyAddress"], slow_to_answer(2.5)) as relay:
+        schedds = [ads.schedd(f"slow{n}.test", MyAddress=f"<{relay.address}>") for n in range(40)]
+        address = start_collector([ads.slot(), *schedds]).address
+        jobs = reporter("--collector", address, "--detail", "--print", timeout=24).reading["jobs"]
+    assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (40, 40)
+
+
 def test_schedds_that_hang_on_their_history_give_way_and_keep_their_jobs(reporter, start_collector):
+    """With room for 8 workers, so that it takes few schedds to fill it."""
+    few = "import sys, pool_reporter; pool_reporter.MAX_WORKERS = 8; sys.exit(pool_reporter.main())"
+    reporter.command[1:] = ["-c", few]
     location = start_collector().start_schedd()
     with Relay(location["MyAddress"], silent_to(b"ExitCode")) as relay:
-        schedds = [ads.schedd(f"hung{n}.test", MyAddress=f"<{relay.address}>") for n in range(26)]
+        schedds = [ads.schedd(f"hung{n}.test", MyAddress=f"<{relay.address}>") for n in range(12)]
         schedds.append(ads.schedd("healthy.test", idle=1, **location))
         address = start_collector([ads.slot(), *schedds]).address
-        jobs = reporter("--collector", address, "--detail", "--print", timeout=18).reading["jobs"]
-    assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (27, 1)
+        jobs = reporter("--collector", address, "--detail", "--print", timeout=8).reading["jobs"]
+    assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (13, 1)
 
 
 def test_a_reply_that_is_cut_at_any_point_has_a_cause(reporter, start_collector):

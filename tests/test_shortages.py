@@ -16,7 +16,6 @@ if name == "RLIMIT_AS":
     limit = limit * 2**20 + int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 if name == "RLIMIT_NPROC":
     # Root is exempt. The new user has no other process, and cannot read root's Python.
-    import multiprocessing.popen_fork
     import htcondor2, dotenv.parser, ctypes, locale, shutil, encodings.utf_8_sig
     os.setuid(200_000 + os.getpid())
 resource.setrlimit(getattr(resource, name), (limit, limit))
@@ -52,6 +51,19 @@ def test_every_limit_is_enough_or_is_named(
         assert result.status == 0 or cause in result.stderr, (limit, result.stderr)
         assert "pip install" not in result.stderr and "settings file" not in result.stderr
     assert {0, 1} <= statuses <= {0, 1, 3}
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("descriptors", [64, 24])
+def test_silent_schedds_give_way_when_descriptors_are_few(
+    run_limited, start_collector, silent_address, descriptors
+):
+    location = start_collector().start_schedd()
+    schedds = [ads.schedd(f"silent{n}", MyAddress=f"<{silent_address}>") for n in range(16)]
+    schedds += [ads.schedd(f"healthy{n}", idle=1, **location) for n in range(3)]
+    arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"
+    result = run_limited("RLIMIT_NOFILE", descriptors, *arguments, "--print", "--timeout", 5)
+    assert result.reading["jobs"]["ended"]["schedds_answered"] == 3
 
 
 @needs_root
