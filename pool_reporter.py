@@ -14,7 +14,8 @@ The parts stand in the order that data runs. Search for "====" to go from one to
 Parts 2 to 6 use only the tools and the parts above them, and never part 1.
 
 The token is read by choose_monitor and sent by post_once, to SWF_MONITOR_URL alone. Its only other
-use is in without_secrets, which removes it from what is printed.
+use is in without_secrets, which removes it from what is printed. Every worker process inherits it,
+in its memory and its environment, as does any command that an HTCondor configuration runs.
 
 The three packages are imported in worker processes, where they are used: the bindings can hang or
 end the process that loads them, and a run should not pay for what it does not need.
@@ -259,6 +260,10 @@ class Monitor(NamedTuple):
     ca_bundles: tuple[str, ...]  # none means the system's store
     insecure: bool
 
+    def __repr__(self) -> str:
+        shown = f"url={self.url!r}, token=[token], ca_bundles={self.ca_bundles!r}"
+        return f"Monitor({shown}, insecure={self.insecure!r})"
+
 
 class Settings(NamedTuple):
     pool: str
@@ -300,6 +305,7 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
     analyze = getattr(flags, "analyze", False)  # a program may make the flags of an older release
     if analyze and flags.ads is not None:
         raise UsageError("--analyze needs live daemons; give --collector in place of --ads")
+    inherited = set(os.environ)
     cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
     return Settings(
         pool=flags.pool,
@@ -309,7 +315,7 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         detail=flags.detail,
         view=flags.view,
         textfile=flags.textfile,
-        monitor=None if flags.view or flags.no_post else choose_monitor(flags),
+        monitor=None if flags.view or flags.no_post else choose_monitor(flags, inherited),
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
@@ -322,7 +328,23 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
 CA_BUNDLE_KEYS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 
 
-def choose_monitor(flags: argparse.Namespace) -> Monitor:
+class CaBundle(str):
+    """The path of a bundle, which also knows the setting that named it."""
+
+    origin = ""
+
+
+def choose_bundles(settings_file: str, inherited: Collection[str]) -> Iterator[CaBundle]:
+    for key in filter(os.environ.get, CA_BUNDLE_KEYS):
+        bundle = CaBundle(os.environ[key])
+        place = f"the environment, which wins over {settings_file}"
+        bundle.origin = f"{key} in {place if key in inherited else settings_file}"
+        if not os.access(bundle, os.R_OK):
+            raise UsageError(f"{bundle} (from {bundle.origin}) cannot be read; name a PEM bundle")
+        yield bundle
+
+
+def choose_monitor(flags: argparse.Namespace, inherited: Collection[str]) -> Monitor:
     """Check the URL, the token and the bundles. No error quotes the URL: it may hold a secret."""
     if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
         raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
@@ -338,12 +360,9 @@ def choose_monitor(flags: argparse.Namespace) -> Monitor:
             " copy the token again, alone"
         )
     verifies = url.lower().startswith("https") and not flags.insecure
-    bundles = {key: os.environ[key] for key in CA_BUNDLE_KEYS if verifies and os.environ.get(key)}
-    for key, path in bundles.items():
-        if not os.access(path, os.R_OK):
-            raise UsageError(f"{key} names {path}, which cannot be read; name a PEM bundle")
+    bundles = choose_bundles(flags.env, inherited) if verifies else ()
     endpoint = f"{url.rstrip('/')}/api/host-reports/{flags.pool}/"
-    return Monitor(endpoint, token, tuple(dict.fromkeys(bundles.values())), flags.insecure)
+    return Monitor(endpoint, token, tuple(dict.fromkeys(bundles)), flags.insecure)
 
 
 HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
@@ -2617,7 +2636,7 @@ def utc_text(seconds: float) -> str:
 class Reading(TypedDict, total=False):
     collector: Annotated[str, Figure("The collector that was read, all that failed, or file:PATH")]
     collect_seconds: Annotated[
-        float, Figure("How long the reading took", "reading_duration_seconds")
+        float, Figure("How long reading the pool took", "reading_duration_seconds")
     ]
     error: Annotated[str, Figure("Why there are no figures")]
     schedd_error: Annotated[str, Figure("Why there is no queue, groups or jobs")]
@@ -2628,7 +2647,7 @@ class Reading(TypedDict, total=False):
     claimed_fraction_of: Annotated[str, Figure("slots or cores")]
     machines: Annotated[int, Figure("Machines that advertise a slot", "machines")]
     silent_machines: Annotated[
-        Number, Figure("Machines whose every ad is silent", "silent_machines")
+        Number, Figure("Machines that have sent no ad for 660 s", "silent_machines")
     ]
     openings: Openings
     negotiator: NegotiatorSummary
@@ -2923,7 +2942,8 @@ class SlotCounts(TypedDict):
     claimed: Annotated[int, Figure("Slots whose State is Claimed")]
     unclaimed: Annotated[int, Figure("Slots whose State is Unclaimed")]
     by_state: Annotated[
-        dict[str, int], Figure("Slots of every kind", "slots", by="state", cap=MAX_STATES + 1)
+        dict[str, int],
+        Figure("Slots of every kind, by state", "slots", by="state", cap=MAX_STATES + 1),
     ]
 
 
@@ -3024,7 +3044,12 @@ class Site(TypedDict):
     ]
     by_activity: Annotated[
         dict[str, int],
-        Figure("Slots that have a core", "site_slots", by="activity", cap=MAX_ACTIVITIES + 1),
+        Figure(
+            "Slots that have a core, by site and activity",
+            "site_slots",
+            by="activity",
+            cap=MAX_ACTIVITIES + 1,
+        ),
     ]
 
 
@@ -3044,11 +3069,13 @@ OPENING_CORES = (1, 2, 4, 8, 16, 32)
 
 class Openings(TypedDict):
     largest_cores: Annotated[float, Figure("Most cores in one available slot", "opening_cores")]
-    largest_memory_mib: Annotated[Number, Figure("That slot's memory", "opening_bytes", scale=MIB)]
+    largest_memory_mib: Annotated[
+        Number, Figure("Memory of the available slot with most cores", "opening_bytes", scale=MIB)
+    ]
     jobs_by_cores: Annotated[
         dict[str, int],
         Figure(
-            "Jobs of this size that available slots could take",
+            "Jobs of each size that available slots could take",
             "opening_jobs",
             by="cores",
             cap=len(OPENING_CORES),
@@ -3186,8 +3213,13 @@ class ScheddRow(TypedDict):
     running: ScheddJobs
     idle: ScheddJobs
     held: ScheddJobs
-    starts_per_hour: Annotated[Number, Figure("A schedd's start rate", "schedd_starts_per_hour")]
-    clear_seconds: Annotated[Number, Figure("Time for its jobs to start", "schedd_clear_seconds")]
+    starts_per_hour: Annotated[
+        Number,
+        Figure("Jobs that a schedd starts as others end, per hour", "schedd_starts_per_hour"),
+    ]
+    clear_seconds: Annotated[
+        Number, Figure("Longest time of the groups that wait on a schedd", "schedd_clear_seconds")
+    ]
 
 
 class Queue(TypedDict, total=False):
@@ -3244,7 +3276,7 @@ class GroupRow(TypedDict):
     running_cores: Annotated[
         Number, Figure("Slot weight that a group's jobs hold", "group_running_cores")
     ]
-    idle_cores: Annotated[Number, Figure("Slot weight of its idle jobs", "group_idle_cores")]
+    idle_cores: Annotated[Number, Figure("Slot weight of a group's idle jobs", "group_idle_cores")]
 
 
 def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
@@ -3297,12 +3329,20 @@ class WaitSummary(TypedDict, total=False):
     ]
     reason: Annotated[MainReason, Figure("The reason with most jobs, nothing_waiting or unknown")]
     summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
-    starts_per_hour: Annotated[Number, Figure("The schedds' start rates", "wait_starts_per_hour")]
-    clear_seconds: Annotated[
-        Number, Figure("Longest time of a pool_full group", "wait_clear_seconds")
+    starts_per_hour: Annotated[
+        Number,
+        Figure("Jobs that all schedds start as others end, per hour", "wait_starts_per_hour"),
     ]
-    age_seconds: Annotated[Number, Figure("Age of the oldest count of jobs", "wait_age_seconds")]
-    weight_is_cores: Annotated[bool, Figure("Whether SLOT_WEIGHT is cores", "wait_weight_is_cores")]
+    clear_seconds: Annotated[
+        Number,
+        Figure("Longest estimate for a group that waits for a full pool", "wait_clear_seconds"),
+    ]
+    age_seconds: Annotated[
+        Number, Figure("Age of the oldest count of waiting jobs", "wait_age_seconds")
+    ]
+    weight_is_cores: Annotated[
+        bool, Figure("Whether the pool's SLOT_WEIGHT is cores", "wait_weight_is_cores")
+    ]
     groups: Annotated[
         list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
     ]
@@ -3335,14 +3375,18 @@ class WaitingGroupRow(TypedDict):
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
     reason: Annotated[MainReason, Figure("The reason with most of them")]
     clear_seconds: Annotated[
-        Number, Figure("Time until those have started", "wait_group_clear_seconds")
+        Number, Figure("Time until a group's waiting jobs have started", "wait_group_clear_seconds")
     ]
     no_time_because: Annotated[Text, Figure("Why it has no time, in words; else null")]
-    starts_per_hour: Annotated[Number, Figure("A group's turnover", "wait_group_starts_per_hour")]
+    starts_per_hour: Annotated[
+        Number, Figure("Jobs that a group starts per hour", "wait_group_starts_per_hour")
+    ]
     running_cores: Annotated[
         Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
     ]
-    quota_cores: Annotated[Number, Figure("A group's quota", "wait_group_quota_cores")]
+    quota_cores: Annotated[
+        Number, Figure("A group's quota, in slot weight", "wait_group_quota_cores")
+    ]
 
 
 def summarise_wait_group(
@@ -3369,12 +3413,18 @@ class Ours(TypedDict):
     running: OurJobs
     idle: OurJobs
     held: OurJobs
-    running_cores: Annotated[Number, Figure("Slot weight that it holds", "ours_running_cores")]
-    quota_cores: Annotated[Number, Figure("Its quota", "ours_quota_cores")]
+    running_cores: Annotated[
+        Number, Figure("Slot weight that the --group holds", "ours_running_cores")
+    ]
+    quota_cores: Annotated[
+        Number, Figure("The --group's quota, in slot weight", "ours_quota_cores")
+    ]
     reason: Annotated[
         MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
     ]
-    clear_seconds: Annotated[Number, Figure("Longest time of its subgroups", "ours_clear_seconds")]
+    clear_seconds: Annotated[
+        Number, Figure("Time until the --group's waiting jobs have started", "ours_clear_seconds")
+    ]
     no_time_because: Annotated[Text, Figure("Why its waiting jobs have no time; else null")]
     summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
@@ -3798,7 +3848,9 @@ class NegotiatorSummary(TypedDict):
     cycle_age_seconds: Annotated[
         Number, Figure("Time since the last negotiation cycle", "negotiator_cycle_age_seconds")
     ]
-    cycle_seconds: Annotated[Number, Figure("How long a cycle took", "negotiator_cycle_seconds")]
+    cycle_seconds: Annotated[
+        Number, Figure("How long the last negotiation cycle took", "negotiator_cycle_seconds")
+    ]
 
 
 USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
@@ -4150,13 +4202,21 @@ class KindRow(TypedDict):
 
 
 class AnalysisSummary(TypedDict, total=False):
-    jobs: Annotated[Number, Figure("Idle jobs that --analyze was given", "analysis_jobs")]
+    jobs: Annotated[
+        Number, Figure("Idle jobs that the schedds listed for --analyze", "analysis_jobs")
+    ]
     longest_wait_seconds: Annotated[
-        Number, Figure("Longest wait of a job in --analyze", "analysis_longest_wait_seconds")
+        Number,
+        Figure("Longest wait of a job listed for --analyze", "analysis_longest_wait_seconds"),
     ]
     by_verdict: Annotated[
         dict[Verdict, int],
-        Figure("Idle jobs by verdict", "analysis_verdict_jobs", by="verdict", cap=len(VERDICTS)),
+        Figure(
+            "Idle jobs by the verdict of --analyze",
+            "analysis_verdict_jobs",
+            by="verdict",
+            cap=len(VERDICTS),
+        ),
     ]
     kinds: Annotated[list[KindRow], Figure("Most jobs first", cap=MAX_KINDS)]
     kinds_other: Annotated[int, Figure("Kinds left out, whose jobs are not_analyzed")]
@@ -4331,11 +4391,20 @@ def describe_after_analysis(
 
 
 class JobSummary(TypedDict, total=False):
-    schedds_asked: Annotated[int, Figure("Schedds asked for their jobs", "schedds_asked")]
-    schedds_answered: Annotated[int, Figure("Schedds that listed their jobs", "schedds_answered")]
+    schedds_asked: Annotated[
+        int, Figure("Schedds that --detail asked for their jobs", "schedds_asked")
+    ]
+    schedds_answered: Annotated[
+        int, Figure("Schedds that listed their jobs for --detail", "schedds_answered")
+    ]
     by_status: Annotated[
         dict[str, Number],
-        Figure("Jobs that the schedds listed", "jobs", by="status", cap=len(JOB_STATUSES) + 1),
+        Figure(
+            "Jobs that the schedds listed for --detail, by status",
+            "jobs",
+            by="status",
+            cap=len(JOB_STATUSES) + 1,
+        ),
     ]
     requested: RequestsByStatus
     unsized: Annotated[Number, Figure("Jobs with a request that is not known", "unsized_jobs")]
@@ -4367,15 +4436,19 @@ def summarise_answers(survey: Survey, slots: list[Slot] | None) -> JobSummary:
 class Network(TypedDict):
     jobs: Annotated[Number, Figure("Running jobs that report network use", "network_jobs")]
     input_mb: Annotated[
-        Number, Figure("Received by running jobs that report it", "network_input_bytes", scale=MB)
+        Number,
+        Figure("Network input of the running jobs that report it", "network_input_bytes", scale=MB),
     ]
     output_mb: Annotated[
-        Number, Figure("Sent by running jobs that report it", "network_output_bytes", scale=MB)
+        Number,
+        Figure(
+            "Network output of the running jobs that report it", "network_output_bytes", scale=MB
+        ),
     ]
 
 
 class Hs06(TypedDict):
-    jobs: Annotated[Number, Figure("Running jobs that have a benchmark factor", "hs06_jobs")]
+    jobs: Annotated[Number, Figure("Running jobs that have an HS06 benchmark factor", "hs06_jobs")]
     cores: Annotated[Number, Figure("Running cores times HS06 per core", "hs06_cores")]
     wall_seconds: Annotated[
         Number, Figure("Running core time times HS06 per core", "hs06_wall_seconds")
@@ -4469,7 +4542,8 @@ class WallBucket(TypedDict):
         Number, Figure("CPU time of running jobs' current runs", "running_cpu_seconds")
     ]
     efficiency: Annotated[
-        Number, Figure("CPU time over core time, by wall time", "running_efficiency_ratio")
+        Number,
+        Figure("Running jobs' CPU time over core time, by wall time", "running_efficiency_ratio"),
     ]
 
 
@@ -4477,7 +4551,9 @@ class EfficiencyTotals(TypedDict):
     jobs: Annotated[Number, Figure("Jobs in all the buckets")]
     core_seconds: Annotated[Number, Figure("Their core time")]
     cpu_seconds: Annotated[Number, Figure("Their CPU time")]
-    efficiency: Annotated[Number, Figure("CPU time over core time", "cpu_efficiency_ratio")]
+    efficiency: Annotated[
+        Number, Figure("CPU time over core time of all running jobs", "cpu_efficiency_ratio")
+    ]
 
 
 ByWallTime = Annotated[
@@ -4490,7 +4566,7 @@ class Efficiency(TypedDict):
     multi_core: ByWallTime
     overall: EfficiencyTotals
     stalled_jobs: Annotated[
-        Number, Figure("Jobs under 10% efficiency after an hour", "stalled_jobs")
+        Number, Figure("Running jobs under 10% CPU efficiency after an hour", "stalled_jobs")
     ]
 
 
@@ -4584,10 +4660,11 @@ def summarise_holds(held: list[Job]) -> JobSummary:
 class EndedTotals(TypedDict):
     jobs: Annotated[Number, Figure("Jobs that ended in the last five minutes", "ended_jobs")]
     core_seconds: Annotated[
-        Number, Figure("Core time of the jobs that just ended", "ended_core_seconds")
+        Number,
+        Figure("Core time of jobs that ended in the last five minutes", "ended_core_seconds"),
     ]
     cpu_seconds: Annotated[
-        Number, Figure("CPU time of the jobs that just ended", "ended_cpu_seconds")
+        Number, Figure("CPU time of jobs that ended in the last five minutes", "ended_cpu_seconds")
     ]
 
 
@@ -5173,16 +5250,17 @@ def seconds_since_epoch(time_text: str) -> int:
 class DerivedMetrics(TypedDict):
     """Metrics that are worked out from the record, and are not keys in it."""
 
-    up: Annotated[bool, Figure("1 if the slots could be read", "up")]
+    up: Annotated[bool, Figure("1 if the pool's slots could be read", "up")]
     part_up: Annotated[
-        dict[str, bool], Figure("1 if this part could be read in full", "part_up", by="part")
+        dict[str, bool], Figure("1 if a part of the reading is complete", "part_up", by="part")
     ]
     timestamp: Annotated[int, Figure("When the reading was taken", "reading_timestamp_seconds")]
     ads_timestamp: Annotated[Number, Figure("When a dump's ads are from", "ads_timestamp_seconds")]
     warnings: Annotated[int, Figure("Warnings in the reading", "warnings")]
     slots_claimed: Annotated[Number, Figure("Claimed slots over all slots", "slots_claimed_ratio")]
     left_out: Annotated[
-        dict[str, Number], Figure("Rows too small to have series", "rows_left_out", by="list")
+        dict[str, Number],
+        Figure("Rows of a list that are too small to have series", "rows_left_out", by="list"),
     ]
 
 
@@ -5286,7 +5364,8 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
     session = requests.Session()
     # With allow_redirects=False, requests still reads a redirect's whole body, however long.
     session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
-    for store in trust_stores(monitor):
+    stores = trust_stores(monitor)
+    for tried, store in enumerate(stores, 1):
         try:
             reply = session.post(
                 monitor.url,
@@ -5306,7 +5385,7 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
         except (OSError, ValueError, HTTPError) as error:
             if shortage(error):
                 raise
-            yield refusal_for_error(error, monitor)
+            yield refusal_for_error(error, monitor, stores[:tried])
             if not re.search("issuer|self.signed|X509", str(error)):
                 return
         else:
@@ -5375,7 +5454,15 @@ def refusal_in_reply(
     return None
 
 
-def refusal_for_error(error: BaseException, monitor: Monitor) -> Refusal:
+def describe_store(store: str | bool, monitor: Monitor) -> str:
+    if isinstance(store, CaBundle):
+        return f"{store} (from {store.origin})"
+    return str(store) if monitor.ca_bundles else "the system's store"
+
+
+def refusal_for_error(
+    error: BaseException, monitor: Monitor, stores: Sequence[str | bool]
+) -> Refusal:
     """Explain an error that requests raised before there was a reply."""
     from requests import exceptions, utils
 
@@ -5386,10 +5473,11 @@ def refusal_for_error(error: BaseException, monitor: Monitor) -> Refusal:
     detail = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
     detail = escape_and_truncate(without_secrets(detail, monitor.token))
     if isinstance(error, exceptions.SSLError) and not re.search("EOF|reset|pipe", detail):
+        used = " or ".join(dict.fromkeys(describe_store(store, monitor) for store in stores))
         return Refusal(
-            f"the monitor's certificate could not be verified ({detail}); set SSL_CERT_FILE or"
-            " REQUESTS_CA_BUNDLE to a bundle with the site's CA, and check that the certificate"
-            " is current and names the host in SWF_MONITOR_URL"
+            f"the monitor's certificate could not be verified ({detail}) against {used}; set"
+            " SSL_CERT_FILE or REQUESTS_CA_BUNDLE to a bundle with the site's CA, and check that"
+            " the certificate is current and names the host in SWF_MONITOR_URL"
         )
     retryable = isinstance(
         error, (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)

@@ -5,12 +5,16 @@ groups:
       # node_exporter serves the last file for ever, so its age must be checked.
       - alert: PoolReadingIsStale
         expr: time() - htcondor_pool_reading_timestamp_seconds > 900
+        labels:
+          severity: critical
         annotations:
           summary: "No reading of {{ $labels.pool }} for 15 minutes; check cron"
 
       - alert: PoolCannotBeRead
         expr: htcondor_pool_up == 0
         for: 10m
+        labels:
+          severity: critical
         annotations:
           summary: "{{ $labels.pool }} cannot be read; run pool-reporter --print text"
 
@@ -21,12 +25,16 @@ groups:
           or htcondor_pool_negotiator_cycle_age_seconds
           > 600 + 3 * htcondor_pool_negotiator_cycle_seconds
         for: 5m
+        labels:
+          severity: critical
         annotations:
           summary: "The negotiator of {{ $labels.pool }} makes no matches; see its NegotiatorLog"
 
       # No delay: the collector drops a silent ad about four minutes later.
       - alert: ScheddIsSilent
         expr: htcondor_pool_wait_reason_jobs{reason="schedd_silent"} > 0
+        labels:
+          severity: warning
         annotations:
           summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that sends no updates"
 
@@ -34,6 +42,8 @@ groups:
       - alert: NegotiationFails
         expr: htcondor_pool_wait_reason_jobs{reason="negotiation_failed"} > 0
         for: 15m
+        labels:
+          severity: warning
         annotations:
           summary: "The negotiator of {{ $labels.pool }} fails with a schedd; see its NegotiatorLog"
 
@@ -44,6 +54,8 @@ groups:
           or (sum without (status) (htcondor_pool_ours_jobs{status="idle"}) > 0
           and htcondor_pool_ours_running_cores == 0)
         for: 30m
+        labels:
+          severity: warning
         annotations:
           summary: "{{ $labels.group }} waits in {{ $labels.pool }}, and runs nothing"
 
@@ -51,12 +63,16 @@ groups:
       - alert: JobsFitNoMachine
         expr: htcondor_pool_analysis_verdict_jobs{verdict="no_machine"} > 0
         for: 30m
+        labels:
+          severity: warning
         annotations:
           summary: "No machine of {{ $labels.pool }} would take {{ $value }} jobs; run with --analyze"
 
       - alert: ScheddIsAtItsLimit
         expr: htcondor_pool_wait_reason_jobs{reason="schedd_limit"} > 0
         for: 15m
+        labels:
+          severity: warning
         annotations:
           summary: "{{ $value }} jobs of {{ $labels.pool }} wait on a schedd that takes no matches"
 
@@ -69,6 +85,8 @@ groups:
           and ignoring (use) htcondor_pool_cores{use="available"} > 0
           unless (htcondor_pool_gpus_claimed > 0 and htcondor_pool_gpus_claimed >= htcondor_pool_gpus)
         for: 30m
+        labels:
+          severity: warning
         annotations:
           summary: "{{ $value }} jobs of {{ $labels.pool }} stay unmatched; run with --analyze"
 
@@ -81,5 +99,7 @@ groups:
           unless htcondor_pool_memory_claimed_bytes > 0.9 * htcondor_pool_memory_bytes
           unless htcondor_pool_wait_clear_seconds
         for: 30m
+        labels:
+          severity: warning
         annotations:
           summary: "Over 5% of the cores of {{ $labels.pool }} lack memory or disk, and jobs wait"

@@ -5,15 +5,16 @@ import re
 from pathlib import Path
 
 from support import ads
+from support.analysis import wait_for_idle_jobs
 from support.command import PROJECT
-from support.daemons import call
+from support.daemons import SCHEDD, call
 
 RULES = PROJECT / "docs/alerts.yml"
 KNOWN = Path(__file__).with_name("pools")
 
 
 def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
-    reporter, prometheus, closed_address, tmp_path
+    reporter, prometheus, closed_address, start_collector, tmp_path
 ):
     def known(name):
         return "--ads", next(KNOWN.glob(f"*/{name}.ads"))
@@ -30,7 +31,18 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
     large = [ads.submitter(f"group_{n}.u@x", running=1, idle=9) for n in range(12)]
     small = ads.submitter("group_small.u@x", idle=1)
     full = ads.slot(**ads.busy())
+
+    def analyzed(memory):
+        pool = start_collector(ads.machine("h.test", 2, [{}, {}]))
+        pool.start_schedd()
+        pool.submit(SCHEDD, request_memory=memory, **{"MY.Requirements": True})
+        wait_for_idle_jobs(pool, 1)
+        pool.advertise([waiting])  # so that the group runs something
+        return "--collector", pool.address, "--analyze"
+
     cases = {
+        "no-room": (None, analyzed(4000)),
+        "no-machine": ("JobsFitNoMachine", analyzed(4001)),
         "full": (None, known("full-flowing")),
         "full-of-long-jobs": (None, known("full-standing")),
         "at-quota": (None, known("quota")),
@@ -93,7 +105,7 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
         for pool, (alert, _) in cases.items()
         if alert
     ]
-    expr = 'count by (alertname, pool) (ALERTS{alertstate="firing"})'
+    expr = 'count by (alertname, pool) (ALERTS{alertstate="firing", severity=~"warning|critical"})'
     firing = {"expr": expr, "eval_time": "45m", "exp_samples": expected}
     case = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
     (tmp_path / "case.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))

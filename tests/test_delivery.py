@@ -71,6 +71,8 @@ def test_faults_that_pass_are_retried(reporter, ingest, dump, faults):
     ingest.script = list(faults)
     assert reporter(*dump).status == 0
     assert (len(ingest.requests), len(ingest.bodies)) == (3, 1)
+    first, second, third = (when for _, when in ingest.requests)
+    assert second - first >= 0.5 and third - second >= 1
 
 
 @pytest.mark.parametrize("status", [429, 503])
@@ -149,6 +151,28 @@ def test_an_unknown_ca_is_refused_unless_insecure(reporter, dump, tls_ingest):
     assert not tls_ingest.requests
     result = reporter(*dump, "--insecure", "--quiet", env=tls_ingest.settings)
     assert (result.status, result.stderr, len(tls_ingest.bodies)) == (0, "", 1)
+
+
+def test_insecure_needs_no_bundle(reporter, dump, tls_ingest):
+    result = reporter(
+        *dump, "--insecure", env=tls_ingest.settings | {"SSL_CERT_FILE": "absent.pem"}
+    )
+    assert (result.status, len(tls_ingest.bodies)) == (0, 1)
+
+
+def test_a_certificate_error_names_each_bundle_and_its_setting(reporter, dump, tls_ingest, site_ca):
+    def run(**environment):
+        return reporter(*dump, "--env", "site.env", env=tls_ingest.settings | environment)
+
+    assert_failed(run(), "against the system's store")
+    for name in "shell.pem", "old.pem":
+        reporter.save(trustme.CA().cert_pem.bytes(), name)
+    reporter.save(f"SSL_CERT_FILE={site_ca.bundle}\nREQUESTS_CA_BUNDLE=old.pem\n", "site.env")
+    assert_failed(
+        run(SSL_CERT_FILE="shell.pem"),
+        "against shell.pem (from SSL_CERT_FILE in the environment, which wins over site.env)",
+        "or old.pem (from REQUESTS_CA_BUNDLE in site.env)",
+    )
 
 
 def test_an_expired_or_wrongly_named_certificate_is_refused(reporter, dump, site_ca):

@@ -1,11 +1,13 @@
 """--print prometheus, and what Prometheus's own tools make of it."""
 
+import re
 import subprocess
 import time
 
 import pytest
 
 from support import ads
+from support.command import PROJECT
 from support.metrics import series_of
 from support.relay import Relay, silent_to
 
@@ -90,3 +92,10 @@ def test_awkward_and_repeated_names_pass_promtool(metrics, prometheus):
     command = [prometheus["promtool"], "check", "metrics"]
     checked = subprocess.run(command, input=text.encode(), capture_output=True)
     assert (checked.returncode, checked.stderr) == (0, b"")
+
+
+def test_no_help_text_leans_on_its_neighbours():
+    page = (PROJECT / "docs/record.md").read_text()
+    helps = re.findall(r"(?m)^\|.*\| (.*) \| `.*` \|$", page)
+    leaning = r"(?i)^(its|their|that|those|these)\b|\b(its|those|these|this)\b"
+    assert len(helps) > 80 and [text for text in helps if re.search(leaning, text)] == []

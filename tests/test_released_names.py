@@ -56,6 +56,13 @@ def test_a_program_can_take_each_step_itself(reporter, dump):
     assert pool_reporter.domain_of("slot1@Node7.Example.org") == "example.org"
 
 
+def test_printing_the_settings_does_not_show_the_token():
+    monitor = Monitor("https://monitor.test/", TOKEN, (), False)
+    settings = Settings("lab", (), None, "slots", False, None, None, monitor, False, False, ())
+    shown = f"{monitor} {monitor!r} {settings} {[settings]!r}"
+    assert TOKEN not in shown and shown.count("https://monitor.test/") == 4
+
+
 def test_a_record_can_be_made_in_a_pool_of_processes(dump):
     settings = Settings("lab", (), str(dump[1]), "slots", False, None, None, None, False, False, ())
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -70,7 +77,8 @@ def test_a_bad_setting_raises_a_usage_error(dump):
 
 
 @pytest.mark.parametrize(
-    ("release", "share", "idle"), [("2.0.0", "40.0%", 7), ("2.1.0", "35.6%", 644)]
+    ("release", "share", "idle"),
+    [("2.0.0", "40.0%", 7), ("2.1.0", "35.6%", 644), ("2.2.0", "35.6%", 644)],
 )
 def test_the_views_take_a_record_that_an_earlier_release_made(release, share, idle):
     record = json.loads((Path(__file__).parent / f"golden/record-{release}.json").read_text())

@@ -121,8 +121,14 @@ def test_the_file_can_configure_the_bindings(reporter, closed_address):
     assert "CONDOR_CONFIG" in result.reading["error"]
 
 
-def test_a_file_that_others_can_read_is_warned_about(reporter, ingest, dump):
-    reporter.save("A=b\n", SETTINGS_FILE).chmod(0o644)
+def test_a_key_that_is_repeated_with_one_value_is_no_fault(reporter, ingest, dump):
+    reporter.save("A=b\nA=b\n", SETTINGS_FILE)
+    assert reporter(*dump).stderr == ""
+
+
+@pytest.mark.parametrize("mode", [0o640, 0o604], ids=["group", "world"])
+def test_a_file_that_others_can_read_is_warned_about(reporter, ingest, dump, mode):
+    reporter.save("A=b\n", SETTINGS_FILE).chmod(mode)
     result = reporter(*dump, "--strict")
     assert result.status == 0 and "chmod 600" in result.stderr
 

@@ -27,3 +27,8 @@ def test_a_machine_is_silent_only_if_every_ad_is(reporter):
     old = {"LastHeardFrom": NOW - 700}
     slots = [free(1) | old, free(2, "slot1@half.test") | old, free(4, "slot2@half.test")]
     assert_figures(reporter.read(pool_with(*slots)), {"silent_machines": 1, "cores.available": 4})
+
+
+def test_a_silent_slot_is_unavailable_and_not_stranded(read_ads):
+    reading = read_ads(pool_with(free(4, Memory=9, LastHeardFrom=NOW - 700)))
+    assert_figures(reading, {"cores.stranded": 0, "cores.unavailable": 4})

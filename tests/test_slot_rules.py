@@ -37,6 +37,13 @@ def test_a_dynamic_slot_larger_than_its_parents_allocation_has_ended(read_ads):
     assert_figures(reading, {"cores.total": 8, "sites.test.by_activity.busy": 2})
 
 
+def test_of_two_ads_for_the_room_of_one_the_newer_counts(read_ads):
+    parent, child = ads.machine("h.test", 8, [{}])
+    old = child | {"Activity": "Idle", "LastHeardFrom": 100}
+    new = child | {"Name": "slot1_2@h.test", "Activity": "Suspended", "LastHeardFrom": 200}
+    assert read_ads([parent, old, new])["sites"][0]["by_activity"] == {"idle": 1, "suspended": 1}
+
+
 def test_one_unreadable_value_of_a_parent_is_named_once(read_ads):
     parent = ads.machine("h.test", 8, [{}])[0] | {"Memory": "much"}
     warnings = read_ads([parent, ads.schedd()])["warnings"]

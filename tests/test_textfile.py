@@ -35,6 +35,13 @@ def test_the_file_is_replaced_whole_and_readable_by_all(reporter, dump, textfile
     assert os.listdir(textfile.parent) == ["pool.prom"]
 
 
+def test_a_symbolic_link_stays_and_its_target_is_replaced(reporter, dump, textfile):
+    link = reporter.home / "link.prom"
+    link.symlink_to(textfile)
+    assert reporter(*dump, "--no-post", "--textfile", link).status == 0
+    assert link.is_symlink() and UP in textfile.read_text()
+
+
 def test_it_is_written_when_the_post_fails(reporter, ingest, dump, textfile):
     ingest.script = [answer(401)]
     assert reporter(*dump, "--textfile", textfile).status == 1

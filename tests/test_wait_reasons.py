@@ -81,6 +81,10 @@ CASES = {
     "little free, but enough": ("not_matched", [free(5), claimed(95)]),
     "stranded": ("pool_full", [free(8, Memory=10), claimed(1)]),
     "as many closed": ("pool_full", [free(4, Start=False), claimed(4)]),
+    "more stranded than closed": (
+        "pool_full",
+        [free(5, Start=False), free(5, "slot1@b.test", Memory=9)],
+    ),
     "more closed": ("machines_closed", [free(5, Start=False), claimed(4)]),
     "just fits": ("not_matched", [waiting(cores=8)]),
     "too large": ("too_large", [free(8), free(8, "slot1@b.test"), waiting(cores=9)]),
