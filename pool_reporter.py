@@ -1487,7 +1487,9 @@ def xml_value(element: Any) -> Any:
     return Expression({"e": text.strip(), "un": "undefined"}.get(element.tag, "error"))
 
 
-NOT_XML = "\0-\x08\x0b\x0c\x0e-\x1f"  # control characters
+# Tables for str.translate, which write a character as the byte that it stands for: \xNN.
+UNDECODED = {0xDC00 + byte: f"\\x{byte:02x}" for byte in range(0x80, 0x100)}  # bytes not in UTF-8
+NOT_XML = UNDECODED | {byte: f"\\x{byte:02x}" for byte in range(0x20) if chr(byte) not in "\t\n\r"}
 
 
 def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
@@ -1506,7 +1508,7 @@ def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
     with suppress(expat.ExpatError):
         for line in lines:
             inside, end, after = line.partition("</classads>")
-            parser.Parse(escape_bytes(inside + end, NOT_XML + UNDECODED), bool(end))
+            parser.Parse((inside + end).translate(NOT_XML), bool(end))
             size += len(line)
             while len(top) and len(top[0]) > (0 if end else 1):  # the last ad may be unfinished
                 yield Ad({a.get("n", "").lower(): a[0] for a in top[0][0] if len(a)}, xml_value)
@@ -1531,7 +1533,6 @@ def xml_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
 
 # ---- One ad's attributes, as checked values ------------------------------------------------------
 
-UNDECODED = "\udc80-\udcff"  # how Python keeps bytes that are not UTF-8
 NUMBERS = (int, float)
 
 
@@ -1653,18 +1654,13 @@ class Ad:
     def text(self, name: str, required: bool = False) -> str:
         """Return a string, or "". Bytes that are not UTF-8 become escapes."""
         text: str = self.value(name, (str,), required) or ""
-        if not text.isascii() and (escaped := escape_bytes(text, UNDECODED)) != text:
+        if not text.isascii() and (escaped := text.translate(UNDECODED)) != text:
             self.invalid_attributes.append(name)
             return escaped
         return text
 
     def flag(self, name: str) -> bool:
         return self.value(name, (bool,)) or False
-
-
-def escape_bytes(text: str, characters: str) -> str:
-    """Write each of these characters as the byte that it stands for: \\xNN."""
-    return re.sub(f"[{characters}]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 @lru_cache(maxsize=1024)
@@ -3322,7 +3318,7 @@ MAX_WAIT_GROUPS = 12
 
 
 class WaitSummary(TypedDict, total=False):
-    jobs: Annotated[Number, Figure("Idle jobs that want this pool", "wait_jobs")]
+    jobs: Annotated[Number, Figure("Idle jobs that want the pool", "wait_jobs")]
     by_reason: Annotated[
         dict[Reason, float],
         Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
@@ -3382,7 +3378,7 @@ class WaitingGroupRow(TypedDict):
         Number, Figure("Jobs that a group starts per hour", "wait_group_starts_per_hour")
     ]
     running_cores: Annotated[
-        Number, Figure("Slot weight held by a group and its subgroups", "wait_group_running_cores")
+        Number, Figure("Slot weight that a group holds, with subgroups", "wait_group_running_cores")
     ]
     quota_cores: Annotated[
         Number, Figure("A group's quota, in slot weight", "wait_group_quota_cores")
@@ -3519,7 +3515,8 @@ class WaitEvidence:
         for submitter, path in self.paths.items():
             for group in path:
                 self.members[group].append(submitter)
-        self.held = {group: self.weight_held(group) for group in self.members}
+        accounts = self.accounts_by_group()
+        self.held = {group: self.weight_held(group, accounts[group]) for group in self.members}
 
         cores, claimed = capacity["cores"], [slot for slot in slots if slot.use == "claimed"]
         self.weight_is_cores = all(slot.weight_is_cores for slot in slots)
@@ -3548,11 +3545,10 @@ class WaitEvidence:
     def group_of(self, submitter: Submitter) -> str:
         return self.paths[submitter][-1]
 
-    def weight_held(self, group: str) -> Number:
+    def weight_held(self, group: str, accounts: list[Account]) -> Number:
         """Return what a group and its subgroups hold. Submitter ads can lag by five minutes."""
         members = self.members[group]
         counted = total(member.running_weight for member in members)
-        accounts = self.accounts_under(group)
         counted_at = max(member.last_heard or math.inf for member in members)
         if not accounts or counted is None:
             return counted
@@ -3562,13 +3558,16 @@ class WaitEvidence:
         used = known_total(account.used_weight for account in accounts)
         return min(used, counted) if counted else used
 
-    def accounts_under(self, group: str) -> list[Account]:
-        """Return the Accounting ads that count the jobs of this group and its subgroups alone."""
-        if group not in self.quotas:
-            return []
-        if group == NO_GROUP:  # the root also counts any group that the negotiator does not know
-            return [self.quotas[group]] if self.members.keys() <= self.quotas.keys() else []
-        return [account for name, account in self.quotas.items() if is_within(name, group)]
+    def accounts_by_group(self) -> defaultdict[str, list[Account]]:
+        """Return the Accounting ads that count the jobs of each group and its subgroups alone."""
+        accounts = defaultdict(list)
+        for account in self.quotas.values():
+            for group in self.names.path_of(f"{account.name}."):
+                if group in self.quotas:
+                    accounts[group].append(account)
+        if not self.members.keys() <= self.quotas.keys():
+            accounts[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
+        return accounts
 
     def job_cores(self, submitter: Submitter) -> float:
         """Return its idle jobs' usual size, or 0. One large job must not make the others large."""
