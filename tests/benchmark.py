@@ -23,10 +23,12 @@ from pathlib import Path
 
 import pool_reporter
 from support import ads, shapes
+from support.analysis import OURS
 from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 SCHEDDS = 60
+ANALYZE = "--group", OURS["accounting_group"], "--analyze"
 CAPACITY = ("slots", "cores", "memory_mib", "disk_kib", "gpus", "sites", "openings")
 
 FULL_SCAN = """
@@ -57,10 +59,10 @@ def cpu_seconds(pid):
     return sum(map(int, fields[13:17])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(command, pool):
+def measure(command, pool, daemon_name):
     """Seconds, the peak MiB of the largest process, the daemon's CPU seconds, and the output."""
     stopwatch = [sys.executable, "-S", "-c", STOPWATCH, *command]
-    daemon = pool.daemons.get(SCHEDD, pool.daemons["collector"]).pid
+    daemon = pool.daemons[daemon_name].pid
     before = cpu_seconds(daemon)
     done = subprocess.run(stopwatch, env=pool.tool_environment, capture_output=True, text=True)
     status, seconds, mebibytes = map(float, done.stderr.split()[-3:])
@@ -68,10 +70,12 @@ def measure(command, pool):
     return seconds, mebibytes, cpu_seconds(daemon) - before, done.stdout
 
 
-def compare(title, commands, pool, rounds):
+def compare(title, commands, pool, rounds, daemon_name="collector"):
     """Print a row of medians, with the first command's over the last's. Return their output."""
-    outputs = [measure(command, pool)[3] for command in commands]  # a warm-up
-    runs = [[measure(command, pool)[:3] for command in commands] for _ in range(rounds)]
+    outputs = [measure(command, pool, daemon_name)[3] for command in commands]  # a warm-up
+    runs = [
+        [measure(command, pool, daemon_name)[:3] for command in commands] for _ in range(rounds)
+    ]
     medians = [[statistics.median(part) for part in zip(*turns)] for turns in zip(*runs)]
     cells = ["{:.2f} s, {:.0f} MiB, {:.2f} s".format(*median) for median in medians]
     pairs = zip(medians[0], medians[-1]) if len(medians) > 1 else ()
@@ -134,8 +138,41 @@ def jobs_case(size, rounds):
         ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
         condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-af"]
         condor_q += pool_reporter.USAGE_ATTRIBUTES + pool_reporter.QUEUE_ATTRIBUTES
-        record, _ = compare(f"{size:,} jobs", [ours, condor_q], pool, rounds)
+        record, _ = compare(f"{size:,} jobs", [ours, condor_q], pool, rounds, SCHEDD)
     assert json.loads(record)["reading"]["jobs"]["by_status"]["idle"] == size
+
+
+def analyze_case(rounds):
+    """Twelve kinds of 80 jobs on the pilots, against condor_q for one job of each kind."""
+    with Pool(find_condor()) as pool:
+        load_pool(pool, 20_000, shapes.matching_pilot, groups_per_schedd=1)
+        pool.start_schedd()
+        clusters = [pool.submit(SCHEDD, 80, **OURS, **kind) for kind in shapes.KINDS_OF_JOB]
+        wait_for_our_jobs(pool, 12 * 80)
+        ours = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
+        condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-better-analyze"]
+        condor_q += [f"{cluster}.0" for cluster in clusters]
+        record, _ = compare("12 kinds of 80 jobs", [ours, condor_q], pool, min(rounds, 3))
+    by_verdict = json.loads(record)["reading"]["queue"]["analysis"]["by_verdict"]
+    assert by_verdict.pop("not_analyzed") == 0 and all(by_verdict.values()), by_verdict
+
+
+def analyze_queue_case(size, rounds):
+    """What a long queue costs its schedd, against --detail."""
+    with Pool(find_condor()) as pool:
+        pool.advertise([ads.slot()])
+        pool.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
+        pool.submit(SCHEDD, size, **OURS)
+        wait_for_our_jobs(pool, size)
+        plain = [REPORTER, "--collector", pool.address, "--print"]
+        commands = [[*plain, *ANALYZE], [*plain, "--detail"]]
+        record, _ = compare(f"{size:,} jobs to analyze", commands, pool, rounds, SCHEDD)
+    assert json.loads(record)["reading"]["queue"]["analysis"]["jobs"] == size
+
+
+def wait_for_our_jobs(pool, count):
+    idle = "-submitters", "-constraint", f'ScheddName == "{SCHEDD}"', "-af", "IdleJobs"
+    wait_for(lambda: pool.rows("status", *idle) == [[str(count)]], "the Submitter ad")
 
 
 def history_case(title, recent, rounds, **marks):
@@ -152,7 +189,7 @@ def history_case(title, recent, rounds, **marks):
         pool.start_schedd(history=map(ended, range(40_000)), MAX_HISTORY_LOG=10**9)
         ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
         one_pass = [pool.programs["condor_history"], "-name", SCHEDD, "-constraint", "ProcId < 0"]
-        record, _ = compare(title, [ours, one_pass], pool, min(rounds, 3))
+        record, _ = compare(title, [ours, one_pass], pool, min(rounds, 3), SCHEDD)
     assert json.loads(record)["reading"]["jobs"]["ended"]["completed"]["jobs"] == recent
 
 
@@ -201,6 +238,8 @@ CASES = {
     "static": partial(slots_case, "Static slots", 51_000, shapes.static_node),
     "3k-jobs": partial(jobs_case, 3000),
     "30k-jobs": partial(jobs_case, 30_000),
+    "analyze": analyze_case,
+    "analyze-30k-jobs": partial(analyze_queue_case, 30_000),
     "history": partial(history_case, "History", 100),
     "spooled-history": partial(
         history_case, "Spooled history", 100, LeaveJobInQueue=ads.Expr("JobStatus == 4")
@@ -209,7 +248,7 @@ CASES = {
     "silent-schedds": silent_schedds_case,
     "dump": partial(dump_case, 40_000),
 }
-# A host has gone down while a farm was measured, for an unknown cause.
+# Run these only on a host that may be restarted.
 ONLY_BY_NAME = {
     "no-disk": partial(
         slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total

@@ -64,6 +64,25 @@ def pilot(number, chance, sizes=PILOT_SIZES, static=STATIC_PILOTS):
     )
 
 
+def matching_pilot(number, chance):
+    """A pilot that also has what a job's usual Requirements ask of it."""
+    platform = {"Arch": "X86_64", "OpSys": "LINUX", "HasFileTransfer": True}
+    return [slot | platform for slot in pilot(number, chance)]
+
+
+KINDS_OF_JOB = [
+    {"should_transfer_files": "YES", "+ProjectName": '"Group1"'} | commands
+    for commands in (
+        *({"request_cpus": cores} for cores in (1, 4, 8, 32, 128)),
+        *({"request_memory": mebibytes} for mebibytes in (4000, 40_000, 400_000)),
+        {"request_gpus": 1},
+        {"requirements": 'GLIDEIN_Site == "Site3"'},
+        {"requirements": 'Arch == "aarch64"'},
+        {"+ProjectName": '"Unknown"'},
+    )
+]
+
+
 def small_pilot(number, chance):
     return pilot(number, chance, [size for size in PILOT_SIZES if size <= 10], static=0)
 
