@@ -9,7 +9,7 @@ import trustme
 pytest.register_assert_rewrite("support")
 
 from support import ads, daemons, debian, install  # noqa: E402
-from support.command import Reporter, figures_of, read_in_process, timeless  # noqa: E402
+from support.command import Reporter, figures_of, timeless  # noqa: E402
 from support.ingest import Ingest  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -23,7 +23,14 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rewrite", action="store_true", help="rewrite the files that hold output")
+    parser.addoption(
+        "--rewrite", action="store_true", help="run only the tests that write files, and let them"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--rewrite"):
+        items[:] = [item for item in items if "assert_file_holds" in item.fixturenames]
 
 
 @pytest.fixture
@@ -73,9 +80,7 @@ def dump(reporter):
 
 @pytest.fixture
 def read_ads(reporter):
-    """The reading of some ads from a dump, without starting an interpreter."""
-    daemons.bindings()  # loaded here, the workers inherit them
-    return lambda pool, *flags: read_in_process("--ads", str(reporter.save(pool)), *flags)
+    return reporter.read
 
 
 @pytest.fixture

@@ -95,6 +95,7 @@ def test_a_static_slot_is_one_opening_and_a_partitionable_slot_several(read_both
     }
 
 
+@pytest.mark.timed
 def test_thousands_of_parents_in_one_startd_are_matched_on_time(reporter):
     """Each dynamic slot is named so that only its number leads to its parent."""
     pool = []

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support import ads
 from support.command import read_in_process as read
-from support.daemons import Pool, bindings
+from support.daemons import Pool
 
 NOW = ads.NOW
 ACTIVITY = st.sampled_from(
@@ -134,7 +134,6 @@ def count_underused(slots):
 
 
 def test_the_quick_reading_equals_a_full_scan_in_any_order(condor, tmp_path):
-    bindings()  # loaded here, the children inherit them with the test pool's configuration
     dump = tmp_path / "pool.ads"
 
     @settings(max_examples=70)

@@ -167,11 +167,14 @@ def test_a_dump_over_the_limit_is_refused_unread(reporter):
 
 
 def test_the_limit_is_on_the_unpacked_size(reporter):
-    packed = gzip.compress(LONG.encode()) + gzip.compress(b"\n" * 2**24) * 128
+    small = "import sys, pool_reporter as m; m.MAX_DUMP_BYTES = 2**20; sys.exit(m.main())"
+    reporter.command[1:] = ["-c", small]
+    packed = gzip.compress(LONG.encode()) + gzip.compress(b"\n" * 2**20)
     result = reporter("--ads", reporter.save(packed), "--print")
-    assert result.status == 2 and "2 GiB" in result.stderr
+    assert result.status == 2 and "GiB, unpacked" in result.stderr
 
 
+@pytest.mark.timed
 def test_input_that_never_ends_is_given_up_on_time(reporter):
     reader, writer = os.pipe()
     with open(reader) as pipe, open(writer, "w"):

@@ -10,6 +10,7 @@ from support.golden import golden_collector
 from support.metrics import series_of
 
 GOLDEN = Path(__file__).with_name("golden")
+pytestmark = pytest.mark.xdist_group("golden")
 MIB, KIB = 2**20, 2**10
 
 

@@ -99,6 +99,7 @@ def test_it_is_unknown_if_a_schedd_sends_one_ad_for_all_its_users(ours, name):
     assert_figures(ours(name, waiting(name="AllSubmittersAt")), UNCOUNTED)
 
 
+@pytest.mark.timed
 def test_it_is_unknown_if_the_submitter_query_fails_though_no_job_waits(reporter, start_collector):
     pool = [ads.slot(), ads.schedd(running=3), *LAB, waiting(0, "lab.u", running=3)]
     with Relay(start_collector(pool).address, silent_to(b"WeightedIdleJobs")) as relay:

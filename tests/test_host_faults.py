@@ -30,6 +30,7 @@ def in_mid_query(reporter, ingest, silent_server, silent_address):
 
 
 @pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.timed
 def test_a_signal_ends_the_run_and_its_workers(reporter, ingest, in_mid_query, stop):
     in_mid_query.send_signal(signal.Signals[stop])
     result = reporter.finish(in_mid_query, seconds=5)
@@ -37,12 +38,14 @@ def test_a_signal_ends_the_run_and_its_workers(reporter, ingest, in_mid_query, s
     assert not ingest.requests
 
 
+@pytest.mark.timed
 def test_sigkill_leaves_no_worker(reporter, in_mid_query):
     assert len(reporter.processes()) == 3
     in_mid_query.kill()
     assert reporter.finish(in_mid_query, seconds=5).status == -signal.SIGKILL
 
 
+@pytest.mark.timed
 def test_a_worker_that_dies_is_reported(reporter, ingest, in_mid_query):
     for worker in set(reporter.processes()) - {in_mid_query.pid}:
         with suppress(ProcessLookupError):  # the death of the first ends the second

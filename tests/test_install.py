@@ -22,6 +22,7 @@ def check(reporter, ingest, dump):
     return run
 
 
+@pytest.mark.xdist_group("steady")  # which installs the command too
 def test_from_a_wheel(check, installed_command):
     assert check(installed_command) == 5
 

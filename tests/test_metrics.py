@@ -67,6 +67,7 @@ def test_an_unread_pool_says_only_that_it_is_down(reporter, closed_address):
     assert series == dict.fromkeys(("up", "warnings", *parts), 0)
 
 
+@pytest.mark.timed
 def test_a_part_that_failed_is_down_and_has_no_series(reporter, collector):
     with Relay(collector.address, silent_to(b"TotalIdleJobs")) as relay:
         text = reporter("--collector", relay.address, "--print", "prometheus", timeout=3).stdout

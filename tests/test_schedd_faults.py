@@ -4,6 +4,8 @@ import socket
 import time
 from contextlib import ExitStack
 
+import pytest
+
 from support import ads
 from support.command import impatient_config
 from support.relay import Relay, cut_after, silent_to, slow_to_answer
@@ -19,6 +21,7 @@ def test_a_refusing_schedd_is_named_and_gives_no_zeros(reporter, start_collector
     assert "denied" in reading["warnings"][0] and NAME in reading["warnings"][0]
 
 
+@pytest.mark.timed
 def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     reporter, start_collector, closed_address, silent_address
 ):
@@ -33,6 +36,7 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     assert "4 schedds (frozen0.test, " in frozen and "timed out" in frozen
 
 
+@pytest.mark.timed
 def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_collector):
     """Its equal share of the 12 s would be 2 s, and HTCondor's own time-out is set to 1 s."""
     location = start_collector().start_schedd()
@@ -44,6 +48,7 @@ def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_colle
     assert (result.status, result.reading["jobs"]["ended"]["schedds_answered"]) == (0, 24)
 
 
+@pytest.mark.timed
 def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, start_collector):
     location = start_collector().start_schedd()
     firewall = socket.create_server(("127.0.0.1", 0), backlog=200)
@@ -63,6 +68,7 @@ def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, s
     assert "80 schedds" in warning and "timed out" in warning
 
 
+@pytest.mark.timed
 def test_many_slow_but_healthy_schedds_are_all_read(reporter, start_collector):
     location = start_collector().start_schedd()
     with Relay(location["MyAddress"], slow_to_answer(2.5)) as relay:
@@ -72,6 +78,7 @@ def test_many_slow_but_healthy_schedds_are_all_read(reporter, start_collector):
     assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (40, 40)
 
 
+@pytest.mark.timed
 def test_schedds_that_hang_on_their_history_give_way_and_keep_their_jobs(reporter, start_collector):
     """With room for 8 workers, so that it takes few schedds to fill it."""
     few = "import sys, pool_reporter; pool_reporter.MAX_WORKERS = 8; sys.exit(pool_reporter.main())"

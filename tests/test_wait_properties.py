@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from support import ads
 from support.ads import NOW
 from support.command import read_in_process
-from support.daemons import bindings
 
 GROUPS = ["lab", "lab.a", "lab.a.x", "Sim", "group_b"]
 SCHEDDS = ["s1", "s2", "s3"]
@@ -47,7 +46,6 @@ def generated_pool(random):
 
 
 def test_the_reasons_add_up_in_any_order(tmp_path):
-    bindings()  # loaded here, the workers inherit them
     dump, reasons_seen = tmp_path / "pool.ads", set()
 
     def read(pool):

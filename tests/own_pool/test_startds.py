@@ -30,7 +30,8 @@ def one_reading(reporter):
         saved = reporter.read(pool.tool("status", "-any", "-long"))
         for key in CAPACITY:
             assert plain[key] == detailed[key] == saved[key]
-        assert plain["disk_kib"]["claimed"] == saved["disk_kib"]["claimed"]
+        # A slot's disk is a share of what is free, and is rounded anew at each update.
+        assert plain["disk_kib"]["claimed"] == pytest.approx(saved["disk_kib"]["claimed"], abs=8)
         assert "warnings" not in plain
         return plain
 
@@ -52,7 +53,11 @@ def test_offline_gpus_and_a_filled_disk_are_not_claimed(start_busy_node, one_rea
     pool.reconfigure(NODE, OFFLINE_MACHINE_RESOURCE_GPUs="c d")
     pool.wait_for_slots("GPUs == 1 && TotalSlotGPUs == 4", 1)
     ((disk,),) = pool.rows("status", "-constraint", "DynamicSlot", "-af", "Disk")
-    expected = {"gpus.total": 2, "gpus.claimed": 1, "disk_kib.claimed": int(disk)}
+    expected = {
+        "gpus.total": 2,
+        "gpus.claimed": 1,
+        "disk_kib.claimed": [int(disk) - 8, int(disk) + 8],
+    }
     assert_figures(one_reading(pool), expected)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from support.command import assert_figures
+from support.command import assert_figures, read_in_process
 from support.daemons import NODE, SCHEDD, wait_for
 
 
@@ -106,18 +106,17 @@ def in_group(name):
 
 
 @pytest.fixture
-def until(reporter):
+def until():
     """The first reading that has these figures. It must have no warning."""
 
     def read(pool, expected, *arguments):
         readings = []
 
         def has_them():
-            result = reporter("--collector", pool.address, "--print", *arguments)
-            readings.append(result.reading)
-            assert "someone" not in result.stdout
+            readings.append(read_in_process("--collector", pool.address, *arguments))
+            assert "someone" not in str(readings[-1])
             with suppress(AssertionError):
-                assert_figures(result.reading, expected)
+                assert_figures(readings[-1], expected)
                 return True
 
         with suppress(TimeoutError):

@@ -2,8 +2,12 @@
 
 from collections import Counter
 
+import pytest
+
 from support.ads import without
 from support.command import figures_of, timeless
+
+pytestmark = pytest.mark.xdist_group("steady")
 
 
 def test_the_ingest_receives_what_the_tools_show(

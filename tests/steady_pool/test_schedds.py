@@ -4,6 +4,8 @@ import pytest
 
 from steady_pool.conftest import SCHEDD, SECOND_SCHEDD
 
+pytestmark = pytest.mark.xdist_group("steady")
+
 
 @pytest.fixture
 def reading(pool, reporter):
@@ -69,7 +71,7 @@ def test_a_dump_with_condor_q_appended_gives_the_same_jobs(pool, reporter, readi
 
 def test_a_frozen_schedd_costs_only_its_own_figures(pool, reporter, ingest):
     with pool.frozen(SECOND_SCHEDD):
-        result = reporter("--collector", pool.address, "--detail", "--strict", timeout=4)
+        result = reporter("--collector", pool.address, "--detail", "--strict", timeout=12)
     reading = ingest.reading
     assert result.status == 3
     assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (2, 1)

@@ -1,5 +1,6 @@
 """Run the command as a user would, and hold every run to what all of them promise."""
 
+import importlib
 import io
 import json
 import os
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import pool_reporter
 from support.ads import as_long
-from support.daemons import BASE_CONFIG, wait_for
+from support.daemons import BASE_CONFIG, bindings, wait_for
 
 PROJECT = Path(__file__).parents[2]
 TOKEN = "9f2c41d07be35a68c1e4f0937d2b6a5c8e7f1b30"
@@ -51,6 +52,9 @@ def timeless(reading):
 def read_in_process(*source):
     """For tests of rules, where hundreds of interpreters would take too long to start."""
     assert source[0] == "--ads" or source[1].startswith("127.0.0.1:")
+    bindings()  # loaded here, these are inherited by the workers
+    for name in "ctypes", "dotenv.parser", "gzip":
+        importlib.import_module(name)
     with redirect_stdout(io.StringIO()) as output:
         assert pool_reporter.main([*source, "--env", "/dev/null", "--print"]) == 0
     return figures_of(json.loads(output.getvalue())["reading"])
@@ -146,5 +150,5 @@ class Reporter:
         return path
 
     def read(self, content, *arguments):
-        """The reading of a dump."""
-        return self("--ads", self.save(content), "--print", *arguments).reading
+        """The reading of a dump, without starting an interpreter."""
+        return read_in_process("--ads", str(self.save(content)), *arguments)

@@ -35,7 +35,9 @@ IS_ROOT = os.getuid() == 0
 DAEMON_ID, JOB_ID = 65534, 1  # under root; HTCondor takes no jobs from root
 AS_USER = {"user": JOB_ID, "group": JOB_ID, "extra_groups": []} if IS_ROOT else {}
 # Below the kernel's own range, so that no other socket gets one between the choice and the start.
-PORTS = range(20_000, 32_768)
+# Each of pytest-xdist's processes has its own part of them.
+PROCESS = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = range(20_000 + PROCESS, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
 UNUSED_PORTS = iter(random.sample(PORTS, len(PORTS)))  # shuffled, for suites that run at once
 
 
@@ -86,7 +88,7 @@ def wait_for(condition, what, seconds=90):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.5)
+        pause = min(pause * 2, 0.5)
 
 
 def descendants(pid):

@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+SUITE = os.environ.get("DEBIAN_SUITE", "trixie")  # it has HTCondor 23.9, and forky has 25
 
 
 class UnavailableError(Exception):
@@ -55,7 +56,7 @@ def download(packages, folder):
     for part in ("lists/partial", "archives/partial"):
         (folder / part).mkdir(parents=True)
     (folder / "status").touch()
-    (folder / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirrors[0]} trixie main\n")
+    (folder / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirrors[0]} {SUITE} main\n")
     options = {
         "APT::Sandbox::User": getpass.getuser(),
         "Acquire::Retries": 3,
@@ -102,7 +103,7 @@ def find_programs(packages, programs):
     found = {name: shutil.which(name) for name in programs}
     if all(found.values()):
         return found
-    home = cache_folder() / packages[0]
+    home = cache_folder() / f"{packages[0]}-{SUITE}"
     with open(home.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not all((home / "bin" / name).exists() for name in programs):

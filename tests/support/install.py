@@ -16,8 +16,8 @@ def copy_project(folder):
 
 def install(requirement, folder):
     """Return the command, in a new virtual environment that has nothing else."""
-    call(sys.executable, "-m", "venv", folder)
-    call(folder / "bin/pip", "install", "--no-compile", requirement)
+    call(sys.executable, "-m", "venv", "--without-pip", folder)
+    call(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", requirement)
     return folder / "bin/pool-reporter"
 
 
