@@ -1104,18 +1104,10 @@ class SlotView(NamedTuple):
     """A slot as it is, or as if it were empty."""
 
     classad: Any
-    sizes: list[float]  # in the order of TESTS
+    sizes: list[Number]  # in the order of TESTS
     policy: Any  # None if it cannot be judged
     given_back: Collection[str] = ()  # the resources that emptying it restored, in lower case
     was_in_use: bool = False
-
-
-def slot_view(classad: Any, has_policy: bool, given_back: set[str], was_in_use: bool) -> SlotView:
-    defaults = {"Cpus": math.inf, "Memory": math.inf, "GPUs": 0, "Disk": math.inf}
-    sizes = (classad.eval(name) if name in classad else size for name, size in defaults.items())
-    policy = classad.lookup("Requirements") if has_policy and "Requirements" in classad else None
-    known = [size if type(size) in NUMBERS else math.inf for size in sizes]
-    return SlotView(classad, known, policy, given_back, was_in_use)
 
 
 class SlotToMatch:
@@ -1126,23 +1118,26 @@ class SlotToMatch:
 
         classad, self.copies = alike[0], len(alike)
         ad = downloaded_ad(classad)
-        state, has_policy = ad.text("State").lower(), not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(text)
-        self.now = None
-        if state == "unclaimed" and ad.number("Cpus") != 0:
-            self.now = slot_view(classad2.ClassAd(text), has_policy, set(), was_in_use=False)
+        state = ad.text("State").lower()
+        is_known = "Requirements" in classad and not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(text)
+        policy = classad.lookup("Requirements") if is_known else None
+        sizes = {name: ad.number(name) for name in ("cpus", "memory", "gpus", "disk")}
+        sizes["gpus"] = ad.number_or_zero("GPUs")
+        has_room = state == "unclaimed" and sizes["cpus"] != 0
+        self.now = SlotView(classad2.ClassAd(text), [*sizes.values()], policy) if has_room else None
+
         given_back = set()
         for name in ad.attributes if ad.flag("PartitionableSlot") else ():
-            if f"totalslot{name}" in ad.attributes:
-                whole = ad.number(f"TotalSlot{name}") or 0
-                if whole > (ad.number(name) or 0):
-                    classad[name] = whole
-                    given_back.add(name)
+            whole = ad.number(f"TotalSlot{name}")
+            if whole and whole > (ad.number(name) or 0):
+                classad[name] = sizes[name] = whole
+                given_back.add(name)
         was_in_use = bool(given_back) or state != "unclaimed"
         # In these states the startd advertises false in place of its policy.
         is_hidden = state in ("drained", "matched", "preempting") or ad.flag("Draining")
         if is_hidden or (was_in_use and CHANGED_BY_JOBS.search(text)):
-            has_policy = False
-        self.empty = slot_view(classad, has_policy, given_back, was_in_use)
+            policy = None
+        self.empty = SlotView(classad, [*sizes.values()], policy, given_back, was_in_use)
 
 
 PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
@@ -1188,14 +1183,17 @@ class JobToMatch:
     def is_true(self, expression: Any, own: Any, other: Any) -> bool:
         import classad2
 
-        value = expression.eval(own, other)
+        try:
+            value = expression.eval(own, other)
+        except (ValueError, classad2.ClassAdException):  # as for text that is not UTF-8
+            value = classad2.Value.Error
         self.saw_error |= value is classad2.Value.Error
         return type(value) in (bool, *NUMBERS) and bool(value)
 
     def tests_passed(self, slot: SlotView) -> int:
         """Return how many of TESTS the slot passes before one fails."""
         for passed, (wanted, size) in enumerate(zip(self.sizes, slot.sizes)):
-            if wanted and wanted > size:
+            if wanted and size is not None and wanted > size:
                 return passed
         if not self.needs_properties_of.isdisjoint(slot.given_back):
             return len(TESTS)
@@ -4371,7 +4369,8 @@ def describe_after_analysis(
     verdicts = {kind.match.verdict for kind in analysis.kinds}
     if verdicts <= {"not_analyzed"} and (verdicts or analysis.failures):
         return list(describe_wait(evidence, members))
-    sentences, waiting = [], [member for member in members if member.idle]
+    waiting = [member for member in members if member.idle]
+    sentences, others = [], []
     if verdicts - {"no_machine"}:
         chief = evidence.with_main_reason(waiting)
         is_guess = evidence.reasons[chief[0]] in GUESSED_REASONS
@@ -4382,8 +4381,8 @@ def describe_after_analysis(
             sentences.append(describe_time(evidence, waiting, jobs))
         if evidence.reasons[chief[0]] == "pool_full":
             sentences += describe_shares(evidence, chief[0])
-        sentences += chain(describe_negotiators(evidence), describe_oddities(evidence, waiting))
-    return [*sentences, *describe_held(members)]
+        others = [*describe_negotiators(evidence), *describe_oddities(evidence, waiting)]
+    return [*sentences, *describe_held(members), *others]
 
 
 # ---- Jobs, with --detail -------------------------------------------------------------------------

@@ -58,24 +58,21 @@ def test_only_what_the_negotiator_would_add_is_skipped(check):
 
 def test_what_a_slots_own_jobs_change_is_not_held_against_the_job(check):
     slots = machine("few", 8, [{}], Start=Expr("NumDynamicSlots < 1"))
-    slots += machine("load", 8, [{}], TotalLoadAvg=9.0)
     slots += machine("empty", 8, Start=Expr("NumDynamicSlots > 5"))
     slots += machine("rest", 8, [{"Cpus": 6}], Start=Expr("Cpus < 8 || RequestCpus == 8"))
     slots += [ads.slot("slot1@matched.test", State="Matched", Requirements=False)]
     cases = {
         "a limit on jobs": (on("few"), "no_room", "policy"),
-        "the load": (
-            on("load", "TARGET.TotalLoadAvg < 1", request_cpus=2),
-            "no_room",
-            "requirements",
-        ),
         "only the rest of a machine": (on("rest"), *COULD_START),
         "just matched": (on("matched"), "no_room", "cores"),
         "refused though empty": (on("empty"), "no_machine", "policy"),
     }
-    # The load's job is not judged on any slot in use, so it needs a pool of its own.
-    check(machine("load", 8, [{}], TotalLoadAvg=9.0), {"load": cases.pop("the load")})
     check(slots, cases)
+
+
+def test_a_job_that_wants_a_quiet_machine_may_get_one(check):
+    job = on("a", "TARGET.TotalLoadAvg < 1")
+    check(machine("a", 8, [{}], TotalLoadAvg=9.0), {"quiet": (job, "no_room", "requirements")})
 
 
 def test_silent_offline_and_dynamic_slots_take_no_job(check):
@@ -118,6 +115,17 @@ def test_an_odd_job_is_not_analyzed_and_costs_nothing_else(check):
     analysis = check(machine("a"), cases)["queue"]["analysis"]
     assert "5 jobs were not analyzed" in analysis["summary"]
     assert analysis["kinds"][0]["slots"] is None
+
+
+def test_an_odd_slot_costs_no_other_slot(start_collector):
+    slots = machine("bytes", Requirements=b"Z\xfcrich") + machine("a")
+    slots += [ads.slot("slot1@odd.test", Cpus=Expr("Cpus"), Memory="much", State=7)]
+    cases = {name: (on(name),) for name in ("a", "odd", "bytes")}
+    pool = start_collector(slots)
+    pool.start_schedd()
+    clusters = submit_cases(pool, cases)
+    found = verdicts(ads.without(analyze(pool), "warnings"), clusters)
+    assert found == {"a": COULD_START, "odd": ("no_room", "cores"), "bytes": UNJUDGED}
 
 
 def test_a_parallel_job_is_not_analyzed(start_collector):
