@@ -942,8 +942,7 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
         return None
     if ours and why_group_is_uncounted(survey, groups):
         return None
-    no_slot = classad_source(list(UNIVERSES_WITHOUT_A_SLOT))
-    constraint = f"JobStatus == 1 && member(JobUniverse, {no_slot}) =!= true"
+    constraint = "JobStatus == 1"
     if ours and NO_GROUP not in groups:
         prefix = f"substr(AccountingGroup ?: User, 0, {len(ours) + 1})"
         constraint += f" && {may_be_one_of(prefix, [f'{ours}.'])}"
@@ -1016,7 +1015,8 @@ MAX_KINDS = 12
 def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
     """In a worker: return the schedd's kinds, the largest with the whole ad of one job."""
     ask = partial(timed_query, f"the idle job query of schedd {name}", schedd.query)
-    ads = map(downloaded_ad, ask(scope.constraint, IDLE_ATTRIBUTES))
+    classads = ask(scope.constraint, [*IDLE_ATTRIBUTES, "JobUniverse"])
+    ads = filter(needs_slot, map(downloaded_ad, classads))
     alike = defaultdict(list)
     for account, jobs in grouped(map(read_idle_job_to_analyze, ads), lambda j: j.account).items():
         if scope.includes(account):
@@ -1027,7 +1027,8 @@ def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
     if not (largest := kinds[:MAX_KINDS]):
         return []
 
-    ask = partial(timed_query, f"the whole job query of schedd {name}", schedd.query)
+    query = partial(schedd.query, limit=len(largest))  # it stops searching once it has them
+    ask = partial(timed_query, f"the whole job query of schedd {name}", query)
     chosen = may_be_one_of('strcat(ClusterId, ".", ProcId)', [kind.job_id for kind in largest])
     whole = {f"{ad.get('ClusterId')}.{ad.get('ProcId')}": repr(ad) for ad in ask(chosen)}
     return [k._replace(classad=whole.get(k.job_id, "")) for k in largest] + kinds[MAX_KINDS:]
@@ -1100,6 +1101,14 @@ CHANGED_BY_JOBS = re.compile(
 )
 
 
+search_statement = lru_cache(maxsize=4096)(re.search)
+
+
+def refers_to(words: re.Pattern[str], source: str) -> bool:
+    """Search each attribute by itself, since the long ones repeat from slot to slot."""
+    return any(search_statement(words, statement) for statement in source.split("; "))
+
+
 class SlotView(NamedTuple):
     """A slot as it is, or as if it were empty."""
 
@@ -1119,7 +1128,7 @@ class SlotToMatch:
         classad, self.copies = alike[0], len(alike)
         ad = downloaded_ad(classad)
         state = ad.text("State").lower()
-        is_known = "Requirements" in classad and not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(text)
+        is_known = "Requirements" in classad and not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, text)
         policy = classad.lookup("Requirements") if is_known else None
         sizes = {name: ad.number(name) for name in ("cpus", "memory", "gpus", "disk")}
         sizes["gpus"] = ad.number_or_zero("GPUs")
@@ -1127,7 +1136,8 @@ class SlotToMatch:
         self.now = SlotView(classad2.ClassAd(text), [*sizes.values()], policy) if has_room else None
 
         given_back = set()
-        for name in ad.attributes if ad.flag("PartitionableSlot") else ():
+        resources = [name for name in ad.attributes if f"totalslot{name}" in ad.attributes]
+        for name in resources if ad.flag("PartitionableSlot") else ():
             whole = ad.number(f"TotalSlot{name}")
             if whole and whole > (ad.number(name) or 0):
                 classad[name] = sizes[name] = whole
@@ -1135,7 +1145,7 @@ class SlotToMatch:
         was_in_use = bool(given_back) or state != "unclaimed"
         # In these states the startd advertises false in place of its policy.
         is_hidden = state in ("drained", "matched", "preempting") or ad.flag("Draining")
-        if is_hidden or (was_in_use and CHANGED_BY_JOBS.search(text)):
+        if is_hidden or (was_in_use and refers_to(CHANGED_BY_JOBS, text)):
             policy = None
         self.empty = SlotView(classad, [*sizes.values()], policy, given_back, was_in_use)
 
@@ -1165,8 +1175,8 @@ class JobToMatch:
         self.saw_error = False
 
         source = " ".join(ad.sources("Requirements").values())
-        self.can_be_judged = not KNOWN_ONLY_TO_THE_NEGOTIATOR.search(source)
-        self.depends_on_use = bool(CHANGED_BY_JOBS.search(source))
+        self.can_be_judged = not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, source)
+        self.depends_on_use = refers_to(CHANGED_BY_JOBS, source)
         # A slot's policy compares a resource with its Request..., whether or not the job does.
         requested = {
             key.removeprefix("request") for key in ad.attributes if key.startswith("request")
@@ -1687,6 +1697,8 @@ def may_be_one_of(expression: str, names: Collection[str]) -> str:
     """
     if not all(re.fullmatch(r"[\w.+-]*", name, re.ASCII) for name in names):
         return "true"
+    if len(names) == 1:  # a daemon evaluates this faster than a list
+        return f"{expression} == {classad_source(*names)}"
     return f"member({expression}, {classad_source(sorted(names))})"
 
 
