@@ -1114,7 +1114,7 @@ class SlotView(NamedTuple):
 
     classad: Any
     sizes: list[Number]  # in the order of TESTS
-    policy: Any  # None if it cannot be judged
+    can_judge_policy: bool
     given_back: Collection[str] = ()  # the resources that emptying it restored, in lower case
     was_in_use: bool = False
 
@@ -1128,12 +1128,13 @@ class SlotToMatch:
         classad, self.copies = alike[0], len(alike)
         ad = downloaded_ad(classad)
         state = ad.text("State").lower()
-        is_known = "Requirements" in classad and not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, text)
-        policy = classad.lookup("Requirements") if is_known else None
+        has_policy = "requirements" in ad.attributes
+        can_judge = has_policy and not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, text)
         sizes = {name: ad.number(name) for name in ("cpus", "memory", "gpus", "disk")}
         sizes["gpus"] = ad.number_or_zero("GPUs")
-        has_room = state == "unclaimed" and sizes["cpus"] != 0
-        self.now = SlotView(classad2.ClassAd(text), [*sizes.values()], policy) if has_room else None
+        self.now = None
+        if state == "unclaimed" and sizes["cpus"] != 0:
+            self.now = SlotView(classad2.ClassAd(text), [*sizes.values()], can_judge)
 
         given_back = set()
         resources = [name for name in ad.attributes if f"totalslot{name}" in ad.attributes]
@@ -1146,8 +1147,8 @@ class SlotToMatch:
         # In these states the startd advertises false in place of its policy.
         is_hidden = state in ("drained", "matched", "preempting") or ad.flag("Draining")
         if is_hidden or (was_in_use and refers_to(CHANGED_BY_JOBS, text)):
-            policy = None
-        self.empty = SlotView(classad, [*sizes.values()], policy, given_back, was_in_use)
+            can_judge = False
+        self.empty = SlotView(classad, [*sizes.values()], can_judge, given_back, was_in_use)
 
 
 PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
@@ -1167,8 +1168,10 @@ def job_to_match(kind: IdleKind) -> JobToMatch | None:
 
 class JobToMatch:
     def __init__(self, ad: Ad, at_concurrency_limit: bool) -> None:
+        import classad2
+
         self.classad, self.at_concurrency_limit = ad.classad, at_concurrency_limit
-        self.requirements = ad.classad.lookup("Requirements")
+        self.requirements = classad2.ExprTree("Requirements")  # of whichever ad is its scope
         gpus = None if ad.depends_on_target("RequestGPUs") else ad.number_or_zero("RequestGPUs")
         self.request = request = read_node_request(ad, running=False)._replace(gpus=gpus)
         self.sizes = [request.cores, request.memory_mib, request.gpus, request.disk_kib]
@@ -1181,7 +1184,7 @@ class JobToMatch:
         requested = {
             key.removeprefix("request") for key in ad.attributes if key.startswith("request")
         }
-        referred_to = words_in(" ".join(ad.classad.externalRefs(self.requirements)))
+        referred_to = words_in(" ".join(ad.classad.externalRefs(ad.classad.lookup("Requirements"))))
         self.slot_attributes = (requested | referred_to) - {"", "target"}
         # A parent does not advertise the properties of a GPU, or the like, that is in use.
         self.needs_properties_of = {
@@ -1190,11 +1193,11 @@ class JobToMatch:
             if f"require{name}" in ad.attributes or f"available{name}" in referred_to
         }
 
-    def is_true(self, expression: Any, own: Any, other: Any) -> bool:
+    def accepts(self, own: Any, other: Any) -> bool:
         import classad2
 
         try:
-            value = expression.eval(own, other)
+            value = self.requirements.eval(own, other)
         except (ValueError, classad2.ClassAdException):  # as for text that is not UTF-8
             value = classad2.Value.Error
         self.saw_error |= value is classad2.Value.Error
@@ -1208,9 +1211,9 @@ class JobToMatch:
         if not self.needs_properties_of.isdisjoint(slot.given_back):
             return len(TESTS)
         can_judge = self.can_be_judged and not (self.depends_on_use and slot.was_in_use)
-        if can_judge and not self.is_true(self.requirements, self.classad, slot.classad):
+        if can_judge and not self.accepts(self.classad, slot.classad):
             return TESTS.index("requirements")
-        if slot.policy is not None and not self.is_true(slot.policy, slot.classad, self.classad):
+        if slot.can_judge_policy and not self.accepts(slot.classad, self.classad):
             return TESTS.index("policy")
         return len(TESTS)
 
