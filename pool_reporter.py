@@ -4141,7 +4141,7 @@ def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Sche
 
 def describe_held(members: list[Submitter]) -> Iterator[str]:
     if held := known_total(member.held for member in members):
-        yield f"{jobs_that(held, 'is', 'are')} held; condor_q -hold says why."
+        yield f"In all, {jobs_that(held, 'is', 'are')} held; condor_q -hold says why."
 
 
 def describe_negotiators(evidence: WaitEvidence) -> Iterator[str]:
@@ -4391,8 +4391,8 @@ def describe_after_analysis(
         is_guess = evidence.reasons[chief[0]] in GUESSED_REASONS
         if not is_guess and (cause := describe_cause(evidence, chief)) not in " ".join(said):
             sentences.append(f"{capitalised(cause)}.")
-        if not is_guess or evidence.clear_seconds(waiting):
-            jobs = "the others" if "no_machine" in verdicts else "the waiting jobs"
+        if (has_time := evidence.clear_seconds(waiting)) or not is_guess:
+            jobs = "the others" if has_time and "no_machine" in verdicts else "the group's queue"
             sentences.append(describe_time(evidence, waiting, jobs))
         if evidence.reasons[chief[0]] == "pool_full":
             sentences += describe_shares(evidence, chief[0])
@@ -6008,7 +6008,7 @@ CAUSES = {
     ),
     "Connection refused": "connection refused; check the host and port, and that the daemon runs",
     'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
-    "Failed to authenticate": (
+    "Failed to authenticate|No auth methods": (
         "not authenticated; give this account a credential that the pool accepts, such as a token"
     ),
     "timeout reading|timed out": TIMED_OUT,

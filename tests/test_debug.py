@@ -33,7 +33,10 @@ def test_it_shows_why_authentication_failed(reporter, start_collector):
     )
     result = reporter("--collector", pool.address, "--print", "--debug")
     assert "not authenticated" in result.reading["error"]
-    assert "AUTHENTICATE:1003" in result.stderr and "Startd query" in result.stderr
+    assert (
+        re.search("AUTHENTICATE:1003|SECMAN:2005", result.stderr)
+        and "Startd query" in result.stderr
+    )
 
 
 def test_the_level_is_htcondors_own_setting(reporter, collector):

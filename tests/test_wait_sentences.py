@@ -24,7 +24,7 @@ ODDITIES = {
     "memory-short": "ads do not show (12 free cores). It may be memory (the largest opening has"
     " 3.9 GiB), requirements or a limit; --analyze can tell.",
     "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
-    "only-held": "No jobs are waiting for this pool. 5 jobs are held;",
+    "only-held": "No jobs are waiting for this pool. In all, 5 jobs are held;",
     "max-idle": "about 1 minute. That leaves out 549 jobs still to come on the same schedd,",
     "no-groups": "The time is for 2 users together; one who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from statistics import mean
 
 import pytest
 
@@ -229,7 +230,9 @@ def test_jobs_longer_than_the_window_get_a_time_from_their_length(start_node, un
     pool.submit(SCHEDD, 6, universe="scheduler")
     pool.submit(SCHEDD, 22, request_cpus=4)
     expected = {"queue.running": 8, "queue.wait.jobs": 20, "queue.wait.starts_per_hour": 0}
-    until(pool, expected | {"queue.wait.clear_seconds": [40, 100]})
+    seconds = until(pool, expected)["queue"]["wait"]["clear_seconds"]
+    lengths = pool.rows("history", "-name", SCHEDD, "-af", "RemoteWallClockTime")
+    assert seconds == pytest.approx(20 / 2 * mean(float(length) for (length,) in lengths), rel=0.5)
 
 
 def test_small_jobs_that_reuse_a_large_claim(start_node, until):
@@ -266,7 +269,7 @@ def test_a_ceiling_of_zero_held_jobs_and_jobs_to_come(start_node, until):
     ours = "--group", "group_atlas"
     expected = {"queue.ours.held": 2, "queue.ours.clear_seconds": [1, 600]}
     summary = until(pool, expected, *ours)["queue"]["ours"]["summary"]
-    assert re.search(r"leaves out 4\d\d jobs still to come.* 2 jobs are held", summary)
+    assert re.search(r"leaves out 4\d\d jobs still to come.*, 2 jobs are held", summary)
     pool.tool("userprio", "-setceiling", "group_atlas.someone@test", "0")
     until(pool, {"queue.ours.reason": "quota", "queue.ours.running": 0}, *ours)
 

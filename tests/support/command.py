@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pool_reporter
 from support.ads import as_long
-from support.daemons import BASE_CONFIG, bindings, wait_for
+from support.daemons import BASE_CONFIG, bindings, major_version, wait_for
+from support.relay import Relay
 
 PROJECT = Path(__file__).parents[2]
 TOKEN = "9f2c41d07be35a68c1e4f0937d2b6a5c8e7f1b30"
@@ -104,6 +105,9 @@ class Reporter:
         on_loopback = re.search(r"--collector 127\.0\.0\.1:", " ".join(arguments))
         assert on_loopback or "--ads" in arguments, "the default collector is an outside host"
         environment = {**self.environment, **(env or {}), "TEST_MARK": self.mark}
+        if Relay.running and major_version() > 23:
+            # Such a daemon encrypts each request, and a relay could not tell them apart.
+            environment["_CONDOR_SEC_CLIENT_NEGOTIATION"] = "OPTIONAL"
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(
             [*self.command, *arguments],

@@ -46,6 +46,12 @@ def find_condor():
 
 
 @cache
+def major_version():
+    banner = call(find_condor()["condor_status"], "-version", env={"CONDOR_CONFIG": os.devnull})
+    return int(banner.split()[1].partition(".")[0])
+
+
+@cache
 def bindings():
     """Loaded with the pool's configuration, not this host's, and without leaving it set."""
     with pytest.MonkeyPatch.context() as patch:

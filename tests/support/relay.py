@@ -68,6 +68,7 @@ class Handler(BaseRequestHandler):
 
 class Relay(ThreadingTCPServer):
     daemon_threads = True
+    running = 0  # in this process
 
     def __init__(self, address, spoil=lambda _request, _sent, piece: piece):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -76,9 +77,11 @@ class Relay(ThreadingTCPServer):
         self.address = f"127.0.0.1:{self.server_address[1]}"
 
     def __enter__(self):
+        Relay.running += 1
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
         return self
 
     def __exit__(self, *_):
+        Relay.running -= 1
         self.shutdown()
         self.server_close()
