@@ -3716,7 +3716,8 @@ class WaitEvidence:
             return why
         if any(map(self.is_at_ceiling, waiting)):
             return "a user is at their ceiling"
-        if self.held[group] == 0:
+        runs_unweighed = any(m.running and not m.running_weight for m in self.members[group])
+        if self.held[group] == 0 and not runs_unweighed:  # parallel jobs have no weight
             return "the group runs nothing"
         if reason in REASONS_WITH_NO_TIME:
             return REASONS_WITH_NO_TIME[reason]
@@ -3997,9 +3998,8 @@ def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[
     share = "" if jobs == all_jobs else f", {jobs:,} of them"
     cause = describe_cause(evidence, chief)
     yield f"{jobs_that(all_jobs, 'waits', 'wait')}{share} because {cause}."
-    if reason == "not_matched" and not (
-        evidence.analysis and chief[0] in evidence.analysis.submitters_read
-    ):
+    is_analyzed = evidence.analysis and chief[0] in evidence.analysis.submitters_read
+    if reason == "not_matched" and not is_analyzed:
         yield describe_possible_causes(evidence)
     yield from describe_negotiators(evidence)
 

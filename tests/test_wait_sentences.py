@@ -88,6 +88,11 @@ def test_a_row_its_sentence_and_ours_give_one_cause_for_having_no_time(read_ads)
         assert cause in row["no_time_because"] and cause in queue["ours"]["summary"]
 
 
+def test_a_group_that_runs_only_parallel_jobs_runs_something(summary):
+    parallel = ads.without(waiting(0, "DedicatedScheduler", running=4), "WeightedRunningJobs")
+    assert "too few of its jobs have ended" in summary(pool_with(claimed(4), parallel, waiting()))
+
+
 def test_long_names_cost_whole_sentences(summary):
     pool = [free(8, GPUs=0), claimed(1, GPUs=1, Activity="Idle")]
     for name in ("group_" + letter * 300 for letter in "ab"):
