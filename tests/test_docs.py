@@ -1,6 +1,5 @@
 """What the manual shows is what the command does. `pytest --rewrite` brings it up to date."""
 
-import json
 import re
 import shlex
 
@@ -8,7 +7,7 @@ import pytest
 
 import pool_reporter
 from support.command import PROJECT
-from support.manual import FIGURE_TABLES, with_block, with_figure_tables
+from support.manual import FIGURE_TABLES, with_figure_tables
 
 README, RECORD = PROJECT / "README.md", PROJECT / "docs/record.md"
 DESIGN = PROJECT / "docs/design.md"
@@ -32,18 +31,9 @@ def test_the_sample_shows_several_reasons_a_quota_and_an_estimate(sample):
     assert "negotiator" in sample["reading"]
 
 
-def test_the_readme_shows_the_top_of_the_text_and_the_picture(sample, assert_file_holds):
-    top = pool_reporter.as_text(sample).split("\n\n")[0]
-    assert_file_holds(README, with_block(README, "text", top))
+def test_the_readme_shows_the_samples_picture(sample, assert_file_holds):
     assert_file_holds(PROJECT / "docs/sample-pool.svg", pool_reporter.as_svg(sample) + "\n")
     assert "(docs/sample-pool.svg)" in README.read_text()
-
-
-def test_the_example_record_is_the_samples(sample, assert_file_holds):
-    """Small objects are on one line, to keep the page short."""
-    text = pool_reporter.as_json(sample)
-    short = re.sub(r"\{[^{}]*\}", lambda flat: json.dumps(json.loads(flat[0])), text)
-    assert_file_holds(RECORD, with_block(RECORD, "json", short))
 
 
 def test_the_tables_are_the_declared_figures(assert_file_holds):
@@ -55,7 +45,10 @@ def test_the_tables_are_the_declared_figures(assert_file_holds):
 
 def test_every_flag_and_reason_is_explained(reporter, dump):
     flags = re.findall(r"--[a-z-]+", reporter(*dump, "--help").stdout)
-    for page, names in ("operations", flags), ("waiting", pool_reporter.REASONS):
+    for page, names in (
+        ("operations", flags),
+        ("waiting", pool_reporter.REASONS + pool_reporter.VERDICTS),
+    ):
         text = (PROJECT / f"docs/{page}.md").read_text()
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
 

@@ -211,7 +211,7 @@ def test_the_root_group_counts_for_other_if_no_unknown_group_is_in_it(read_ads, 
 
 
 def test_ties_go_in_the_order_of_the_manuals_table():
-    table = (PROJECT / "docs/waiting.md").read_text().partition("## The reasons")[2]
+    table = (PROJECT / "docs/rules.md").read_text().partition("## The reasons")[2]
     rows = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n#")[0])
     last_places = list(dict.fromkeys(reversed(rows)))[::-1]  # too_large has two rows
     assert last_places == pool_reporter.REASONS

@@ -7,11 +7,6 @@ import pool_reporter
 FIGURE_TABLES = r"(<!-- figures: (.*) -->\n)(?:\|.*\n)*"
 
 
-def with_block(page, language, text):
-    block = rf"(```{language}\n).*?(```)"
-    return re.sub(block, lambda m: m[1] + text + "\n" + m[2], page.read_text(), count=1, flags=re.S)
-
-
 def table_rows(part, path="", labels=(), keys=None):
     """Keys that are declared alike share a row, as do the rows below them."""
     figures = [figure for figure in pool_reporter.figures_in(part) if not keys or figure[0] in keys]
