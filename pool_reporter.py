@@ -1050,6 +1050,9 @@ class Analysis(NamedTuple):
     failures: Mapping[str, str]  # why each schedd that was not read was not
     submitters_read: set[Submitter]
 
+    def answered(self) -> int:
+        return self.schedds - len(self.failures)
+
 
 def with_analysis(
     survey: Survey, scope: Scope, answers: list[ScheddAnswer], settings: Settings, deadline: float
@@ -4242,7 +4245,7 @@ class AnalysisSummary(TypedDict, total=False):
 
 
 def summarise_analysis(evidence: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
-    kinds, answered = analysis.kinds, analysis.schedds - len(analysis.failures)
+    kinds, answered = analysis.kinds, analysis.answered()
     summary = AnalysisSummary(
         jobs=None,
         longest_wait_seconds=longest_wait(kinds),
@@ -4305,7 +4308,7 @@ VERDICT_PHRASES: dict[Verdict, str] = {
 
 def describe_analysis(evidence: WaitEvidence, analysis: Analysis) -> list[str]:
     """Count the jobs of each verdict, and explain the largest kind among them."""
-    kinds, answered = analysis.kinds, analysis.schedds - len(analysis.failures)
+    kinds, answered = analysis.kinds, analysis.answered()
     if analysis.schedds and not answered:
         return ["no schedd could be read, so no job was analyzed."]
     lead = jobs_that(jobs_in(kinds), "waits", "wait") if kinds else "no jobs are waiting now"
@@ -4745,7 +4748,7 @@ def as_one_line(reading: Reading, verb: str) -> str:
 
 
 # What a part of a bar stands for. In the picture, each has a colour of its own.
-Meaning = Literal["in use", "not in use", "waiting", "over quota", "cannot be used", "the rest"]
+Meaning = Literal["in use", "not in use", "waiting", "over quota", "cannot be used"]
 USED_AND_UNUSED: list[Meaning] = ["in use", "in use", "not in use"]
 
 
@@ -4753,7 +4756,7 @@ class Bar(NamedTuple):
     label: str
     parts: Sequence[Number]  # up to three, end to end
     note: str
-    meanings: Sequence[Meaning] = USED_AND_UNUSED  # of each part
+    meanings: Sequence[Meaning] = USED_AND_UNUSED  # of each part; one with none has no colour
 
 
 class TableRow(NamedTuple):
@@ -4935,11 +4938,11 @@ def group_panel(reading: Reading, wait: WaitSummary) -> Panel:
 
 CORE_MEANINGS: dict[Use, list[Meaning]] = {
     "claimed": USED_AND_UNUSED,
-    "available": ["not in use", "the rest", "the rest"],
-    "stranded": ["cannot be used", "the rest", "the rest"],
-    "draining": ["cannot be used", "the rest", "the rest"],
-    "unavailable": ["cannot be used", "the rest", "the rest"],
-    "backfill": ["in use", "the rest", "the rest"],
+    "available": ["not in use"],
+    "stranded": ["cannot be used"],
+    "draining": ["cannot be used"],
+    "unavailable": ["cannot be used"],
+    "backfill": ["in use"],
 }
 
 
@@ -5134,7 +5137,7 @@ COLOURS: dict[Meaning, str] = {  # apart in brightness too, for colour-blind rea
     "waiting": "#e69f00",
     "over quota": "#cc79a7",
     "cannot be used": "#404040",
-}  # the rest of a bar is not drawn
+}
 BOLD = ' font-weight="bold"'
 PROBLEM_COLOUR = "#a33b00"
 PICTURE_WIDTH, MARGIN, LINE_HEIGHT, CHAR_WIDTH = 920, 20, 20, 8
@@ -5175,7 +5178,7 @@ class Picture:
         label = bar.label or "(no name)"
         self.elements.append(svg_text(MARGIN, label, self.y, right=BAR_LEFT - CHAR_WIDTH))
         for meaning, start, end in zip(bar.meanings, [0, *ends], ends):
-            if end > start and meaning in COLOURS:
+            if end > start:
                 self.elements.append(svg_box(BAR_LEFT + start, end - start, meaning, self.y))
         self.elements.append(svg_text(NOTE_LEFT, bar.note, self.y))
 
