@@ -23,7 +23,7 @@ from pathlib import Path
 
 import pool_reporter
 from support import ads, shapes
-from support.analysis import OURS
+from support.analysis import OURS, wait_for_idle_jobs
 from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
@@ -148,7 +148,7 @@ def analyze_case(rounds):
         load_pool(pool, 20_000, shapes.matching_pilot, groups_per_schedd=1)
         pool.start_schedd()
         clusters = [pool.submit(SCHEDD, 80, **OURS, **kind) for kind in shapes.KINDS_OF_JOB]
-        wait_for_our_jobs(pool, 12 * 80)
+        wait_for_idle_jobs(pool, 12 * 80)
         ours = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
         condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-better-analyze"]
         condor_q += [f"{cluster}.0" for cluster in clusters]
@@ -163,16 +163,11 @@ def analyze_queue_case(size, rounds):
         pool.advertise([ads.slot()])
         pool.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
         pool.submit(SCHEDD, size, **OURS)
-        wait_for_our_jobs(pool, size)
+        wait_for_idle_jobs(pool, size)
         plain = [REPORTER, "--collector", pool.address, "--print"]
         commands = [[*plain, *ANALYZE], [*plain, "--detail"]]
         record, _ = compare(f"{size:,} jobs to analyze", commands, pool, rounds, SCHEDD)
     assert json.loads(record)["reading"]["queue"]["analysis"]["jobs"] == size
-
-
-def wait_for_our_jobs(pool, count):
-    idle = "-submitters", "-constraint", f'ScheddName == "{SCHEDD}"', "-af", "IdleJobs"
-    wait_for(lambda: pool.rows("status", *idle) == [[str(count)]], "the Submitter ad")
 
 
 def history_case(title, recent, rounds, **marks):

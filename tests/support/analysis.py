@@ -8,8 +8,10 @@ THEIRS = {"accounting_group": "group_atlas", "accounting_group_user": "someone"}
 
 
 def wait_for_idle_jobs(pool, count):
+    idle = "-submitters", "-constraint", f'ScheddName == "{SCHEDD}"', "-af", "IdleJobs"
+
     def advertised():
-        return sum(int(jobs) for (jobs,) in pool.rows("status", "-submitters", "-af", "IdleJobs"))
+        return sum(int(jobs) for (jobs,) in pool.rows("status", *idle))
 
     wait_for(lambda: advertised() == count, f"{count} idle jobs in the Submitter ads")
 
