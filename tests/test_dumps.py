@@ -167,8 +167,7 @@ def test_a_dump_over_the_limit_is_refused_unread(reporter):
 
 
 def test_the_limit_is_on_the_unpacked_size(reporter):
-    small = "import sys, pool_reporter as m; m.MAX_DUMP_BYTES = 2**20; sys.exit(m.main())"
-    reporter.command[1:] = ["-c", small]
+    reporter.run_first("pool_reporter.MAX_DUMP_BYTES = 2**20")
     packed = gzip.compress(LONG.encode()) + gzip.compress(b"\n" * 2**20)
     result = reporter("--ads", reporter.save(packed), "--print")
     assert result.status == 2 and "GiB, unpacked" in result.stderr

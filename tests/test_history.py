@@ -70,8 +70,7 @@ def test_removing_a_completed_job_is_no_second_ending(read_with_schedd):
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_five_minutes_are_by_the_schedds_clock(reporter, read_with_schedd, skew):
-    wrong = f"import time, sys, pool_reporter; now = time.time; time.time = lambda: now() + {skew}"
-    reporter.command[1:] = ["-c", f"{wrong}; sys.exit(pool_reporter.main())"]
+    reporter.run_first(f"import time; now = time.time; time.time = lambda: now() + {skew}")
     ended = read_with_schedd([ended_job(900), ended_job(10)])["jobs"]["ended"]
     assert ended["completed"]["jobs"] == 1
 

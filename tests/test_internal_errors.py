@@ -1,22 +1,18 @@
 """A bug in the reporter is called a bug, and is not blamed on the pool."""
 
-import sys
-
 import pytest
 
 from support.command import TOKEN
 
 WITH_A_BUG = """
-import sys, pool_reporter
 def bug(*arguments):
     raise KeyError("alice", "{token}")
 pool_reporter.{function} = bug
-sys.exit(pool_reporter.main())
 """
 
 
 def plant_bug(reporter, function):
-    reporter.command = [sys.executable, "-c", WITH_A_BUG.format(function=function, token=TOKEN)]
+    reporter.run_first(WITH_A_BUG.format(function=function, token=TOKEN))
 
 
 @pytest.mark.parametrize("function", ["domain_of", "summarise_queue"], ids=["worker", "summary"])

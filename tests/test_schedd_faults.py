@@ -81,8 +81,7 @@ def test_many_slow_but_healthy_schedds_are_all_read(reporter, start_collector):
 @pytest.mark.timed
 def test_schedds_that_hang_on_their_history_give_way_and_keep_their_jobs(reporter, start_collector):
     """With room for 8 workers, so that it takes few schedds to fill it."""
-    few = "import sys, pool_reporter; pool_reporter.MAX_WORKERS = 8; sys.exit(pool_reporter.main())"
-    reporter.command[1:] = ["-c", few]
+    reporter.run_first("pool_reporter.MAX_WORKERS = 8")
     location = start_collector().start_schedd()
     with Relay(location["MyAddress"], silent_to(b"ExitCode")) as relay:
         schedds = [ads.schedd(f"hung{n}.test", MyAddress=f"<{relay.address}>") for n in range(12)]

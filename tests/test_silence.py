@@ -17,8 +17,7 @@ def test_silence_is_by_the_collectors_clock_when_every_ad_is_old(reporter, start
 
 
 def test_a_wrong_clock_on_this_host_silences_nothing(reporter, collector):
-    fast = "import time, sys, pool_reporter; now = time.time; time.time = lambda: now() + 3600"
-    reporter.command[1:] = ["-c", f"{fast}; sys.exit(pool_reporter.main())"]
+    reporter.run_first("import time; now = time.time; time.time = lambda: now() + 3600")
     reading = reporter("--collector", collector.address, "--print").reading
     assert_figures(reading, {"silent_machines": 0, "cores.available": 6})
 

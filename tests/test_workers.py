@@ -1,7 +1,6 @@
 """A run ends on time and leaves nothing behind, whatever its workers or its readers do."""
 
 import os
-import sys
 
 import pytest
 
@@ -12,7 +11,7 @@ pytestmark = pytest.mark.timed
 
 # Each of these makes one rare moment certain.
 STOPS_IN_A_MESSAGE = """
-import os, signal, sys, pool_reporter
+import os, signal
 def survey_dump(*_):
     def stop(*_):
         os.kill(os.getppid(), signal.SIGCONT)
@@ -22,12 +21,10 @@ def survey_dump(*_):
     signal.setitimer(signal.ITIMER_REAL, 0.2)
     yield "jobs", bytes(2**22)
 pool_reporter.survey_dump = survey_dump
-sys.exit(pool_reporter.main())
 """
 SIGNALLED_IN_A_FORK = """
-import os, signal, sys, pool_reporter
+import os, signal
 os.register_at_fork({when}=lambda: os.killpg(0, signal.SIGTERM))
-sys.exit(pool_reporter.main())
 """
 
 
@@ -50,13 +47,13 @@ def test_it_ends_with_an_interrupted_run_too(reporter, closed_address, hanging_c
 
 
 def test_a_worker_that_is_stopped_in_the_middle_of_a_message(reporter, dump):
-    reporter.command = [sys.executable, "-c", STOPS_IN_A_MESSAGE]
+    reporter.run_first(STOPS_IN_A_MESSAGE)
     assert "timed out" in reporter(*dump, "--print", timeout=1.5).reading["error"]
 
 
 @pytest.mark.parametrize("when", ["before", "after_in_parent", "after_in_child"])
 def test_a_signal_to_the_group_during_a_fork(reporter, dump, when):
-    reporter.command = [sys.executable, "-c", SIGNALLED_IN_A_FORK.format(when=when)]
+    reporter.run_first(SIGNALLED_IN_A_FORK.format(when=when))
     result = reporter(*dump, "--print", start_new_session=True)
     assert (result.status, result.stdout) == (1, "")
     assert result.stderr == "interrupted by SIGTERM before the report was delivered\n"

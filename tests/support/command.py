@@ -100,6 +100,11 @@ class Reporter:
             "CONDOR_CONFIG": str(BASE_CONFIG),
         }
 
+    def run_first(self, code):
+        """From now on, run this Python code just before main, with pool_reporter imported."""
+        script = f"import sys, pool_reporter\n{code}\nsys.exit(pool_reporter.main())"
+        self.command = [sys.executable, "-c", script]
+
     def start(self, *arguments, env=None, **options):
         arguments = [str(argument) for argument in arguments]
         on_loopback = re.search(r"--collector 127\.0\.0\.1:", " ".join(arguments))
