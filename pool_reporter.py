@@ -850,12 +850,14 @@ def survey_schedd(advertised: Schedd, scope: Scope | None, detail: bool) -> Iter
 
     attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
     classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
-    yield ScheddAnswer(name, queue=add_up_by_kind(read_downloaded_jobs(classads)))
+    yield ScheddAnswer(name, queue=add_up_by_category(read_downloaded_jobs(classads)))
 
     what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
     ask = partial(timed_query, what, schedd.history, "true", attributes)
     history = read_history(ask, time.time() + skew)
-    yield ScheddAnswer(name, history=add_up_by_kind(history.recent), is_capped=history.is_capped)
+    yield ScheddAnswer(
+        name, history=add_up_by_category(history.recent), is_capped=history.is_capped
+    )
 
 
 def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
@@ -1270,7 +1272,7 @@ def survey_dump(path: str, detail: bool) -> Parts:
 
     contents, gap, warnings = DumpContents(detail), Gap(), []
     with open_bytes(0 if path == "-" else path) as raw:
-        jobs = add_up_by_kind(contents.keep_all_but_jobs(saved_ads(raw, gap)))
+        jobs = add_up_by_category(contents.keep_all_but_jobs(saved_ads(raw, gap)))
     parts = contents.parts
     if not (jobs or parts["slots"] or parts["schedds"] or parts["submitters"]):
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
@@ -2371,7 +2373,7 @@ UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
 Rejection = Optional[tuple[float, bool]]  # when, and whether for a concurrency limit
 
 
-class JobKind(NamedTuple):
+class JobCategory(NamedTuple):
     """What decides the rows of the record that a job is counted in."""
 
     status: str  # of an ended job: completed, failed or removed
@@ -2406,9 +2408,9 @@ class Amounts(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One job, or the sum of several jobs of one kind."""
+    """One job, or the sum of several jobs of one category."""
 
-    kind: JobKind
+    category: JobCategory
     amounts: Amounts = Amounts()
     longest_wait: Number = None
 
@@ -2503,7 +2505,7 @@ def read_running_job(ad: Ad) -> Job:
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
     )
     if not (usage := read_usage(ad, current_run_seconds(ad), "Remote")):
-        return Job(JobKind("running", needs_slot=needs_slot(ad)), amounts)
+        return Job(JobCategory("running", needs_slot=needs_slot(ad)), amounts)
     cores, wall, cpu = usage
     hs06 = ad.number("MachineAttrScalingFactorHEPSPEC060") or 0
     amounts = amounts._replace(
@@ -2515,7 +2517,7 @@ def read_running_job(ad: Ad) -> Job:
         hs06_wall_seconds=hs06 * cores * wall,
         hs06_cpu_seconds=hs06 * cpu,
     )
-    return Job(JobKind("running", bucket_of(wall), multi_core=cores > 1), amounts)
+    return Job(JobCategory("running", bucket_of(wall), multi_core=cores > 1), amounts)
 
 
 def read_rejection(ad: Ad) -> Rejection:
@@ -2532,19 +2534,19 @@ def is_at_concurrency_limit(rejections: Iterable[Rejection]) -> bool:
 def read_idle_job(ad: Ad) -> Job:
     waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime", required=True)
     if not needs_slot(ad):
-        return Job(JobKind("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
+        return Job(JobCategory("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
     request = read_node_request(ad, running=False)
     gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs")
     schedd = ad.text("GlobalJobId").partition("#")[0]  # only a dump has it
     cluster = ad.value("AutoClusterId", (int,))
-    kind = JobKind(
+    category = JobCategory(
         "idle",
         bucket_of(waited),
         node_request=Resources(request.cores, request.memory_mib, gpus=gpus),
         autocluster=None if cluster is None or cluster < 0 else (schedd, cluster),
         rejection=read_rejection(ad),
     )
-    return Job(kind, requested_amounts(ad, request), waited)
+    return Job(category, requested_amounts(ad, request), waited)
 
 
 def read_job(ad: Ad) -> Job:
@@ -2554,11 +2556,12 @@ def read_job(ad: Ad) -> Job:
     elif status == "running":
         job = read_running_job(ad)
     elif status == "held":
-        job = Job(JobKind(status, hold_code=ad.number("HoldReasonCode")))
+        job = Job(JobCategory(status, hold_code=ad.number("HoldReasonCode")))
     else:
-        job = Job(JobKind(status))
+        job = Job(JobCategory(status))
     if ad.invalid_attributes:
-        return job._replace(kind=job.kind._replace(invalid_attributes=tuple(ad.invalid_attributes)))
+        category = job.category._replace(invalid_attributes=tuple(ad.invalid_attributes))
+        return job._replace(category=category)
     return job
 
 
@@ -2580,7 +2583,7 @@ def read_ended_job(ad: Ad) -> Job:
         amounts = Amounts(core_seconds=None, cpu_seconds=None)
     else:
         amounts = Amounts()
-    return Job(JobKind(ending, invalid_attributes=tuple(ad.invalid_attributes)), amounts)
+    return Job(JobCategory(ending, invalid_attributes=tuple(ad.invalid_attributes)), amounts)
 
 
 def add_amounts(jobs: Iterable[Job]) -> Amounts:
@@ -2600,14 +2603,14 @@ def longest_wait(jobs: Iterable[Job | IdleKind]) -> Number:
 JOBS_PER_BATCH = 2000  # kept in memory before they are added up
 
 
-def add_up_by_kind(jobs: Iterable[Job]) -> list[Job]:
-    """Add up the jobs of each kind as they are read, since there are too many to keep or send."""
-    sums: dict[JobKind, Job] = {}
+def add_up_by_category(jobs: Iterable[Job]) -> list[Job]:
+    """Add up the jobs as they are read, since there are too many to keep or send."""
+    sums: dict[JobCategory, Job] = {}
     for batch in batches(jobs, JOBS_PER_BATCH):
-        for kind, alike in grouped(batch, lambda job: job.kind).items():
-            if kind in sums:
-                alike.append(sums[kind])
-            sums[kind] = Job(kind, add_amounts(alike), longest_wait(alike))
+        for category, alike in grouped(batch, lambda job: job.category).items():
+            if category in sums:
+                alike.append(sums[category])
+            sums[category] = Job(category, add_amounts(alike), longest_wait(alike))
     return list(sums.values())
 
 
@@ -2792,7 +2795,9 @@ def job_warnings(survey: Survey) -> Iterator[str]:
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
     jobs = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
-    yield from invalid_warnings("job", ((j.kind.invalid_attributes, j.amounts.jobs) for j in jobs))
+    yield from invalid_warnings(
+        "job", ((j.category.invalid_attributes, j.amounts.jobs) for j in jobs)
+    )
 
 
 def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> list[str]:
@@ -4477,7 +4482,7 @@ class Hs06(TypedDict):
 def summarise_jobs(queues: list[list[Job]], slots: list[Slot] | None) -> JobSummary:
     """`slots` is None if it is not known which are available."""
     jobs = list(chain(*queues))
-    by_status = grouped(jobs, lambda job: job.kind.status)
+    by_status = grouped(jobs, lambda job: job.category.status)
     running, idle = by_status["running"], by_status["idle"]
     summary = JobSummary(
         by_status={s: job_count(by_status[s]) for s in (*JOB_STATUSES.values(), "unknown")},
@@ -4522,7 +4527,7 @@ class RequestsByStatus(TypedDict):
 
 
 def summarise_requests(jobs: list[Job]) -> RequestTotals:
-    amounts = add_amounts(job for job in jobs if job.kind.needs_slot)
+    amounts = add_amounts(job for job in jobs if job.category.needs_slot)
     return RequestTotals(
         cores=amounts.cores, memory_mib=amounts.memory_mib, disk_kib=amounts.disk_kib
     )
@@ -4543,7 +4548,7 @@ class TimeWaited(TypedDict):
 
 
 def summarise_time_waited(idle: list[Job]) -> TimeWaited:
-    by_bucket = grouped(idle, lambda job: job.kind.bucket)
+    by_bucket = grouped(idle, lambda job: job.category.bucket)
     buckets = [WaitedBucket(name=name, jobs=job_count(by_bucket[name])) for name in BUCKETS]
     return TimeWaited(buckets=buckets, longest_seconds=longest_wait(idle))
 
@@ -4596,11 +4601,11 @@ def summarise_efficiency(running: list[Job]) -> Efficiency:
             efficiency=fraction(amounts.cpu_seconds, amounts.core_seconds),
         )
 
-    rows = grouped(running, lambda job: (job.kind.multi_core, job.kind.bucket))
+    rows = grouped(running, lambda job: (job.category.multi_core, job.category.bucket))
     return Efficiency(
         single_core=[WallBucket(name=name, **overall(rows[False, name])) for name in BUCKETS],
         multi_core=[WallBucket(name=name, **overall(rows[True, name])) for name in BUCKETS],
-        overall=overall(job for job in running if job.kind.bucket),
+        overall=overall(job for job in running if job.category.bucket),
         stalled_jobs=add_amounts(running).stalled_jobs,
     )
 
@@ -4623,16 +4628,16 @@ def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
         cores, memory, _, gpus = (amount or 0 for amount in request)
         return any(cores <= c and gpus <= g and memory <= m for (c, g), m in most_memory.items())
 
-    by_request = grouped(idle, lambda job: job.kind.node_request)
+    by_request = grouped(idle, lambda job: job.category.node_request)
     return total(job_count(jobs) for size, jobs in by_request.items() if size and not fits(size))
 
 
 def count_at_concurrency_limit(queue: list[Job]) -> Number:
-    autoclusters = grouped(queue, lambda job: job.kind.autocluster or job.kind).values()
+    autoclusters = grouped(queue, lambda job: job.category.autocluster or job.category).values()
     return total(
         job_count(jobs)
         for jobs in autoclusters
-        if is_at_concurrency_limit(job.kind.rejection for job in jobs)
+        if is_at_concurrency_limit(job.category.rejection for job in jobs)
     )
 
 
@@ -4667,7 +4672,7 @@ def summarise_holds(held: list[Job]) -> JobSummary:
             name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
             jobs=job_count(jobs),
         )
-        for code, jobs in grouped(held, lambda job: job.kind.hold_code).items()
+        for code, jobs in grouped(held, lambda job: job.category.hold_code).items()
     ]
     kept = largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
     return JobSummary(held_by_reason=kept, held_by_reason_other=len(rows) - len(kept))
@@ -4695,7 +4700,7 @@ class EndedSummary(TypedDict):
 
 def summarise_ended(histories: list[list[Job]], is_capped: bool) -> EndedSummary:
     def ended(ending: str) -> EndedTotals:
-        sums = add_amounts(job for job in chain(*histories) if job.kind.status == ending)
+        sums = add_amounts(job for job in chain(*histories) if job.category.status == ending)
         return EndedTotals(
             jobs=sums.jobs, core_seconds=sums.core_seconds, cpu_seconds=sums.cpu_seconds
         )
