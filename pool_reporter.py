@@ -1189,7 +1189,8 @@ class JobToMatch:
         requested = {
             key.removeprefix("request") for key in ad.attributes if key.startswith("request")
         }
-        referred_to = words_in(" ".join(ad.classad.externalRefs(ad.classad.lookup("Requirements"))))
+        references = ad.classad.externalRefs(ad.classad.lookup("Requirements"))
+        referred_to = {name for name in names_in_all(references) if "." not in name}
         self.slot_attributes = (requested | referred_to) - {"", "target"}
         # A parent does not advertise the properties of a GPU, or the like, that is in use.
         self.needs_properties_of = {
@@ -1588,7 +1589,7 @@ class Ad:
                 key: classad_source(self.parse(self.attributes[key])) for key in sorted(needed)
             }
             sources |= found
-            needed = words_in(" ".join(found.values()))
+            needed = names_in_all(found.values())
         return sources
 
     def evaluate(self, name: str, **replaced: float) -> Any:
@@ -1612,7 +1613,8 @@ class Ad:
         expression = self.as_written(name)
         if type(expression) is not Expression or expression.lower() == "undefined":
             return False
-        return "target." in expression.lower() or self.evaluate(name) is None
+        names = names_in_all(self.sources(name).values())
+        return any(word.startswith("target.") for word in names) or self.evaluate(name) is None
 
     def value(self, name: str, types: tuple[type, ...], required: bool = False) -> Any:
         """Return the attribute's value if it has one of these types."""
@@ -1679,9 +1681,29 @@ class Ad:
         return self.value(name, (bool,)) or False
 
 
-@lru_cache(maxsize=1024)
-def words_in(source: str) -> set[str]:
-    return set(re.findall(r"\w+", source.lower()))
+# Every reading of an expression's text goes by these tokens, so a string is never taken for a name.
+TOKEN = re.compile(
+    r"""
+    "(?:\\.|[^"\\])*" | \d[\w.]*
+    | (?P<scope> (?:my|target)\. )? (?P<name> \w+ | '(?:\\.|[^'\\])*' )
+      (?P<call> \s*\( (?P<no_arguments> \s*\) )? )?
+    | =[?!]= | && | \|\| | \S
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@lru_cache(maxsize=4096)
+def names_in(source: str) -> frozenset[str]:
+    """Return an expression's names in lower case: for TARGET.A + f(B), a, target.a, f( and b."""
+    names = set()
+    for scope, name, call, _ in TOKEN.findall(source.lower()):
+        names |= {f"{name}("} if call else {name, scope + name}
+    return frozenset(names - {""})
+
+
+def names_in_all(sources: Iterable[str]) -> set[str]:
+    return set().union(*map(names_in, sources))
 
 
 def classad_source(value: Any) -> str:
@@ -1962,34 +1984,30 @@ def takes_no_job(ad: Ad) -> bool:
         return True
     # A slot that has run out of a resource is not closed, but full or stranded.
     ignored = "withinresourcelimits", "currenttime"
-    source = ad_source(ad.sources("Requirements", "Start", without=ignored))
-    reads_clock = words_in(source) & {"time", "currenttime"}
+    sources = ad.sources("Requirements", "Start", without=ignored)
+    source, reads_clock = ad_source(sources), names_in_all(sources.values()) & CLOCKS
     if reads_clock and (heard := ad.without_warnings().number("LastHeardFrom")):
         # It may open before its next ad is due, as after a warm-up.
         return is_always_false(source, heard) and is_always_false(source, heard + UPDATE_SECONDS)
     return is_always_false(source, None)
 
 
-# Text in quotes comes first, so that nothing inside it is taken for the clock or for a call.
-POLICY_PARTS = re.compile(
-    r"""
-    "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*'
-    | (?<![\w.]) (?P<clock> time\s*\(\s*\) | (?:my\.)?currenttime\b )
-    | \b (?P<call> random | eval\w* | user(?:map|home) | \w+time ) \s*\( (?P<no_arguments> \s*\) )?
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
+CLOCKS = {"time(", "currenttime"}
+DEPENDS_ON_HOST = re.compile(r"(random|eval\w*|usermap|userhome|\w+time)\(")
 
 
 def without_this_host(source: str, clock: Number) -> str:
     """Set the clock, and give an unknown argument to each call whose value depends on the host."""
 
-    def replacement(part: re.Match[str]) -> str:
-        if part["call"]:
-            return f"{part['call']}(Unknown{')' if part['no_arguments'] else ', '}"
-        return str(clock or "Unknown") if part["clock"] else part[0]
+    def replacement(token: re.Match[str]) -> str:
+        text = token[0].lower().replace(" ", "")
+        if text in ("time()", "currenttime", "my.currenttime"):
+            return str(clock or "Unknown")
+        if token["call"] and DEPENDS_ON_HOST.match(text):
+            return f"{token['name']}(Unknown{')' if token['no_arguments'] else ', '}"
+        return token[0]
 
-    return POLICY_PARTS.sub(replacement, source)
+    return TOKEN.sub(replacement, source)
 
 
 @lru_cache(maxsize=1024)
