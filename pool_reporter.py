@@ -2101,7 +2101,8 @@ MIN_JOBS_FOR_A_LENGTH = 10
 
 def mean_job_seconds(ad: Ad, prefix: str) -> Number:
     """Return the running time for each job that left the queue. It includes requeued runs."""
-    seconds = ad.number(f"{prefix}JobsAccumRunningTime")
+    # A run that ends in a hold or a removal held its slot too, and counts as badput.
+    seconds = total(ad.number(f"{prefix}JobsAccum{kind}Time") for kind in ("Running", "Badput"))
     jobs = (ad.count(f"{prefix}JobsExited") or 0) - count_requeued(ad, prefix)
     return seconds / jobs if seconds and jobs >= MIN_JOBS_FOR_A_LENGTH else None
 
@@ -3656,7 +3657,10 @@ class WaitEvidence:
             # Only a group's own submitters regroup: they get a second turn, outside every group.
             if policy == "regroup" and group == self.group_of(submitter):
                 return
-            if policy in ("no", "regroup") and (room := self.room_under_quota(group)) is not None:
+            if (room := self.room_under_quota(group)) is None:
+                continue
+            # A group that regroups may also accept surplus, which shows only once it has some.
+            if policy == "no" or (policy == "regroup" and round(room, 3) >= 0):
                 yield group, room
 
     def group_at_quota(self, submitter: Submitter) -> str:
@@ -4099,6 +4103,7 @@ def describe_fullness(evidence: WaitEvidence) -> str:
     shares = {
         "of cores claimed": (cores["claimed"] or 0) / cores["total"],
         "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
+        "closed": evidence.closed_cores / cores["total"],
     }
     if evidence.lacks_memory():
         shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0

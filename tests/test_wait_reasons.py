@@ -65,6 +65,10 @@ CASES = {
         "quota",
         [ads.group("lab", 10, "regroup"), LAB[1], waiting(name="lab.a.u", running=10)],
     ),
+    "a parent that regroups, and has passed its quota": (
+        "not_matched",
+        [ads.group("lab", 10, "regroup"), LAB[1], waiting(name="lab.a.u", running=11)],
+    ),
     "parent's quota": ("quota", [*LAB, waiting(name="lab.a.u"), waiting(0, "LAB.b.v", running=10)]),
     "large job, quota": ("quota", [*LAB, waiting(name="lab.u", running=2, cores=4)]),
     "surplus": ("not_matched", [ads.group("lab", 1, "regroup"), waiting(name="lab.u", running=9)]),

@@ -29,6 +29,7 @@ ODDITIES = {
     "no-groups": "The time is for 2 users together; one who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
     "holds-all-runs-nothing": "too few of its jobs have ended lately. The counts are over a minute",
+    "half-closed": "the pool is full (50% of cores claimed, 50% closed)",
     "no-machines": "because no core is advertised.",
 }
 

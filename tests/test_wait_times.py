@@ -52,6 +52,14 @@ TURNOVERS = {
     "nor here, but the window has a rate": (ads.ended(50, 1), (100, 3600)),
     "a length, flocking": ({"TotalRunningJobs": 40} | ads.ended(50, 720), (50, 7200)),
     "a length, half requeued": (ads.ended(50, 360) | {"JobsShouldRequeue": 25}, (50, 7200)),
+    "a length, half in held runs": (
+        ads.ended(50, 360) | {"JobsAccumBadputTime": 18_000},
+        (50, 7200),
+    ),
+    "a recent length, all in removed runs": (
+        ads.ended(10, 0, "Recent") | {"RecentJobsAccumBadputTime": 18_000},
+        (20, 18_000),
+    ),
     "a length, silent": (ads.ended(50, 10**6) | {"LastHeardFrom": NOW - 660}, NO_TIME),
     "a total that lags": ({"TotalRunningJobs": 5}, (100, 3600)),
     "a silent schedd": ({"LastHeardFrom": NOW - 660}, NO_TIME),
