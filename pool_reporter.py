@@ -24,6 +24,7 @@ end the process that loads them, and a run should not pay for what it does not n
 from __future__ import annotations
 
 import argparse
+import copy
 import errno
 import gc
 import io
@@ -50,7 +51,7 @@ from collections.abc import (
 )
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, islice
 from typing import (
     Annotated,
@@ -71,12 +72,13 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "2.3.0"
+__version__ = "2.4.0"
 
 Number = Optional[float]  # None means unknown
 Text = Optional[str]
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+MIB, KIB, MB = 2**20, 2**10, 10**6
 
 DEFAULT_POOL = "bnl-scdf"
 DEFAULT_COLLECTOR = "condorspool01.sdcc.bnl.gov:9665"  # of DEFAULT_POOL, and of no other pool
@@ -447,7 +449,7 @@ def pool_name(text: str) -> str:
 def group_name(text: str) -> str:
     if text.strip():
         return text.strip()
-    raise argparse.ArgumentTypeError("give the name of an accounting group, such as group_atlas")
+    raise argparse.ArgumentTypeError("give an accounting group or an account, such as group_atlas")
 
 
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -459,7 +461,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     flag, source = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     # fmt: off
-    flag("--pool", metavar="NAME", type=pool_name, default=DEFAULT_POOL,
+    flag("--pool", metavar="POOL", type=pool_name, default=DEFAULT_POOL,
          help="the pool's name and the report's key (default: %(default)s)")
     source("--collector", metavar="HOST[:PORT][,...]",
            help=f"collectors, tried in order (default: {DEFAULT_COLLECTOR} for {DEFAULT_POOL},"
@@ -473,8 +475,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="bound on the whole run, delivery included (default: %(default)s)")
     flag("--fullness", choices=("slots", "cores"), default="slots",
          help="what claimed_fraction is a share of (default: %(default)s)")
-    flag("--group", metavar="NAME", type=group_name,
-         help="report for this accounting group: add queue.ours, and show its answer first")
+    flag("--group", metavar="GROUP", type=group_name,
+         help="an accounting group, or one account: add queue.ours, and show its answer first")
     flag("--analyze", action="store_true",
          help="read the idle jobs (of the --group) from their schedds, and match them to the slots")
     flag("--detail", action="store_true",
@@ -581,7 +583,7 @@ class Survey(NamedTuple):
 Part = Literal[
     "slots", "schedds", "submitters", "accounts", "negotiators", "collectors", "job_starts", "jobs",
     "now", "warnings",
-    "slots_in_full", "busy_slots", "matches",  # these are merged into other fields of the Survey
+    "slots_in_full", "busy_slots",  # these are merged into other fields of the Survey
 ]  # fmt: skip
 Parts = Iterator[tuple[Part, Any]]
 
@@ -788,6 +790,7 @@ class ScheddAnswer(NamedTuple):
     name: str
     failure: str = ""  # why a part is missing
     idle_kinds: list[IdleKind] | None = None
+    has_job_ads: bool = False  # in those kinds
     queue: list[Job] | None = None
     history: list[Job] | None = None
     is_capped: bool = False  # its history may hold more recent jobs
@@ -844,7 +847,11 @@ def survey_schedd(advertised: Schedd, scope: Scope | None, detail: bool) -> Iter
     yield ScheddAnswer(name)
 
     if scope:
-        yield ScheddAnswer(name, idle_kinds=download_idle_kinds(schedd, name, scope))
+        kinds = in_judging_order(download_idle_kinds(schedd, name, scope))
+        yield ScheddAnswer(name, idle_kinds=kinds)
+        share = scope.share_of_kinds(name)
+        kinds[:share] = with_job_ads(schedd, name, kinds[:share])
+        yield ScheddAnswer(name, idle_kinds=kinds, has_job_ads=True)
     if not detail:
         return
 
@@ -923,6 +930,10 @@ def read_history(ask: Callable[[int], Any], now: float) -> History:
 # ---- Sort the idle jobs into kinds, for --analyze ------------------------------------------------
 
 
+MAX_KINDS = 12  # that have a row in the record, and whose slots are counted
+MAX_JUDGED_KINDS = 1000
+
+
 class Scope(NamedTuple):
     """Whose idle jobs are analyzed."""
 
@@ -934,112 +945,197 @@ class Scope(NamedTuple):
     def includes(self, account: str) -> bool:
         return not self.groups or not self.groups.isdisjoint(self.names.path_of(account))
 
+    def share_of_kinds(self, schedd: str) -> int:
+        jobs = {name: known_total(s.idle for s in some) for name, some in self.by_schedd.items()}
+        return max(int(MAX_JUDGED_KINDS * jobs[schedd.lower()] / sum(jobs.values())), MAX_KINDS)
+
 
 def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
     """Return None if the Submitter ads do not show where those jobs wait."""
     submitters = current_submitters(survey.submitters or [], survey.schedds or [])
     names = GroupNames(survey.accounts or [], submitters, ours)
-    groups = names.meant_by(ours) if ours else set()
+    groups = names.our_groups()
     if total_waiting([s.idle for s in submitters], survey.schedds or []) is None:
         return None
     if ours and why_group_is_uncounted(survey, groups):
         return None
     constraint = "JobStatus == 1"
     if ours and NO_GROUP not in groups:
-        prefix = f"substr(AccountingGroup ?: User, 0, {len(ours) + 1})"
-        constraint += f" && {may_be_one_of(prefix, [f'{ours}.'])}"
+        prefix = f"substr(AccountingGroup ?: User, 0, {len(ours)})"
+        constraint += f" && {may_be_one_of(prefix, [ours])}"
     scope = Scope(names, groups, {}, constraint)
     waiting = (s for s in submitters if s.idle and scope.includes(s.name))
     return scope._replace(by_schedd=dict(grouped(waiting, lambda s: s.schedd.lower())))
 
 
+JobId = tuple[int, int]  # the cluster and the process
+
+
 class IdleJob(NamedTuple):
-    job_id: str
+    job_id: JobId
     account: str  # it names a user: never put it in the record
-    likeness: Hashable
+    match_key: Hashable  # the same for jobs that match the same slots
+    turn: tuple[float, ...]  # the schedd offers an account's jobs in this order
+    cores: Number
     waited: Number
     rejection: Rejection
 
 
 IDLE_ATTRIBUTES = """
-    ClusterId ProcId AutoClusterId AccountingGroup User EnteredCurrentStatus ServerTime
-    LastRejMatchReason LastRejMatchTime RequestCpus RequestMemory RequestGPUs
+    ClusterId ProcId JobUniverse AutoClusterId AccountingGroup User EnteredCurrentStatus ServerTime
+    JobMaterializeDate JobCoolDownExpiration LastRejMatchReason LastRejMatchTime JobPrio
 """.split()
+# A user can put any expression in these, so they are compared as written, and never evaluated.
+REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
+ROUTING_ATTRIBUTES = "Managed WantParallelScheduling".split()
+PRIORITY_ATTRIBUTES = "PreJobPrio1 PreJobPrio2 JobPrio PostJobPrio1 PostJobPrio2".split()
+
+
+def read_job_id(ad: Ad) -> JobId:
+    return int(ad.number("ClusterId") or 0), int(ad.number("ProcId") or 0)
+
+
+def is_cooling_down(ad: Ad) -> bool:
+    return bool(ad.seconds_between("ServerTime", "JobCoolDownExpiration"))
 
 
 def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
-    cluster, likeness = ad.number("ClusterId"), ad.number("AutoClusterId")
-    # One cluster's jobs can differ in size, and one job's verdict must not blame the others.
-    sizes = (str(ad.as_written(f"Request{name}")) for name in ("Cpus", "Memory", "GPUs"))
+    job_id, cores = read_job_id(ad), ad.as_written("RequestCpus")
+    alike: Hashable = ad.number("AutoClusterId")
+    if alike is None:  # one cluster's jobs can differ, and one job must not take another's blame
+        requests = [ad.as_written(name) for name in REQUEST_ATTRIBUTES]
+        alike = job_id if cores is None else (job_id[0], str(requests))
+    routing = [ad.as_written(name) for name in ROUTING_ATTRIBUTES]
+    priorities = map(ad.as_written, PRIORITY_ATTRIBUTES)
     return IdleJob(
-        job_id=f"{cluster}.{ad.number('ProcId')}",
+        job_id=job_id,
         account=ad.text("AccountingGroup") or ad.text("User"),
-        likeness=(cluster, *sizes) if likeness is None else likeness,
-        waited=ad.seconds_between("EnteredCurrentStatus", "ServerTime"),
+        match_key=(alike, str(routing), ad.number("JobUniverse"), is_cooling_down(ad)),
+        turn=(*(-p if type(p) in NUMBERS else math.inf for p in priorities), *job_id),
+        cores=None if type(cores) is Expression else ad.number("RequestCpus"),
+        waited=seconds_waited(ad),
         rejection=read_rejection(ad),
     )
 
 
 Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
-Test = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]
-Obstacle = Optional[Literal[Test, "concurrency_limit"]]
-TESTS: list[Test] = list(get_args(Test))  # in the order that a slot is put to them
+SlotTest = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]  # in this order
+Obstacle = Optional[Literal[SlotTest, "concurrency_limit", "behind", "deferred", "not_offered"]]
 
 
 class Match(NamedTuple):
+    """What matching one job against the slots showed."""
+
     verdict: Verdict = "not_analyzed"
     obstacle: Obstacle = None
-    request: Resources = Resources()
+    request: Mapping[SlotTest, Number] = {}
     slots: Number = None
     slots_with_room: Number = None
+    most_on_offer: Number = None
+    attributes: tuple[str, ...] = ()
+    is_offered: bool = True  # by its schedd, to the negotiator
 
 
 class IdleKind(NamedTuple):
-    """A group's idle jobs on one schedd that match the same slots."""
+    """An account's idle jobs on one schedd that match the same slots."""
 
-    job_id: str  # of the one that has waited longest
+    job_id: JobId  # of the one that has waited longest
     schedd: str
-    group: str
+    account: str  # it names a user: never put it in the record
     jobs: int
     longest_wait: Number
+    first_turns: list[tuple[float, ...]]  # of the jobs that the schedd would offer first
+    was_rejected: bool  # so the negotiator has seen it
     at_concurrency_limit: bool
+    match: Match
     classad: str = ""  # that job's whole ad, as text
-    match: Match = Match()
+    failure: str = ""  # the fault that kept it from being judged
+    is_in_line: bool = True
+
+    def cluster(self) -> tuple[str, int]:
+        return self.schedd, self.job_id[0]
+
+
+JOBS_OFFERED = 20  # of one account in a cycle, by default, from HTCondor 25.11
+
+
+def idle_kind(schedd: str, jobs: list[IdleJob]) -> IdleKind:
+    oldest = min(jobs, key=lambda job: (-(job.waited or 0), job.job_id))
+    return IdleKind(
+        job_id=oldest.job_id,
+        schedd=schedd,
+        account=oldest.account,
+        jobs=len(jobs),
+        longest_wait=oldest.waited,
+        first_turns=sorted(job.turn for job in jobs)[:JOBS_OFFERED],
+        was_rejected=any(job.rejection for job in jobs),
+        at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
+        match=Match(request={"cores": oldest.cores}),
+    )
 
 
 def most_jobs_first(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     return sorted(kinds, key=lambda k: (-k.jobs, -(k.longest_wait or 0), k.schedd, k.job_id))
 
 
-MAX_KINDS = 12
+def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
+    """Put the largest first, then one of each cluster in turn, so that no cluster hides another."""
+    by_size = most_jobs_first(kinds)
+    clusters = grouped(by_size[MAX_KINDS:], IdleKind.cluster).values()
+    numbered = chain.from_iterable(map(enumerate, clusters))
+    return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=lambda pair: pair[0])]
 
 
 def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
-    """In a worker: return the schedd's kinds, the largest with the whole ad of one job."""
-    ask = partial(timed_query, f"the idle job query of schedd {name}", schedd.query)
-    classads = ask(scope.constraint, [*IDLE_ATTRIBUTES, "JobUniverse"])
-    ads = filter(needs_slot, map(downloaded_ad, classads))
-    alike = defaultdict(list)
-    for account, jobs in grouped(map(read_idle_job_to_analyze, ads), lambda j: j.account).items():
-        if scope.includes(account):
-            group = scope.names.group_of(account)
-            for job in jobs:
-                alike[group, job.likeness].append(job)
-    kinds = most_jobs_first(idle_kind(name, group, some) for (group, _), some in alike.items())
-    if not (largest := kinds[:MAX_KINDS]):
-        return []
-
-    query = partial(schedd.query, limit=len(largest))  # it stops searching once it has them
-    ask = partial(timed_query, f"the whole job query of schedd {name}", query)
-    chosen = may_be_one_of('strcat(ClusterId, ".", ProcId)', [kind.job_id for kind in largest])
-    whole = {f"{ad.get('ClusterId')}.{ad.get('ProcId')}": repr(ad) for ad in ask(chosen)}
-    return [k._replace(classad=whole.get(k.job_id, "")) for k in largest] + kinds[MAX_KINDS:]
+    what = f"the idle job query of schedd {name}"
+    ask = partial(timed_query, what, schedd.query, scope.constraint)
+    try:
+        classads = ask(
+            IDLE_ATTRIBUTES + REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
+        )
+    except QueryError:  # one expression that the bindings cannot parse fails the whole reply
+        classads = ask(IDLE_ATTRIBUTES)
+    jobs = map(read_idle_job_to_analyze, filter(needs_slot, map(downloaded_ad, classads)))
+    kinds = grouped(jobs, lambda job: (job.account, job.match_key))
+    accounts = set(filter(scope.includes, {account for account, _ in kinds}))
+    return [idle_kind(name, alike) for (account, _), alike in kinds.items() if account in accounts]
 
 
-def idle_kind(schedd: str, group: str, jobs: list[IdleJob]) -> IdleKind:
-    oldest = min(jobs, key=lambda job: (-(job.waited or 0), len(job.job_id), job.job_id))
-    at_limit = is_at_concurrency_limit(job.rejection for job in jobs)
-    return IdleKind(oldest.job_id, schedd, group, len(jobs), oldest.waited, at_limit)
+MAX_JOB_AD_QUERIES = 40  # enough to isolate two unreadable ads among the most that are asked for
+UNREADABLE_AD = "the library cannot parse the job's ad; look for an expression nested too deep"
+
+
+def with_job_ads(schedd: Any, name: str, kinds: list[IdleKind]) -> list[IdleKind]:
+    """Add each kind's whole ad. If a reply cannot be parsed, ask for each half in turn."""
+    ask = partial(timed_query, f"the whole job query of schedd {name}")
+    texts, unread = {}, {kind.job_id for kind in kinds}
+    pending = deque([sorted(unread)] if kinds else [])
+    for _ in range(MAX_JOB_AD_QUERIES):
+        if not pending:
+            break
+        job_ids = pending.popleft()
+        # A schedd looks a name up in a nested ad far faster than it searches a list.
+        listed = ad_source({f"j{cluster}_{process}": "true" for cluster, process in job_ids})
+        constraint = f'{listed}[strcat("j", ClusterId, "_", ProcId)] =?= true'
+        try:
+            for ad in ask(partial(schedd.query, limit=len(job_ids)), constraint):
+                texts[ad["ClusterId"], ad["ProcId"]] = repr(ad)
+            unread.difference_update(job_ids)
+        except QueryError:
+            ask(schedd.query, "false")  # this fails too if the fault is the schedd's
+            pending += halves_of(job_ids)
+    failures = dict.fromkeys(unread, UNREADABLE_AD)
+    return [
+        kind._replace(classad=texts.get(kind.job_id, ""), failure=failures.get(kind.job_id, ""))
+        for kind in kinds
+    ]
+
+
+def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
+    """Cut between two clusters if there are several, since a cluster's jobs share their faults."""
+    cuts = [n for n in range(1, len(job_ids)) if job_ids[n][0] != job_ids[n - 1][0]]
+    cut = cuts[len(cuts) // 2] if cuts else len(job_ids) // 2
+    return [job_ids[:cut], job_ids[cut:]] if cut else []
 
 
 # ---- Match those kinds against the slots ---------------------------------------------------------
@@ -1047,205 +1143,493 @@ def idle_kind(schedd: str, group: str, jobs: list[IdleJob]) -> IdleKind:
 
 
 class Analysis(NamedTuple):
+    scope: Scope
     kinds: list[IdleKind]  # most jobs first
-    schedds: int  # that have such jobs
     failures: Mapping[str, str]  # why each schedd that was not read was not
-    submitters_read: set[Submitter]
-
-    def answered(self) -> int:
-        return self.schedds - len(self.failures)
 
 
 def with_analysis(
     survey: Survey, scope: Scope, answers: list[ScheddAnswer], settings: Settings, deadline: float
 ) -> Survey:
-    kinds, failures, read = [], {}, set()
-    by_name = {answer.name.lower(): answer for answer in answers}
+    kinds, failures, by_name = [], {}, {answer.name.lower(): answer for answer in answers}
     for name, submitters in scope.by_schedd.items():
         unadvertised = ScheddAnswer(submitters[0].schedd, "the collector has no ad for it")
-        if (answer := by_name.get(name, unadvertised)).idle_kinds is None:
+        answer = by_name.get(name, unadvertised)
+        if answer.idle_kinds is None:
             failures[answer.name] = answer.failure
-        else:
+        elif answer.has_job_ads:
             kinds += answer.idle_kinds
-            read.update(submitters)
-    if kinds := most_jobs_first(kinds):
-        task = partial(match_kinds, survey.source, kinds[:MAX_KINDS])
-        ((matches, failure),) = WorkerQueue([task], deadline, 1, settings.show_log()).run()
-        kinds[: len(matches)] = (kind._replace(match=m) for kind, m in zip(kinds, matches))
-        if failure:
-            survey = survey._replace(failures={**survey.failures, "matches": failure})
-    return survey._replace(analysis=Analysis(kinds, len(scope.by_schedd), failures, read))
+        else:
+            kinds += failed(answer.idle_kinds, f"the query for their ads failed: {answer.failure}")
+    kinds = in_judging_order(kinds)
+    chosen = [kind for kind in kinds if kind.classad][:MAX_JUDGED_KINDS]
+    task = partial(match_kinds, survey.source, kinds[:MAX_KINDS])
+    judged = {(k.schedd, k.job_id): k for k in judge_all(task, chosen, settings, deadline)}
+    kinds = most_jobs_first(judged.get((kind.schedd, kind.job_id), kind) for kind in kinds)
+    return survey._replace(analysis=Analysis(scope, kinds, failures))
 
 
-def match_kinds(address: str, kinds: list[IdleKind]) -> Iterator[Match]:
-    """In a worker: download the slots once, with what the jobs refer to, and match each kind."""
+def failed(kinds: list[IdleKind], failure: str) -> list[IdleKind]:
+    return [kind._replace(failure=failure) for kind in kinds]
+
+
+MAX_MATCHING_WORKERS = 10  # each downloads the slots
+
+
+def judge_all(
+    match: Callable[..., Iterable[Any]], kinds: list[IdleKind], settings: Settings, deadline: float
+) -> Iterator[IdleKind]:
+    """Match the kinds in a worker. If one of them ends that worker, go on in another."""
+    for _ in range(MAX_MATCHING_WORKERS):
+        if not kinds:
+            return
+        queue = WorkerQueue([partial(match, kinds)], deadline, 1, settings.show_log())
+        ((values, failure),) = queue.run()
+        yield from (kind._replace(match=found) for kind, found in zip(kinds, values[1:]))
+        kinds = kinds[len(values[1:]) :]
+        if not (values and kinds) or failure == TIMED_OUT:
+            step = "matching" if values else "query for the slots"
+            yield from failed(kinds, f"the {step} failed: {failure}")
+            return
+        stuck, *kinds = kinds
+        yield stuck._replace(failure=failure)
+        kinds.sort(key=lambda kind: kind.cluster() == stuck.cluster())  # these may do the same
+    yield from failed(kinds, "the matching was given up after too many other jobs had failed")
+
+
+# The bound on matching is a count and not a time, so that one pool gives one answer.
+STEPS_PER_EVALUATION = 25  # a step is a look at one slot, or at an answer that is remembered
+MAX_STEPS = 200_000 * STEPS_PER_EVALUATION
+MIN_STEPS_PER_KIND = 100 * STEPS_PER_EVALUATION
+# A job that takes this much CPU time has an expression that may never end.
+STUCK_AFTER_SECONDS, STUCK_AFTER_SECONDS_PER_SLOT = 2, 0.005
+
+
+def match_kinds(
+    address: str, largest: list[IdleKind], kinds: list[IdleKind]
+) -> Iterator[Match | None]:
+    """In a worker: yield None once the slots are there, and then each kind's Match."""
     load_bindings()
-    jobs = [job_to_match(kind) for kind in kinds]
-    wanted = {*RESOURCE_ATTRIBUTES, *(name for job in jobs if job for name in job.slot_attributes)}
-    attributes = "Requirements", "State", "Draining", "PartitionableSlot", *sorted(wanted)
-    totals = (f"TotalSlot{name}" for name in sorted(wanted))
+    import classad2
+
+    jobs, odd = {}, (ValueError, RecursionError, classad2.ClassAdException)
+    for number, kind in enumerate(kinds):
+        with suppress(*odd):
+            jobs[number] = JobToMatch(downloaded_ad(classad2.ClassAd(kind.classad)))
+    wanted = {name for job in jobs.values() for name in job.slot_attributes}
+    if not (slots := download_slots_to_match(address, wanted)):
+        raise QueryError("the collector lists none that is current; it may have just restarted")
+    advertised = {name for slot in slots for name in slot.empty.ad.attributes}
+    yield None
+
+    steps_left = MAX_STEPS
+    for number, kind in enumerate(kinds):
+        end_worker_after_cpu(STUCK_AFTER_SECONDS + STUCK_AFTER_SECONDS_PER_SLOT * len(slots))
+        match, max_steps = kind.match, max(steps_left, MIN_STEPS_PER_KIND)
+        if job := jobs.pop(number, None):
+            with suppress(*odd):
+                match = job.match(slots, advertised, None if kind in largest else max_steps)
+            steps_left -= job.steps
+        yield match
+
+
+MAX_DEVICES = 5000  # GPUs and the like whose properties are asked for by name
+
+
+def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]:
+    """Return the slots, those with room first, with these attributes and their own policy."""
     is_current = f"(time() - LastHeardFrom >= {SILENT_AFTER_SECONDS}) =!= true"
     constraint = f"DynamicSlot =!= true && Offline =!= true && {is_current}"
-    classads = download(address, "Startd", "matching", constraint, *attributes, *totals)
-    slots = [SlotToMatch(text, alike) for text, alike in grouped(classads, repr).items()]
-    for job in jobs:
-        yield job.match(slots) if job else Match()
+    resources = {name.lower() for name in RESOURCES.values()}
+    resources |= {name.removeprefix("request") for name in wanted if name.startswith("request")}
+    attributes = {"requirements", "state", "draining", "partitionableslot", *wanted, *resources}
+    attributes |= {f"totalslot{name}" for name in resources}
+    # A projection brings the properties of a parent's free GPUs, but not of those in use.
+    for name in sorted(name for name in resources if f"available{name}" in wanted):
+        in_use = f"{constraint} && TotalSlot{name} > {name}"
+        parents = download(address, "Startd", f"{name} in use", in_use, f"assigned{name}")
+        devices = {
+            device for parent in parents for device in devices_of(downloaded_ad(parent), name)
+        }
+        attributes |= {f"assigned{name}", *sorted(devices)[:MAX_DEVICES]}
+    classads = download(address, "Startd", "matching", constraint, *sorted(attributes - {""}))
+    slots = [read_slot_to_match(alike) for _, alike in sorted(grouped(classads, repr).items())]
+    return sorted(slots, key=lambda slot: (slot.now is None, slot.is_closed))
 
 
-# What the negotiator adds before it matches, and functions that give another value there.
-KNOWN_ONLY_TO_THE_NEGOTIATOR = re.compile(
-    r"\b(submitt[eo]r(user|group|prio|negotiating|autoregroup)\w*"
-    r"|remote(userprio|userresources|group|negotiating)\w*|(random|eval|usermap|userhome)\()",
-    re.IGNORECASE,
+def devices_of(ad: Ad, resource: str) -> list[str]:
+    """Return the attributes, such as gpus_gpu_a, that hold the properties of a parent's devices."""
+    ids = re.findall(r"[^,\s]+", ad.text(f"Assigned{resource}").lower())
+    return [re.sub(r"\W", "_", f"{resource}_{device}", flags=re.ASCII) for device in ids]
+
+
+# The sizes that are tested before any expression: X in the slot, and RequestX in the job.
+RESOURCES: dict[SlotTest, str] = {
+    "cores": "Cpus", "memory": "Memory", "gpus": "GPUs", "disk": "Disk",
+}  # fmt: skip
+SIZE_LIMITS = "withinresourcelimits"
+
+
+@lru_cache(maxsize=1024)
+def terms_of(source: str) -> list[str]:
+    """Take off an expression's outer brackets, or else split it at its outer &&."""
+    outer, depth = [], 0
+    for token in TOKEN.finditer(source):
+        depth -= token[0] in (")", "]", "}")
+        if depth == 0:
+            outer.append(token)
+        depth += token[0].endswith(("(", "[", "{"))
+    texts = [token[0] for token in outer]
+    if texts == ["(", ")"]:
+        return [source.strip()[1:-1].strip()]
+    ands = [] if {"||", "?"} & set(texts) else [token for token in outer if token[0] == "&&"]
+    starts, ends = [0, *(a.end() for a in ands)], [*(a.start() for a in ands), len(source)]
+    return [source[start:end].strip() for start, end in zip(starts, ends)]
+
+
+class Expressions:
+    """An ad's expressions, by lower-cased name. Ads that differ only in values share one."""
+
+    def __init__(self, sources: frozenset[tuple[str, str]]) -> None:
+        self.sources = dict(sources)
+
+    @cached_property
+    def clauses(self) -> list[str]:
+        """Return the terms that Requirements needs, less those that only repeat a size's test."""
+        clauses, pending, unopened = [], ["Requirements"], self.sources.keys() - {SIZE_LIMITS}
+        while pending:
+            source = pending.pop()
+            if (name := source.lower().removeprefix("my.")) in unopened:
+                unopened.remove(name)
+                pending.append(self.sources[name])
+            elif terms_of(source) == [source]:
+                clauses.append(source)
+            else:
+                pending += reversed(terms_of(source))
+        plain = {name.lower() for name in RESOURCES.values()}
+        tested = {f"target.{n} >= request{n}" for n in plain if f"request{n}" not in self.sources}
+        return [clause for clause in clauses if clause.lower() not in tested]
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        """Join the clauses. The size limits stand apart, so that many jobs share the rest."""
+        parts = grouped(self.clauses, lambda clause: clause.lower() == SIZE_LIMITS)
+        return [" && ".join(f"({clause})" for clause in parts[key]) for key in sorted(parts)]
+
+
+shared_expressions = lru_cache(maxsize=None)(Expressions)
+
+
+def expressions_of(ad: Ad) -> Expressions:
+    written = {"requirements": True} | {name: ad.as_written(name) for name in ad.attributes}
+    return shared_expressions(
+        frozenset(
+            (name, classad_source(value))
+            for name, value in written.items()
+            if type(value) in (Expression, list, dict) or name == "requirements"
+        )
+    )
+
+
+@lru_cache(maxsize=2**14)
+def names_reached(source: str, *ads: Expressions) -> frozenset[str]:
+    """Return the names that an expression uses, itself or through the expressions of these ads."""
+    names, found = set(), set(names_in(source))
+    while found:
+        names |= found
+        sources = (ad.sources[name] for ad in ads for name in found if name in ad.sources)
+        found = names_in_all(sources) - names
+    return frozenset(names)
+
+
+HIDES_A_NAME = r"my|target|other|self|parent|root|toplevel|'.*"  # by a subscript, or by quotes
+# Names that have another value, or none, here. A clause that reaches one of them passes.
+UNKNOWN_HERE = (
+    r"submitt[eo]r(user|group|prio|negotiating|autoregroup)\w*"  # the negotiator adds these
+    r"|remote(userprio|userresources|group|negotiating)\w*|(random|eval|usermap|userhome)\("
+    f"|{HIDES_A_NAME}"
 )
-# What a slot's jobs change, apart from its resources, where it is used and not only given a value.
-CHANGED_BY_JOBS = re.compile(
-    r"\b((enteredcurrent)?(state|activity)|\w*loadavg|numdynamicslots|child\w+|slot\d+_\w+"
-    r"|remote(user|owner)|jobstart)\b(?! = )",
-    re.IGNORECASE,
+CHANGES_WITH_TIME = (
+    r"enteredcurrent(state|activity)|\w*loadavg|(keyboard|console)idle|clock(min|day)|\w+time\("
+)
+CHANGES_WITH_JOBS = (
+    r"state|activity|numdynamicslots|child\w+|slot\d+_\w+|remote(user|owner)|jobstart"
 )
 
 
-search_statement = lru_cache(maxsize=4096)(re.search)
+@lru_cache(maxsize=2**14)
+def has_any(pattern: str, names: frozenset[str]) -> bool:
+    return any(re.fullmatch(pattern, name) for name in names)
 
 
-def refers_to(words: re.Pattern[str], source: str) -> bool:
-    """Search each attribute by itself, since the long ones repeat from slot to slot."""
-    return any(search_statement(words, statement) for statement in source.split("; "))
+FAILS, ERRS, HOLDS = range(3)  # what a condition gives
 
 
 class SlotView(NamedTuple):
     """A slot as it is, or as if it were empty."""
 
-    classad: Any
-    sizes: list[Number]  # in the order of TESTS
-    can_judge_policy: bool
-    given_back: Collection[str] = ()  # the resources that emptying it restored, in lower case
-    was_in_use: bool = False
+    ad: Ad
+    copies: int
+    offers: dict[SlotTest, Number]
+    expressions: Expressions
+    unknown: str  # a pattern for the names that cannot be judged in this view
+    hides_policy: bool
+    is_as_if_empty: bool
+    answers: dict[str, int]  # by JobToMatch.question
 
 
-class SlotToMatch:
-    """Slots whose ads are alike. Copying an ad is slow, so only one that has room is copied."""
-
-    def __init__(self, text: str, alike: list[Any]) -> None:
-        import classad2
-
-        classad, self.copies = alike[0], len(alike)
-        ad = downloaded_ad(classad)
-        state = ad.text("State").lower()
-        has_policy = "requirements" in ad.attributes
-        can_judge = has_policy and not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, text)
-        sizes = {name: ad.number(name) for name in ("cpus", "memory", "gpus", "disk")}
-        sizes["gpus"] = ad.number_or_zero("GPUs")
-        self.now = None
-        if state == "unclaimed" and sizes["cpus"] != 0:
-            self.now = SlotView(classad2.ClassAd(text), [*sizes.values()], can_judge)
-
-        given_back = set()
-        resources = [name for name in ad.attributes if f"totalslot{name}" in ad.attributes]
-        for name in resources if ad.flag("PartitionableSlot") else ():
-            whole = ad.number(f"TotalSlot{name}")
-            if whole and whole > (ad.number(name) or 0):
-                classad[name] = sizes[name] = whole
-                given_back.add(name)
-        was_in_use = bool(given_back) or state != "unclaimed"
-        # In these states the startd advertises false in place of its policy.
-        is_hidden = state in ("drained", "matched", "preempting") or ad.flag("Draining")
-        if is_hidden or (was_in_use and refers_to(CHANGED_BY_JOBS, text)):
-            can_judge = False
-        self.empty = SlotView(classad, [*sizes.values()], can_judge, given_back, was_in_use)
+class SlotToMatch(NamedTuple):
+    now: SlotView | None  # None if it has no room for any job
+    empty: SlotView
+    is_closed: bool
 
 
-PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
-
-
-def job_to_match(kind: IdleKind) -> JobToMatch | None:
-    """Return None for a job that has gone, or whose ad is odd."""
+def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
+    """Copying an ad is slow, so only a parent that is partly used is copied."""
     import classad2
 
-    with suppress(KeyError, ValueError, RecursionError, classad2.ClassAdException):
-        ad = downloaded_ad(classad2.ClassAd(kind.classad or "[]"))
-        job = JobToMatch(ad, kind.at_concurrency_limit)
-        if ad.number("JobUniverse") != PARALLEL_UNIVERSE and not ad.invalid_attributes:
-            return job
-    return None
+    ad = downloaded_ad(alike[0])
+    state = ad.text("State").lower()
+    is_closed = state in ("owner", "drained") or ad.flag("Draining")
+    offers = {test: ad.number(name) for test, name in RESOURCES.items()}
+    offers["gpus"] = ad.number_or_zero("GPUs")
+    expressions = expressions_of(ad)
+    # At a subscript, the collector stops adding what a policy refers to.
+    is_partial = has_any(HIDES_A_NAME, names_reached("Requirements", expressions))
+    now = SlotView(ad, len(alike), offers, expressions, UNKNOWN_HERE, is_partial, False, {})
+    has_room = state == "unclaimed" and offers["cores"] != 0 and not is_closed
+
+    wholes = {name: ad.number(f"TotalSlot{name}") for name in ad.attributes}
+    given_back = {name: n for name, n in wholes.items() if n and n > (ad.number(name) or 0)}
+    given_back = given_back if ad.flag("PartitionableSlot") else {}
+    if has_room and given_back:
+        ad = downloaded_ad(classad2.ClassAd(repr(ad.classad)))
+    unknown = [UNKNOWN_HERE, CHANGES_WITH_TIME]
+    if given_back or state != "unclaimed":
+        unknown.append(CHANGES_WITH_JOBS)
+    for name, whole in given_back.items():
+        ad.classad[name], devices = whole, devices_of(ad, name)
+        if devices and ad.attributes.keys() >= set(devices):
+            ad.classad[f"Available{name}"] = classad2.ExprTree("{" + ", ".join(devices) + "}")
+        else:
+            unknown.append(re.escape(f"available{name}"))
+    empty = now._replace(
+        ad=ad,
+        offers={
+            test: given_back.get(name.lower(), offers[test]) for test, name in RESOURCES.items()
+        },
+        unknown="|".join(unknown),
+        # In these states the startd advertises false in place of its policy.
+        hides_policy=is_partial
+        or state in ("drained", "matched", "preempting")
+        or ad.flag("Draining"),
+        is_as_if_empty=True,
+        answers={},
+    )
+    return SlotToMatch(now if has_room else None, empty, is_closed)
+
+
+@lru_cache(maxsize=4096)
+def parsed(source: str) -> Any:
+    import classad2
+
+    return classad2.ExprTree(source)
+
+
+# How far a slot gets with a job. An error may come from a function that only the daemons have.
+Stop = Literal["closed", SlotTest, "error", "passed"]
+PROGRESS: dict[Stop, int] = {stop: number for number, stop in enumerate(get_args(Stop))}
+ByStop = dict[Stop, list[SlotView]]
+
+PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
+CRON_ATTRIBUTES = {"cronminute", "cronhour", "crondayofmonth", "cronmonth", "crondayofweek"}
+SCHEDD_INTERVAL_SECONDS = 300  # its default
+WAIT_DATES = ("qdate", "enteredcurrentstatus", "jobmaterializedate")
+DAY = 86_400
+MAX_NAMES_IN_A_JOB = 1000  # each goes into the collector's projection
+MAX_POLICY_SLOTS = 50  # that are asked which clause of their policy fails
+MAX_ATTRIBUTES, MAX_ATTRIBUTE_BYTES = 3, 40
+
+
+def is_deferred(ad: Ad) -> bool:
+    """Return whether it is too early for the job to be matched."""
+    now, starts = ad.number("ServerTime") or time.time(), ad.number("DeferralTime") or 0
+    if ad.attributes.keys() & CRON_ATTRIBUTES and starts <= now:
+        return True  # the schedd has yet to work out its next run
+    interval = min(ad.number("ScheddInterval") or math.inf, SCHEDD_INTERVAL_SECONDS)
+    return starts - now > (ad.number("DeferralPrepTime") or 0) + interval
 
 
 class JobToMatch:
-    def __init__(self, ad: Ad, at_concurrency_limit: bool) -> None:
-        import classad2
+    def __init__(self, ad: Ad) -> None:
+        self.ad, self.expressions = ad, expressions_of(ad)
+        self.wants: dict[SlotTest, float] = {}
+        self.questions: dict[tuple[SlotTest, str, Expressions], str] = {}
+        self.steps = 0
+        # Any of its expressions may refer to the slot, and a policy compares each Request...
+        names = names_in_all(self.expressions.sources.values())
+        names.update(name for name in ad.attributes if name.startswith("request"))
+        self.slot_attributes = {name for name in names if name.isidentifier() and name.isascii()}
+        if len(self.slot_attributes) > MAX_NAMES_IN_A_JOB:
+            raise ValueError
 
-        self.classad, self.at_concurrency_limit = ad.classad, at_concurrency_limit
-        self.requirements = classad2.ExprTree("Requirements")  # of whichever ad is its scope
-        gpus = None if ad.depends_on_target("RequestGPUs") else ad.number_or_zero("RequestGPUs")
-        self.request = request = read_node_request(ad, running=False)._replace(gpus=gpus)
-        self.sizes = [request.cores, request.memory_mib, request.gpus, request.disk_kib]
-        self.saw_error = False
+    def read_request(self, test: SlotTest, advertised: set[str]) -> Number:
+        """Return None for a request that has no value without a slot."""
+        name = f"Request{RESOURCES[test]}"
+        names = names_reached(name, self.expressions)
+        in_slot = (names & advertised) - self.ad.attributes.keys()
+        if in_slot or has_any(UNKNOWN_HERE, names) or self.ad.depends_on_target(name):
+            return None
+        return self.ad.number_or_zero(name) if test == "gpus" else self.ad.number(name, True)
 
-        source = " ".join(ad.sources("Requirements").values())
-        self.can_be_judged = not refers_to(KNOWN_ONLY_TO_THE_NEGOTIATOR, source)
-        self.depends_on_use = refers_to(CHANGED_BY_JOBS, source)
-        # A slot's policy compares a resource with its Request..., whether or not the job does.
-        requested = {
-            key.removeprefix("request") for key in ad.attributes if key.startswith("request")
-        }
-        references = ad.classad.externalRefs(ad.classad.lookup("Requirements"))
-        referred_to = {name for name in names_in_all(references) if "." not in name}
-        self.slot_attributes = (requested | referred_to) - {"", "target"}
-        # A parent does not advertise the properties of a GPU, or the like, that is in use.
-        self.needs_properties_of = {
-            name
-            for name in requested
-            if f"require{name}" in ad.attributes or f"available{name}" in referred_to
-        }
+    def match(self, slots: list[SlotToMatch], advertised: set[str], max_steps: int | None) -> Match:
+        """With no bound on the steps, the slots are also counted."""
+        ad = self.ad.without_warnings()
+        ad.classad.externalRefs(parsed("Requirements"))  # it raises an error for a circle
+        found = Match(request={test: self.read_request(test, advertised) for test in RESOURCES})
+        if ad.number("JobUniverse") == PARALLEL_UNIVERSE:
+            return found._replace(is_offered=False)
+        if ad.text("Managed") == "External" or ad.value("WantParallelScheduling", (bool, int)):
+            return found._replace(obstacle="not_offered", is_offered=False)
+        if is_cooling_down(ad) or is_deferred(ad):
+            return found._replace(obstacle="deferred", is_offered=not is_cooling_down(ad))
+        self.wants = {test: amount for test, amount in found.request.items() if amount}
+        stops = None if self.ad.invalid_attributes else self.sort_slots(slots, max_steps)
+        if stops and not max_steps:
+            counts = {stop: sum(slot.copies for slot in some) for stop, some in stops[0].items()}
+            found = found._replace(
+                slots=sum(counts.values()), slots_with_room=counts.get("passed", 0)
+            )
+        return self.with_verdict(found, *stops) if stops else found
 
-    def accepts(self, own: Any, other: Any) -> bool:
-        import classad2
-
-        try:
-            value = self.requirements.eval(own, other)
-        except (ValueError, classad2.ClassAdException):  # as for text that is not UTF-8
-            value = classad2.Value.Error
-        self.saw_error |= value is classad2.Value.Error
-        return type(value) in (bool, *NUMBERS) and bool(value)
-
-    def tests_passed(self, slot: SlotView) -> int:
-        """Return how many of TESTS the slot passes before one fails."""
-        for passed, (wanted, size) in enumerate(zip(self.sizes, slot.sizes)):
-            if wanted and size is not None and wanted > size:
-                return passed
-        if not self.needs_properties_of.isdisjoint(slot.given_back):
-            return len(TESTS)
-        can_judge = self.can_be_judged and not (self.depends_on_use and slot.was_in_use)
-        if can_judge and not self.accepts(self.classad, slot.classad):
-            return TESTS.index("requirements")
-        if slot.can_judge_policy and not self.accepts(slot.classad, self.classad):
-            return TESTS.index("policy")
-        return len(TESTS)
-
-    def match(self, slots: list[SlotToMatch]) -> Match:
-        """The obstacle is the test that stops the slot which gets furthest."""
-        if_empty: Counter[int] = Counter()  # slots by the tests that they pass
-        now: Counter[int] = Counter()  # of those that would take the job
-        for slot in slots:
-            passed_now = self.tests_passed(slot.now) if slot.now else 0
+    def sort_slots(
+        self, slots: list[SlotToMatch], max_steps: int | None
+    ) -> tuple[ByStop, ByStop] | None:
+        """Return the slots that would take the job, by their stop now, and the rest by theirs."""
+        suitable: ByStop = defaultdict(list)
+        refusing: ByStop = defaultdict(list)
+        furthest_now = -1
+        for now, empty, is_closed in slots:
+            stop_now: Stop = self.stop_at(now) if now else "closed" if is_closed else "cores"
+            if max_steps and self.steps > max_steps:
+                return None
+            if max_steps and PROGRESS[stop_now] <= furthest_now:  # it cannot change the answer
+                if now and "passed" not in suitable:
+                    continue
+                break
             # Some policies take a job only on a machine that is partly used.
-            passed = passed_now if passed_now == len(TESTS) else self.tests_passed(slot.empty)
-            if_empty[passed] += slot.copies
-            if passed == len(TESTS):
-                now[passed_now] += slot.copies
-        found = Match(
-            request=self.request, slots=sum(now.values()), slots_with_room=now[len(TESTS)]
-        )
-        if found.slots_with_room:
-            obstacle: Obstacle = "concurrency_limit" if self.at_concurrency_limit else None
-            return found._replace(verdict="could_start", obstacle=obstacle)
-        if now:
-            return found._replace(verdict="no_room", obstacle=TESTS[max(now)])
-        # An error may come from a function that the daemons have, and these bindings lack.
-        if self.saw_error or not slots:
-            return Match(request=self.request)
-        return found._replace(verdict="no_machine", obstacle=TESTS[max(if_empty)])
+            if stop_now == "passed" or (stop := self.stop_at(empty)) == "passed":
+                suitable[stop_now].append(now or empty)
+                furthest_now = max(furthest_now, PROGRESS[stop_now])
+            else:
+                refusing[stop].append(empty)
+        return suitable, refusing
+
+    def with_verdict(self, found: Match, suitable: ByStop, refusing: ByStop) -> Match:
+        """The obstacle is the test that stops the slot which gets furthest."""
+        stop, slots = max((suitable or refusing).items(), key=lambda pair: PROGRESS[pair[0]])
+        if stop == "error":
+            return Match(request=found.request)
+        if stop == "passed":
+            return found._replace(verdict="could_start")
+        if stop == "closed":
+            return found._replace(verdict="no_room", obstacle="policy")
+        found = found._replace(verdict="no_room" if suitable else "no_machine", obstacle=stop)
+        if stop not in RESOURCES:
+            return found._replace(attributes=self.attributes_to_change(stop, slots))
+        most = max(slot.offers[stop] or 0 for slot in slots) // (KIB if stop == "disk" else 1)
+        return found if suitable else found._replace(most_on_offer=rounded(most))
+
+    def stop_at(self, slot: SlotView) -> Stop:
+        self.steps += 1
+        for test, wanted in self.wants.items():
+            if (offered := slot.offers[test]) is not None and wanted > offered:
+                return test
+        for condition in self.expressions.conditions:
+            if (answer := self.answer("requirements", condition, slot)) != HOLDS:
+                return "error" if answer == ERRS else "requirements"
+        for condition in () if slot.hides_policy else slot.expressions.conditions:
+            if (answer := self.answer("policy", condition, slot)) != HOLDS:
+                return "error" if answer == ERRS else "policy"
+        return "passed"
+
+    def answer(self, test: SlotTest, source: str, slot: SlotView) -> int:
+        """A slot remembers each answer, for every job that has the same values for the source."""
+        self.steps += 1
+        if not (question := self.questions.get((test, source, slot.expressions))):
+            names = sorted(names_reached(source, self.expressions, slot.expressions))
+            values = {name: self.ad.attributes.get(name) for name in names}
+            question = sys.intern(f"{test} {source} {values}")
+            self.questions[test, source, slot.expressions] = question
+            self.steps += STEPS_PER_EVALUATION
+        if question not in slot.answers:
+            slot.answers[question] = self.work_out(test, source, slot)
+        return slot.answers[question]
+
+    def work_out(self, test: SlotTest, source: str, slot: SlotView) -> int:
+        """As if the slot were empty, a clause also holds if it would a day later."""
+        names = names_reached(source, self.expressions, slot.expressions)
+        is_unknown = has_any(slot.unknown, names)
+        if not is_unknown:
+            answer = self.evaluate(test, source, self.ad.classad, slot)
+            may_open = slot.is_as_if_empty and not names.isdisjoint([*CLOCKS, *WAIT_DATES])
+            if answer == HOLDS or not may_open:
+                return answer
+        if terms_of(source) != [source]:
+            return min(self.answer(test, term, slot) for term in terms_of(source))
+        if is_unknown or self.evaluate(test, source, self.a_day_older, slot) == HOLDS:
+            return HOLDS
+        tomorrow = without_this_host(source, int(time.time()) + DAY)
+        return self.evaluate(test, tomorrow, self.ad.classad, slot)
+
+    @cached_property
+    def a_day_older(self) -> Any:
+        import classad2
+
+        classad = classad2.ClassAd(repr(self.ad.classad))
+        for name in WAIT_DATES:
+            if date := self.ad.number(name):
+                classad[name] = date - DAY
+        return classad
+
+    def evaluate(self, test: SlotTest, source: str, job: Any, slot: SlotView) -> int:
+        import classad2
+
+        self.steps += STEPS_PER_EVALUATION
+        own, other = (slot.ad.classad, job) if test == "policy" else (job, slot.ad.classad)
+        try:
+            value = parsed(source).eval(own, other)
+        except (ValueError, classad2.ClassAdException):  # as for text that is not UTF-8
+            return ERRS
+        if value is classad2.Value.Error:
+            return ERRS
+        return HOLDS if type(value) in (bool, *NUMBERS) and value else FAILS
+
+    def attributes_to_change(self, test: SlotTest, slots: list[SlotView]) -> tuple[str, ...]:
+        """Return the other ad's attributes in the clause that is to blame."""
+        if test == "requirements":
+            for clause in self.expressions.clauses:
+                slots = [slot for slot in slots if self.answer(test, clause, slot) == HOLDS]
+                if not slots:
+                    return outside_names(clause, self.ad, self.expressions)
+        refusing = defaultdict(list)
+        for slot in slots[:MAX_POLICY_SLOTS]:
+            for clause in slot.expressions.clauses:
+                if clause.lower() != SIZE_LIMITS and self.answer("policy", clause, slot) != HOLDS:
+                    refusing[clause].append(slot)
+        for clause in sorted(refusing, key=lambda c: -sum(slot.copies for slot in refusing[c])):
+            slot = refusing[clause][0]
+            if names := outside_names(clause, slot.ad, slot.expressions):
+                return names
+        return ()
+
+
+def outside_names(clause: str, ad: Ad, expressions: Expressions) -> tuple[str, ...]:
+    """Return the attributes that a clause of this ad looks for in the other ad of a match."""
+    own, references = names_reached(clause, expressions), ad.classad.externalRefs(parsed(clause))
+    outside = (name for name in references if name and f"my.{name.lower()}" not in own)
+    names = sorted({re.sub(r"(?i)^(target|other)\.", "", name) for name in outside})
+    return tuple(escape_and_truncate(name, MAX_ATTRIBUTE_BYTES) for name in names[:MAX_ATTRIBUTES])
 
 
 # ---- Read a dump ---------------------------------------------------------------------------------
@@ -2157,8 +2541,12 @@ class Submitter:
         self.held = ad.count("HeldJobs", required=True)
         self.running_weight = self.read_weight(ad, "WeightedRunningJobs", self.running)
         self.idle_weight = self.read_weight(ad, "WeightedIdleJobs", self.idle)
-        self.job_weight = self.idle_weight / self.idle if self.idle and self.idle_weight else None
         self.last_heard = ad.without_warnings().number("LastHeardFrom")
+        self.is_judged = False  # --analyze has found a slot that would take its idle jobs
+
+    @property
+    def job_weight(self) -> Number:
+        return self.idle_weight / self.idle if self.idle and self.idle_weight else None
 
     def read_weight(self, ad: Ad, name: str, jobs: Number) -> Number:
         """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
@@ -2229,12 +2617,17 @@ QUERIES: dict[Part, Query] = {
 class JobStart(NamedTuple):
     """When the job in a slot started, and whose it is."""
 
-    account: str  # group.user@domain, or "" with no group
+    account: str  # group.user@domain, or user@domain
     time: Number
 
 
 def read_job_start(ad: Ad) -> JobStart:
-    return JobStart(ad.text("AccountingGroup"), ad.number("JobStart"))
+    return JobStart(ad.text("AccountingGroup") or ad.text("RemoteUser"), ad.number("JobStart"))
+
+
+def empty_submitter(name: str = "", schedd: str = "") -> Submitter:
+    jobs = {"RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0}
+    return Submitter(json_ad({"Name": name, "ScheddName": schedd, **jobs}))
 
 
 SILENT_AFTER_SECONDS = 660  # two missed updates
@@ -2256,13 +2649,12 @@ def schedds_by_name(schedds: list[Schedd]) -> dict[str, Schedd]:
 def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> list[Submitter]:
     """Empty each ad that its schedd has stopped sending, since it has no jobs for this pool."""
     heard = {name: schedd.last_heard for name, schedd in schedds_by_name(schedds).items()}
-    empty = Submitter(json_ad({"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0}))
 
     def is_leftover(submitter: Submitter) -> bool:
         ours, schedds = submitter.last_heard, heard.get(submitter.schedd.lower())
         return bool(ours and schedds and schedds - ours > LEFTOVER_AFTER_SECONDS)
 
-    return [empty if is_leftover(submitter) else submitter for submitter in submitters]
+    return [empty_submitter() if is_leftover(s) else s for s in submitters]
 
 
 def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
@@ -2286,35 +2678,52 @@ class GroupNames:
         advertised = sorted(a.name for a in accounts if a.is_group and a.name != ROOT_GROUP)
         prefixes = (re.match(r"(?i)(group_[^.@]+)\.", submitter.name) for submitter in submitters)
         guessed = sorted(prefix[1] for prefix in prefixes if prefix)
-        self.advertised = {name.lower() for name in advertised}
-        if ours and not advertised:  # the operator's word counts, unless it only lacks "group_"
-            has_jobs = any(s.name.lower().startswith(f"{ours.lower()}.") for s in submitters)
-            if has_jobs or f"group_{ours.lower()}" not in map(str.lower, guessed):
-                guessed.insert(0, ours)
         self.spellings = {name.lower(): escape_and_truncate(name) for name in guessed + advertised}
+        self.account: Text = None  # that --group names, which is a group below its real one
+        if ours and ours.lower() not in (*self.spellings, NO_GROUP_NAME):
+            users = sorted(submitter.name.partition("@")[0] for submitter in submitters)
+            if spelled := [user for user in users if user.lower() == ours.lower()]:
+                self.account = escape_and_truncate(spelled[0])
+            elif not advertised and any(is_within(user, ours) for user in users):
+                self.spellings[ours.lower()] = escape_and_truncate(ours)  # the operator's word
+        self.asked = ours.lower() if ours else ""
 
     def path_of(self, account: str) -> list[str]:
         """Return the groups of group.user@domain, from the top level down, or [NO_GROUP]."""
-        name = account.partition("@")[0].lower()
+        name = user_of(account)
         prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
-        return [self.spellings[p] for p in prefixes if p in self.spellings] or [NO_GROUP]
+        path = [self.spellings[p] for p in prefixes if p in self.spellings] or [NO_GROUP]
+        return [*path, self.account] if self.account and name == self.asked else path
 
     def group_of(self, account: str) -> str:
         return self.path_of(account)[-1]
 
-    def meant_by(self, name: str) -> set[str]:
-        """Return the groups that --group means by this name, or none if it is not a group."""
-        groups = {self.spellings[name.lower()]} if name.lower() in self.spellings else set()
-        return groups | {NO_GROUP} if name.lower() == NO_GROUP_NAME else groups
+    def our_groups(self) -> set[str]:
+        """Return the groups that --group means, or none if it names no group or account."""
+        name = self.account or self.spellings.get(self.asked)
+        groups = {name} if name else set()
+        return groups | {NO_GROUP} if self.asked == NO_GROUP_NAME else groups
+
+
+def is_within(name: str, group: str) -> bool:
+    """Return whether the name is that of the group, or of one of its subgroups."""
+    return f"{name}.".lower().startswith(f"{group}.".lower())
+
+
+ALL_USERS = "AllSubmittersAt@"  # starts the name of a schedd's one ad for all its users
+
+
+def user_of(account: str) -> str:
+    return account.partition("@")[0].lower()
 
 
 def why_group_is_uncounted(survey: Survey, groups: set[str]) -> str:
     """Return why the Submitter ads cannot give the jobs of the --group, or "" if they can."""
     if not groups:
-        return "the pool advertises no such group"
+        return "the pool advertises no such group or account"
     if survey.submitters is None:
         return "no submitter ad could be read"
-    if any(s.name.startswith("AllSubmittersAt@") and s.has_jobs() for s in survey.submitters):
+    if any(s.name.startswith(ALL_USERS) and s.has_jobs() for s in survey.submitters):
         return "a schedd sends one count for all its users"
     return ""
 
@@ -2355,9 +2764,9 @@ class Sharing:
         small = {g for groups in self.schedds.values() for g in groups if self.windows_of(g) > 1}
         if not small:
             return young
-        users = {member.name.partition("@")[0] for group in small for member in self.members[group]}
-        no_group = {""} if NO_GROUP in small else set()
-        is_small = may_be_one_of('splitUserName(AccountingGroup ?: "")[0]', users | no_group)
+        users = {user_of(member.name) for group in small for member in self.members[group]}
+        user = 'splitUserName(AccountingGroup ?: RemoteUser ?: "")[0]'
+        is_small = may_be_one_of(user, users | {""} if NO_GROUP in small else users)
         longer = SMALL_GROUP_WINDOWS * self.window
         return f"JobStart >= time() - {longer} && ({young} || {is_small})"
 
@@ -2373,7 +2782,7 @@ QUEUE_ATTRIBUTES = """
     RequestMemory RequestDisk MemoryProvisioned DiskProvisioned ServerTime EnteredCurrentStatus
     JobCurrentStartDate JobCurrentStartExecutingDate LastSuspensionTime NetworkIn NetworkOut
     NetworkInputMb NetworkOutputMb MachineAttrScalingFactorHEPSPEC060 RequestGPUs HoldReasonCode
-    AutoClusterId LastRejMatchReason LastRejMatchTime
+    AutoClusterId LastRejMatchReason LastRejMatchTime JobMaterializeDate
 """.split()
 
 HISTORY_ATTRIBUTES = """
@@ -2550,8 +2959,15 @@ def is_at_concurrency_limit(rejections: Iterable[Rejection]) -> bool:
     return at_limit
 
 
+def seconds_waited(ad: Ad) -> Number:
+    """A job that was materialized late inherits its cluster's EnteredCurrentStatus."""
+    idle_for = ad.seconds_between("EnteredCurrentStatus", "ServerTime", required=True)
+    age = ad.seconds_between("JobMaterializeDate", "ServerTime")
+    return idle_for if idle_for is None or age is None else min(idle_for, age)
+
+
 def read_idle_job(ad: Ad) -> Job:
-    waited = ad.seconds_between("EnteredCurrentStatus", "ServerTime", required=True)
+    waited = seconds_waited(ad)
     if not needs_slot(ad):
         return Job(JobCategory("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
     request = read_node_request(ad, running=False)
@@ -2646,8 +3062,6 @@ class Figure(NamedTuple):
     scale: int = 1  # from the record's unit to the metric's
     cap: int = 0  # the most entries that this list or dict can have
 
-
-MIB, KIB, MB = 2**20, 2**10, 10**6
 
 MAX_ROWS = 24  # domains, sites and groups
 
@@ -2772,8 +3186,10 @@ FAILED_QUERIES: dict[Part, str] = {
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "now": "the query for the collector's clock failed, so the newest ad gives the time",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
-    "matches": "matching the jobs against the slots failed, so some are not analyzed",
 }
+HOW_TO_FIND_A_GROUP = (
+    "'condor_status -submitters -af Name' lists GROUP.USER@DOMAIN; give GROUP, or all before the @"
+)
 
 
 def survey_warnings(
@@ -2786,11 +3202,10 @@ def survey_warnings(
     yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
     for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
-    if ours and not names.meant_by(ours):
-        examples = ", ".join(map(quoted, sorted(names.spellings.values())[:3]))
+    if ours and not names.our_groups():
         meant = names.spellings.get(f"group_{ours.lower()}")
-        cure = f"did you mean {quoted(meant)}?" if meant else f"name one, such as {examples}"
-        yield f"--group {quoted(ours)} is not a group of this pool; {cure}"
+        cure = f"did you mean {quoted(meant)}?" if meant else HOW_TO_FIND_A_GROUP
+        yield f"--group {quoted(ours)} is no group of this pool, nor an account with jobs; {cure}"
     demand = survey.schedds or [], survey.submitters or [], names
     for part, what in FAILED_QUERIES.items():
         if part in survey.failures and (part != "job_starts" or Sharing(*demand).schedds):
@@ -2801,8 +3216,13 @@ def survey_warnings(
 def job_warnings(survey: Survey) -> Iterator[str]:
     """Yield one warning for each problem, however many schedds have it."""
     answers, schedds_with = survey.answers or [], defaultdict(list)
-    for name, failure in survey.analysis.failures.items() if survey.analysis else ():
-        schedds_with["cannot analyze the jobs", failure].append(name)
+    if analysis := survey.analysis:
+        for name, failure in analysis.failures.items():
+            schedds_with["cannot analyze the jobs", failure].append(name)
+        for failure, kinds in grouped(analysis.kinds, lambda kind: kind.failure).items():
+            if failure:
+                jobs = f"{plural(jobs_in(kinds), 'job')}, such as {job_name(kinds[0])}"
+                yield f"cannot analyze {jobs}: {failure}"
     for answer in answers:
         if answer.history is None:
             what = "jobs" if answer.queue is None else "history"
@@ -2813,9 +3233,9 @@ def job_warnings(survey: Survey) -> Iterator[str]:
     for (what, reason), names in sorted(schedds_with.items()):
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
-    jobs = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
+    read = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
     yield from invalid_warnings(
-        "job", ((j.category.invalid_attributes, j.amounts.jobs) for j in jobs)
+        "job", ((j.category.invalid_attributes, j.amounts.jobs) for j in read)
     )
 
 
@@ -3220,19 +3640,20 @@ def summarise_demand(
     survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames, ours: str | None
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
-    evidence = WaitEvidence(survey, slots, capacity, names)
-    unknown_because = why_wait_is_unknown(survey, capacity)
-    queue = summarise_queue(
-        schedds, {} if unknown_because else evidence.times_by_schedd(), survey.now
-    )
-    queue["wait"] = summarise_wait(evidence, unknown_because) | {
+    evidence = line = WaitEvidence(survey, slots, capacity, names)
+    if analysis := survey.analysis:  # the reasons and counts of `wait` stay the collector's
+        analysis = analysis._replace(kinds=with_fates(analysis.kinds, evidence))
+        in_line = submitters_in_line(analysis, evidence)
+        line = WaitEvidence(survey._replace(submitters=in_line), slots, capacity, names)
+    queue = summarise_queue(schedds, line.times_by_schedd(), survey.now)
+    queue["wait"] = summarise_wait(evidence, line) | {
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
         "weight_is_cores": evidence.weight_is_cores,
     }
-    if survey.analysis:
-        queue["analysis"] = summarise_analysis(evidence, survey.analysis)
+    if analysis:
+        queue["analysis"] = summarise_analysis(line, analysis)
     if ours:
-        queue["ours"] = summarise_ours(evidence, survey, ours, unknown_because)
+        queue["ours"] = summarise_ours(evidence, line, survey._replace(analysis=analysis), ours)
     if survey.submitters is None:
         return Reading(queue=queue)
     queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
@@ -3270,7 +3691,7 @@ class Queue(TypedDict, total=False):
         Figure("Most idle plus running jobs first", by="schedd", cap=MAX_SCHEDD_ROWS),
     ]
     wait: WaitSummary
-    ours: Annotated[Ours, Figure("With --group: that group and its subgroups", by="group")]
+    ours: Annotated[Ours, Figure("With --group: that account, or group and subgroups", by="group")]
     analysis: AnalysisSummary
 
 
@@ -3354,6 +3775,7 @@ REASONS_WITH_NO_TIME: dict[Reason, str] = {
     "machines_closed": "it needs machines to open",
     "too_large": "it needs a larger opening",
 }
+NONE_IN_LINE = "none of its jobs is in line"
 MAX_WAIT_GROUPS = 12
 
 
@@ -3385,21 +3807,22 @@ class WaitSummary(TypedDict, total=False):
     groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
 
 
-def summarise_wait(evidence: WaitEvidence, unknown_because: str) -> WaitSummary:
-    if unknown_because:
-        summary = f"It is unknown whether or why jobs wait: {unknown_because}."
+def summarise_wait(evidence: WaitEvidence, line: WaitEvidence) -> WaitSummary:
+    """`line` gives the times. It differs with --analyze, where it has only the jobs in line."""
+    if evidence.unknown_because:
+        summary = paragraph([describe_unknown(evidence.unknown_because)])
         return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
     waiting = list(evidence.reasons)
     by_name = grouped(waiting, lambda submitter: evidence.group_of(submitter) or NO_GROUP_NAME)
-    rows = [summarise_wait_group(evidence, *group) for group in by_name.items()]
+    rows = [summarise_wait_group(evidence, line, *group) for group in by_name.items()]
     kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
-    times = (row["clear_seconds"] for row in rows if row["reason"] == "pool_full")
+    for_room = (some for some in line.waiting.values() if line.main_reason(some) == "pool_full")
     return WaitSummary(
         jobs=idle_jobs(waiting),
         by_reason=evidence.jobs_by_reason(waiting),
         reason=evidence.main_reason(waiting),
-        summary=paragraph(describe_wait(evidence, list(evidence.paths))),
-        clear_seconds=max(filter(None, times), default=None),
+        summary=paragraph(describe_wait(evidence, line, list(evidence.paths))),
+        clear_seconds=line.longest_time(chain(*for_room)),
         age_seconds=evidence.age_of_counts(waiting),
         groups=kept,
         groups_other=len(rows) - len(kept),
@@ -3426,15 +3849,16 @@ class WaitingGroupRow(TypedDict):
 
 
 def summarise_wait_group(
-    evidence: WaitEvidence, name: str, waiting: list[Submitter]
+    evidence: WaitEvidence, line: WaitEvidence, name: str, waiting: list[Submitter]
 ) -> WaitingGroupRow:
     groups = {evidence.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
+    in_line = line.waiting_in(groups)
     return WaitingGroupRow(
         name=name,
         jobs=idle_jobs(waiting),
         reason=evidence.main_reason(waiting),
-        clear_seconds=evidence.clear_seconds(waiting),
-        no_time_because=evidence.no_time_because(waiting),
+        clear_seconds=line.clear_seconds(in_line),
+        no_time_because=line.no_time_because(in_line) if in_line else NONE_IN_LINE,
         starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
         running_cores=total(evidence.held[group] for group in groups),
         quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
@@ -3445,7 +3869,7 @@ OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="st
 
 
 class Ours(TypedDict):
-    name: Annotated[str, Figure("The group, as the pool spells it")]
+    name: Annotated[str, Figure("The group or account, as the pool spells it")]
     running: OurJobs
     idle: OurJobs
     held: OurJobs
@@ -3465,32 +3889,28 @@ class Ours(TypedDict):
     summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
 
-def summarise_ours(
-    evidence: WaitEvidence, survey: Survey, asked: str, unknown_because: str
-) -> Ours:
-    name = evidence.names.spellings.get(asked.lower(), escape_and_truncate(asked))
-    groups = evidence.names.meant_by(asked)
+def summarise_ours(evidence: WaitEvidence, line: WaitEvidence, survey: Survey, asked: str) -> Ours:
+    groups, analysis = evidence.names.our_groups(), survey.analysis
+    name = max(groups, default="") or escape_and_truncate(asked)
     members = [member for group in sorted(groups) for member in evidence.members[group]]
     uncounted_because = why_group_is_uncounted(survey, groups)
-    if total(member.idle for member in members) is None:
+    unknown_because = uncounted_because or evidence.unknown_because
+    if not uncounted_because and total(member.idle for member in members) is None:
         unknown_because = "its submitter ads could not be read"
-    unknown_because = uncounted_because or unknown_because
-    waiting = [] if unknown_because else [member for member in members if member.idle]
+    in_line = [] if unknown_because else [s for g in groups for s in line.members[g] if s.idle]
 
     def add_up(amounts: Iterable[Number]) -> Number:
         return None if uncounted_because or (unknown_because and not members) else total(amounts)
 
-    has_no_groups = survey.accounts is not None and not evidence.names.advertised
-    if survey.analysis and survey.analysis.schedds:
-        sentences = describe_analysis(evidence, survey.analysis)
-        if waiting:
-            sentences += describe_after_analysis(evidence, survey.analysis, members, sentences)
+    reason, no_time_because = line.main_reason(in_line), line.no_time_because(in_line)
+    if analysis and analysis.scope.by_schedd:
+        sentences = describe_analysis(line, analysis)
+        reason = reason_shown(reason, analysis.kinds)
+        no_time_because = NONE_IN_LINE if analysis.kinds and not in_line else no_time_because
     elif unknown_because:
-        sentences = [f"it is unknown whether or why jobs wait: {unknown_because}."]
-    elif has_no_groups and not members and NO_GROUP not in groups:
-        sentences = [NO_SUCH_JOBS]
+        sentences = iter([describe_unknown(unknown_because)])
     else:
-        sentences = list(describe_wait(evidence, members))
+        sentences = describe_wait(evidence, line, members)
     return Ours(
         name=name,
         running=add_up(member.running for member in members),
@@ -3498,9 +3918,9 @@ def summarise_ours(
         held=add_up(member.held for member in members),
         running_cores=add_up(evidence.held.get(group, 0) for group in groups),
         quota_cores=rounded_if_known(evidence.quota(name)),
-        reason="unknown" if unknown_because else evidence.main_reason(waiting),
-        clear_seconds=evidence.clear_seconds(waiting),
-        no_time_because=evidence.no_time_because(waiting),
+        reason="unknown" if unknown_because else reason,
+        clear_seconds=line.clear_seconds(in_line),
+        no_time_because=None if unknown_because else no_time_because,
         summary=paragraph(sentences, name),
     )
 
@@ -3530,7 +3950,7 @@ class WaitEvidence:
         self.now = survey.now
         self.capacity = capacity
         self.names = names
-        self.analysis = survey.analysis
+        self.unknown_because = why_wait_is_unknown(survey, capacity)
         self.schedds = schedds_by_name(survey.schedds or [])
         self.turnover = Turnover(survey, names)
 
@@ -3571,9 +3991,10 @@ class WaitEvidence:
         self.is_full = self.lacks_cores(submitters) or self.lacks_memory()
         self.nearly_at_quota = set(filter(self.is_nearly_at_quota, self.members))
 
-        self.reasons = {s: self.reason_for(s) for s in submitters if s.idle}
+        waiting = [] if self.unknown_because else [s for s in submitters if s.idle]
+        self.reasons = {submitter: self.reason_for(submitter) for submitter in waiting}
         self.waiting = grouped(self.reasons, self.group_of)
-        stopped = {g for g, waiting in self.waiting.items() if self.main_reason(waiting) == "quota"}
+        stopped = {g for g, some in self.waiting.items() if self.main_reason(some) == "quota"}
         # What a group that is stopped by its quota frees goes back to that group.
         others = (s for s in submitters if self.group_of(s) not in stopped)
         self.weight_freed_for_all = self.turnover.weight_freed(others)
@@ -3605,13 +4026,14 @@ class WaitEvidence:
             for group in self.names.path_of(f"{account.name}."):
                 if group in self.quotas:
                     accounts[group].append(account)
-        if not self.members.keys() <= self.quotas.keys():
+        if not self.members.keys() <= {*self.quotas, self.names.account}:
             accounts[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
         return accounts
 
     def job_cores(self, submitter: Submitter) -> float:
         """Return its idle jobs' usual size, or 0. One large job must not make the others large."""
-        return round(submitter.job_weight or 0) if self.weight_is_cores else 0
+        is_useful = self.weight_is_cores and not submitter.is_judged  # a match shows more
+        return round(submitter.job_weight or 0) if is_useful else 0
 
     def cores_wanted(self, submitters: list[Submitter]) -> float:
         return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
@@ -3652,10 +4074,11 @@ class WaitEvidence:
 
     def hard_quotas(self, submitter: Submitter) -> Iterator[tuple[str, float]]:
         """Yield each group whose quota it cannot pass, lowest first, with the room left."""
-        for group in reversed(self.paths[submitter]):
+        groups = [group for group in self.paths[submitter] if group != self.names.account]
+        for group in reversed(groups):
             policy = self.quotas[group].surplus_policy if group in self.quotas else ""
             # Only a group's own submitters regroup: they get a second turn, outside every group.
-            if policy == "regroup" and group == self.group_of(submitter):
+            if policy == "regroup" and group == groups[-1]:
                 return
             if (room := self.room_under_quota(group)) is None:
                 continue
@@ -3731,6 +4154,9 @@ class WaitEvidence:
         reason = self.main_reason(waiting)
         return [submitter for submitter in waiting if self.reasons[submitter] == reason]
 
+    def waiting_in(self, groups: Iterable[str]) -> list[Submitter]:
+        return [submitter for group in groups for submitter in self.waiting.get(group, ())]
+
     def starts_per_hour(self, group: str) -> float:
         """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
         is_known = group not in self.turnover.unknown_groups
@@ -3740,19 +4166,15 @@ class WaitEvidence:
         """Return why the group's jobs get no estimate, or "" if they get one."""
         waiting = self.with_main_reason(self.waiting[group])
         reason = self.reasons[waiting[0]]
-        if self.analysis and (
-            why := no_time_by_analysis(self.analysis, group, self.waiting[group])
-        ):
-            return why
         if any(map(self.is_at_ceiling, waiting)):
             return "a user is at their ceiling"
         runs_unweighed = any(m.running and not m.running_weight for m in self.members[group])
         if self.held[group] == 0 and not runs_unweighed:  # parallel jobs have no weight
-            return "the group runs nothing"
+            return f"the {'account' if group == self.names.account else 'group'} runs nothing"
         if reason in REASONS_WITH_NO_TIME:
             return REASONS_WITH_NO_TIME[reason]
         if reason == "not_matched" and self.cores_wanted(waiting) <= self.free_cores:
-            return "the collector does not show the cause"
+            return "the pool is not short of cores"
         if self.starts_per_hour(group):
             return ""
         if group in self.turnover.unknown_groups:
@@ -3954,11 +4376,6 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     return {spellings[g.name.lower()]: g for g in groups if g.negotiator == chosen and g.name}
 
 
-def is_within(name: str, group: str) -> bool:
-    """Return whether the name is that of the group, or of one of its subgroups."""
-    return f"{name}.".lower().startswith(f"{group}.".lower())
-
-
 def largest_slot_cores(slots: list[Slot]) -> Number:
     """Return the cores of the largest slot as if it were empty, or None if that is not known."""
     dynamic = grouped((slot for slot in slots if slot.is_dynamic), lambda slot: slot.startd)
@@ -3993,59 +4410,63 @@ def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], s
 # ---- The same, in sentences ----------------------------------------------------------------------
 
 
-NO_SUCH_JOBS = (
-    "the pool advertises no groups, and no job is under that name."
-    " --group takes an accounting group, not a user."
-)
+class Vital(str):
+    """A sentence that is the last to give way to the limit on bytes."""
+
+
+class Aside(str):
+    """A sentence that is left out of a paragraph that it would make long."""
+
+
+MAX_WORDS = 59
 
 
 def paragraph(sentences: Iterable[str], name: str = "") -> str:
     """Join the sentences that fit, after the group's name if one is given."""
-    first, *others = sentences
-    text = truncate_sentence(f"{quoted(name)}: {first}" if name else capitalised(first))
-    for sentence in others:
-        if json_bytes(f"{text} {sentence}") <= MAX_SENTENCE_BYTES:
-            text += f" {sentence}"
-    return text
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    given, kept = list(sentences), [f"{quoted(name)}:"] if name else []
+    for sentence in sorted(given, key=lambda s: (isinstance(s, Aside), not isinstance(s, Vital))):
+        text = " ".join([*kept, sentence])
+        is_long = isinstance(sentence, Aside) and len(text.split()) > MAX_WORDS
+        if json_bytes(text) <= MAX_SENTENCE_BYTES and not is_long:
+            kept.append(sentence)
+    text = " ".join(sentence for sentence in given if sentence in kept)
+    return f"{quoted(name)}: {text}" if name else text[:1].upper() + text[1:]
 
 
 def jobs_that(count: float, singular_verb: str, plural_verb: str) -> str:
     return f"{plural(count, 'job')} {singular_verb if count == 1 else plural_verb}"
 
 
-def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
-    """Yield the main reason, the largest group's answer, the slowest other's, and the rest."""
+def describe_unknown(because: str) -> str:
+    return f"it is unknown whether or why jobs wait: {because}."
+
+
+NOTHING_WAITS = "no job waits for a slot in this pool."
+
+
+def describe_wait(
+    evidence: WaitEvidence, line: WaitEvidence, members: list[Submitter]
+) -> Iterator[str]:
+    """Yield the main reason, the time, the next reason, and the rest."""
     if not (waiting := [member for member in members if member.idle]):
-        yield "no jobs are waiting for this pool."
-        yield from describe_held(members)
+        yield NOTHING_WAITS
+        yield from describe_notes(evidence, members)
         return
     chief = evidence.with_main_reason(waiting)
-    reason, jobs, all_jobs = evidence.reasons[chief[0]], idle_jobs(chief), idle_jobs(waiting)
+    jobs, all_jobs = idle_jobs(chief), idle_jobs(waiting)
     share = "" if jobs == all_jobs else f", {jobs:,} of them"
     cause = describe_cause(evidence, chief)
     yield f"{jobs_that(all_jobs, 'waits', 'wait')}{share} because {cause}."
-    is_analyzed = evidence.analysis and chief[0] in evidence.analysis.submitters_read
-    if reason == "not_matched" and not is_analyzed:
+    if evidence.reasons[chief[0]] == "not_matched" and line is evidence:
         yield describe_possible_causes(evidence)
-    yield from describe_negotiators(evidence)
-
-    first, *others = with_most_jobs(waiting, evidence.group_of)
-    yield from describe_group(evidence, first, reason, is_alone=not others)
+    groups = with_most_jobs(waiting, evidence.group_of)
+    yield from describe_times(line, line.waiting_in(groups), all_jobs)
+    if rest := evidence.with_main_reason(list(set(waiting) - set(chief))):
+        others = jobs_that(idle_jobs(rest), "waits", "wait")
+        yield f"Another {others} because {describe_cause(evidence, rest)}."
     if (evidence.age_of_counts(waiting) or 0) > 60:
-        yield "The counts are over a minute old, so some jobs may have started."
-    yield from describe_held(members)
-    if others:
-        slowest = max(others, key=lambda group: evidence.times[group] or math.inf)
-        yield from describe_group(evidence, slowest, reason, is_alone=False)
-    is_stated = reason == "too_large" and all(map(evidence.fits_no_slot, chief))
-    if any(map(evidence.fits_no_slot, waiting)) and not is_stated:
-        slot = plural(evidence.largest_slot or 0, "core")
-        yield f"The largest slot in the pool has {slot}, too few for some jobs."
-    yield from describe_oddities(evidence, waiting)
+        yield Aside("Some may have started since they were counted.")
+    yield from describe_notes(evidence, members)
 
 
 def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
@@ -4092,7 +4513,7 @@ def describe_closure(evidence: WaitEvidence) -> str:
 
 def describe_size(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     """The ads give only the mean size, so they cannot show how many jobs are too large."""
-    if all(map(evidence.fits_no_slot, waiting)):
+    if any(map(evidence.fits_no_slot, waiting)):
         return f"some want more cores than the largest slot has ({evidence.largest_slot:,})"
     size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
     return f"they want {size} on average, and the largest opening is {evidence.largest_opening:,}"
@@ -4123,46 +4544,50 @@ def describe_holding(evidence: WaitEvidence, group: str) -> str:
     return f"{quoted(group)} holds {evidence.held[group]:,} of its {limit}"
 
 
-def describe_shares(evidence: WaitEvidence, submitter: Submitter) -> Iterator[str]:
-    """If its group is under its quota, name it with the group that is furthest over its own."""
+def describe_shares(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
+    """Name each group that is under its quota in a full pool, and the furthest over its own."""
     rooms = {g: room for g in evidence.held if (room := evidence.room_under_quota(g)) is not None}
-    path = evidence.paths[submitter]
-    ours = next((group for group in reversed(path) if group in rooms), None)
-    if ours and rooms[ours] > 0:
-        room, other = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
-        if round(room, 3) < 0 and not is_within(other, ours):
-            held = f"{evidence.held[other]:,} of its {rounded(evidence.quota(other) or 0):,}"
-            yield f"{describe_holding(evidence, ours)}, and {quoted(other)} {held}."
+    for group in with_most_jobs(waiting, evidence.group_of):
+        path = evidence.paths[evidence.waiting[group][0]]
+        ours = next((above for above in reversed(path) if above in rooms), None)
+        if (
+            ours
+            and rooms[ours] > 0
+            and evidence.main_reason(evidence.waiting[group]) == "pool_full"
+        ):
+            room, other = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
+            if round(room, 3) < 0 and not is_within(other, ours):
+                held = f"{evidence.held[other]:,} of its {rounded(evidence.quota(other) or 0):,}"
+                yield Aside(f"{describe_holding(evidence, ours)}, and {quoted(other)} {held}.")
 
 
-def describe_group(
-    evidence: WaitEvidence, group: str, stated_reason: Reason, is_alone: bool
-) -> Iterator[str]:
-    """Give a group's time or why it has none, and its reason if that is not the stated one."""
-    waiting = evidence.with_main_reason(evidence.waiting[group])
-    reason, count = evidence.reasons[waiting[0]], idle_jobs(waiting)
-    jobs = f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
-    verb, cause = "waits" if count == 1 else "wait", ""
-    if reason != stated_reason:
-        cause = f"{jobs} {verb} because {describe_cause(evidence, waiting)}. "
-    if is_alone or cause:
-        jobs = "that job" if count == 1 else "those jobs"
-    yield cause + describe_time(evidence, waiting, jobs)
-    if reason == "pool_full":
-        yield from describe_shares(evidence, waiting[0])
+def describe_times(line: WaitEvidence, waiting: list[Submitter], jobs: float) -> Iterator[str]:
+    """Give the slowest group's time, and why a group has none. `jobs` wait in all."""
+    groups = with_most_jobs(waiting, line.group_of)
 
+    def subject(group: str) -> str:
+        count = idle_jobs(line.with_main_reason(line.waiting[group]))
+        if len(groups) > 1:
+            return f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
+        if count < idle_jobs(waiting):
+            return f"Those {count:,}"
+        return "Those in line" if count != jobs else "It" if count == 1 else "They"
 
-def describe_time(evidence: WaitEvidence, waiting: list[Submitter], jobs: str) -> str:
-    """A time comes with what it does not cover, so that neither is shown without the other."""
-    if (seconds := evidence.clear_seconds(waiting)) is None:
-        return f"There is no estimate for {jobs}: {evidence.no_time_because(waiting)}."
-    text = f"At the recent rate, {jobs} would clear in about {duration(seconds)}."
-    if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(evidence, waiting)):
-        more = plural(to_come, "job")
-        text += f" That leaves out {more} still to come on the same schedd, of any group."
-    if (users := len({submitter.name.lower() for submitter in waiting})) > 1:
-        text += f" The time is for {users:,} users together; one who runs little goes first."
-    return text
+    if seconds := line.longest_time(waiting):
+        slowest = next(group for group in groups if line.times[group] == seconds)
+        timed = line.with_main_reason(line.waiting[slowest])
+        text = f"{subject(slowest)} should start within about {duration(seconds)}"
+        if slowest == line.names.account:
+            text += ", or sooner if the account runs little"
+        # A time comes with what it does not cover, so that neither is shown without the other.
+        if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(line, timed)):
+            text += f", not counting {plural(to_come, 'job')} yet to come on the same schedd"
+        yield Vital(f"{text}.")
+        if len({submitter.name.lower() for submitter in timed}) > 1:
+            yield Aside("A user who runs little goes first.")
+    if why := line.no_time_because(waiting):
+        untimed = next(group for group in groups if line.no_time[group] == why)
+        yield f"No estimate{f' for {subject(untimed)}' if len(groups) > 1 else ''}: {why}."
 
 
 def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Schedd]:
@@ -4170,32 +4595,29 @@ def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Sche
     return [schedd for name, schedd in evidence.schedds.items() if name in names]
 
 
-def describe_held(members: list[Submitter]) -> Iterator[str]:
+NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
+
+
+def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
+    """Yield what else the ads show that can keep these submitters' jobs from running."""
     if held := known_total(member.held for member in members):
-        yield f"In all, {jobs_that(held, 'is', 'are')} held; condor_q -hold says why."
-
-
-def describe_negotiators(evidence: WaitEvidence) -> Iterator[str]:
-    """One that has stopped may be the only one that serves some jobs or slots."""
+        yield f"{jobs_that(held, 'is', 'are')} held; see condor_q -hold."
+    if not (waiting := [member for member in members if member in evidence.reasons]):
+        return
+    # One that has stopped may be the only one that serves some jobs or slots.
     overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
     if overdue and not evidence.negotiator_down:
         count = len(evidence.cycles)
         yield f"One of {count} negotiators has reported no cycle for {duration(max(overdue))}."
-
-
-NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
-
-
-def describe_oddities(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
-    """Yield what else the ads show that can keep these jobs waiting."""
     schedds = schedds_of(evidence, waiting)
     if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
+    yield from islice(describe_shares(evidence, waiting), 1)
     gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
     if gpus["total"] and gpus["claimed"] == gpus["total"]:
-        yield "All GPUs are claimed."
+        yield Aside("All GPUs are claimed.")
     if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
-        yield f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,})."
+        yield Aside(f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,}).")
 
 
 def duration(seconds: float) -> str:
@@ -4214,6 +4636,8 @@ def amount(number: Number) -> str:
 
 
 def memory_size(mebibytes: Number) -> str:
+    if mebibytes is not None and mebibytes < 2**10:
+        return f"{math.ceil(mebibytes):,} MiB"
     scale, unit = (2**20, "TiB") if (mebibytes or 0) >= 10 * 2**20 else (2**10, "GiB")
     return f"{amount(scaled(mebibytes, 1 / scale))} {unit}"
 
@@ -4225,7 +4649,100 @@ def quoted(name: str) -> str:
     return escape_and_truncate(name, MAX_QUOTED_BYTES)
 
 
-# ---- The jobs or the pool, with --analyze --------------------------------------------------------
+# ---- Which jobs are really in line, with --analyze -----------------------------------------------
+
+OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
+
+
+def with_fates(kinds: list[IdleKind], evidence: WaitEvidence) -> list[IdleKind]:
+    """Add the obstacles that no single match shows, and mark the kinds that are not in line."""
+    last_turns = {}
+    for (schedd, account), some in grouped(kinds, lambda k: (k.schedd, k.account)).items():
+        last_turns[schedd, account] = last_turn_offered(some, evidence.schedds.get(schedd.lower()))
+    marked = []
+    for kind in kinds:
+        match, last_turn = kind.match, last_turns[kind.schedd, kind.account]
+        can_start = match.verdict in ("could_start", "no_room")
+        if can_start and kind.at_concurrency_limit:
+            match = match._replace(obstacle="concurrency_limit", attributes=())
+        elif can_start and last_turn and kind.first_turns[0] > last_turn and not kind.was_rejected:
+            match = match._replace(obstacle="behind", attributes=())
+        is_aside = is_stuck(kind) or match.obstacle == "behind" or not match.is_offered
+        is_aside = is_aside or is_overtaken(kind, evidence)
+        marked.append(kind._replace(match=match, is_in_line=not is_aside))
+
+    def is_judged(kind: IdleKind) -> bool:
+        return kind.match.verdict != "not_analyzed" or not kind.is_in_line
+
+    # So that a large mistake does not count as a long line once it has passed the bound.
+    judged = grouped(filter(is_judged, marked), IdleKind.cluster)
+    stuck = {cluster for cluster, some in judged.items() if not any(k.is_in_line for k in some)}
+    return [k._replace(is_in_line=False) if k.cluster() in stuck else k for k in marked]
+
+
+def is_stuck(kind: IdleKind) -> bool:
+    match = kind.match
+    return (
+        match.verdict == "no_machine" or match.obstacle == "deferred" or kind.at_concurrency_limit
+    )
+
+
+def last_turn_offered(kinds: list[IdleKind], schedd: Schedd | None) -> tuple[float, ...] | None:
+    """For one account's kinds: if stuck jobs use up the schedd's offers, return the last's turn."""
+    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
+    turns = [(turn, is_stuck(k)) for k in kinds if k.match.is_offered for turn in k.first_turns]
+    offered = sorted(turns)[:JOBS_OFFERED]
+    is_blocked = sum(stuck for _, stuck in offered) == JOBS_OFFERED
+    is_limited = tuple(map(int, version[:2])) >= OFFERS_FEW_FROM
+    return offered[-1][0] if is_blocked and is_limited else None
+
+
+def is_overtaken(kind: IdleKind, evidence: WaitEvidence) -> bool:
+    """Return whether smaller jobs take each core as it comes free."""
+    if (kind.match.verdict, kind.match.obstacle) != ("no_room", "cores"):
+        return False
+    members = evidence.own_members.get(evidence.names.group_of(kind.account), [])
+    here = [s for s in members if s.schedd.lower() == kind.schedd.lower()]
+    own_mean = fraction(total(s.running_weight for s in here), total(s.running for s in here))
+    means = evidence.mean_claimed_cores or math.inf, (evidence.weight_is_cores and own_mean) or 0
+    return (kind.match.request["cores"] or 0) > max(evidence.largest_opening, 2 * max(means))
+
+
+def submitters_in_line(analysis: Analysis, evidence: WaitEvidence) -> list[Submitter]:
+    """Give each submitter whose schedd was read just those idle jobs that are in line."""
+    read = analysis.scope.by_schedd.keys() - map(str.lower, analysis.failures)
+    submitters, by_account = [], {}
+    for submitter in map(copy.copy, evidence.paths):
+        if submitter.schedd.lower() in read and analysis.scope.includes(submitter.name):
+            by_account[submitter.schedd.lower(), user_of(submitter.name)] = submitter
+            submitter.idle = submitter.idle_weight = 0
+        submitters.append(submitter)
+    for kind in filter(lambda kind: kind.is_in_line, analysis.kinds):
+        own, shared = ((kind.schedd.lower(), user_of(name)) for name in (kind.account, ALL_USERS))
+        if own not in by_account and shared not in by_account:  # its ad has yet to arrive
+            by_account[own] = empty_submitter(kind.account, kind.schedd)
+            submitters.append(by_account[own])
+        submitter = by_account.get(own) or by_account[shared]
+        weight = kind.match.request["cores"] if evidence.weight_is_cores else None
+        weight = weight or fraction(submitter.running_weight, submitter.running) or 1
+        submitter.idle = (submitter.idle or 0) + kind.jobs
+        submitter.idle_weight = (submitter.idle_weight or 0) + kind.jobs * weight
+        submitter.is_judged |= kind.match.verdict != "not_analyzed"
+    return submitters
+
+
+def reason_shown(reason: MainReason, kinds: list[IdleKind]) -> MainReason:
+    """Where the collector's rules find no cause, go by the commonest that the matching found."""
+    in_line = [kind for kind in kinds if kind.is_in_line]
+    if reason not in ("not_matched", "nothing_waiting") or not kinds:
+        return reason
+    match = merged(in_line or kinds, cause_of)[0].match
+    if match.obstacle == "cores":
+        return "too_large"
+    return "pool_full" if in_line and match.verdict == "no_room" else "not_matched"
+
+
+# ---- The analysis in the record, and in sentences ------------------------------------------------
 
 VERDICTS: list[Verdict] = list(get_args(Verdict))
 
@@ -4233,15 +4750,17 @@ VERDICTS: list[Verdict] = list(get_args(Verdict))
 class KindRow(TypedDict):
     name: Annotated[str, Figure("One job's id and its schedd, for condor_q")]
     group: Annotated[str, Figure("Its group or subgroup, or other")]
-    jobs: Annotated[int, Figure("Idle jobs of this kind")]
+    jobs: Annotated[int, Figure("Idle jobs in this row")]
     longest_wait_seconds: Annotated[Number, Figure("Longest wait of one of them")]
-    cores: Annotated[Number, Figure("Cores that each requests")]
-    memory_mib: Annotated[Number, Figure("Memory that each requests")]
-    gpus: Annotated[Number, Figure("GPUs that each requests")]
+    cores: Annotated[Number, Figure("Cores that the named job requests")]
+    memory_mib: Annotated[Number, Figure("Memory that it requests")]
+    gpus: Annotated[Number, Figure("GPUs that it requests")]
     verdict: Annotated[Verdict, Figure("no_machine, no_room, could_start or not_analyzed")]
     obstacle: Annotated[Obstacle, Figure("What stops them, or null")]
-    slots: Annotated[Number, Figure("Slots that would take one, if empty")]
-    slots_with_room: Annotated[Number, Figure("Slots that would take one now")]
+    slots: Annotated[Number, Figure("Slots that would take it, if empty")]
+    slots_with_room: Annotated[Number, Figure("Slots that would take it now")]
+    most_on_offer: Annotated[Number, Figure("For a size that no slot has: the most that one has")]
+    attributes: Annotated[list[str], Figure("In the clause to blame", cap=MAX_ATTRIBUTES)]
 
 
 class AnalysisSummary(TypedDict, total=False):
@@ -4261,8 +4780,12 @@ class AnalysisSummary(TypedDict, total=False):
             cap=len(VERDICTS),
         ),
     ]
+    causes: Annotated[
+        list[KindRow], Figure("Kinds merged by cause; most jobs first", cap=MAX_KINDS)
+    ]
+    causes_other: Annotated[int, Figure("Causes left out")]
     kinds: Annotated[list[KindRow], Figure("Most jobs first", cap=MAX_KINDS)]
-    kinds_other: Annotated[int, Figure("Kinds left out, whose jobs are not_analyzed")]
+    kinds_other: Annotated[int, Figure("Kinds left out")]
     schedds_asked: Annotated[
         int, Figure("Schedds that have jobs for --analyze", "analysis_schedds_asked")
     ]
@@ -4272,163 +4795,162 @@ class AnalysisSummary(TypedDict, total=False):
     summary: Annotated[str, Figure("The answer, in a few sentences")]
 
 
-def summarise_analysis(evidence: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
-    kinds, answered = analysis.kinds, analysis.answered()
+def summarise_analysis(line: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
+    kinds, asked, names = analysis.kinds, len(analysis.scope.by_schedd), line.names
     summary = AnalysisSummary(
         jobs=None,
         longest_wait_seconds=longest_wait(kinds),
-        schedds_asked=analysis.schedds,
-        schedds_answered=answered,
-        summary=paragraph(describe_analysis(evidence, analysis)),
+        schedds_asked=asked,
+        schedds_answered=asked - len(analysis.failures),
+        summary=paragraph(describe_analysis(line, analysis)),
     )
-    if answered or not analysis.schedds:
+    if summary["schedds_answered"] or not asked:
+        by_verdict = grouped(kinds, lambda kind: kind.match.verdict)
+        causes = merged(kinds, lambda kind: (names.group_of(kind.account), cause_of(kind)))
         summary["jobs"] = jobs_in(kinds)
-        summary["by_verdict"] = {v: jobs_in(with_verdict(kinds, v)) for v in VERDICTS}
-        summary["kinds"] = [summarise_kind(kind) for kind in kinds[:MAX_KINDS]]
+        summary["by_verdict"] = {verdict: jobs_in(by_verdict[verdict]) for verdict in VERDICTS}
+        summary["causes"] = [summarise_kind(cause, names) for cause in causes[:MAX_KINDS]]
+        summary["kinds"] = [summarise_kind(kind, names) for kind in kinds[:MAX_KINDS]]
+        summary["causes_other"] = len(causes[MAX_KINDS:])
         summary["kinds_other"] = len(kinds[MAX_KINDS:])
     return summary
 
 
-def summarise_kind(kind: IdleKind) -> KindRow:
+def summarise_kind(kind: IdleKind, names: GroupNames) -> KindRow:
     return KindRow(
         name=job_name(kind),
-        group=quoted(kind.group or NO_GROUP_NAME),
+        group=quoted(names.group_of(kind.account) or NO_GROUP_NAME),
         jobs=kind.jobs,
         longest_wait_seconds=kind.longest_wait,
-        cores=kind.match.request.cores,
-        memory_mib=kind.match.request.memory_mib,
-        gpus=kind.match.request.gpus,
+        cores=kind.match.request.get("cores"),
+        memory_mib=kind.match.request.get("memory"),
+        gpus=kind.match.request.get("gpus"),
         verdict=kind.match.verdict,
         obstacle=kind.match.obstacle,
         slots=kind.match.slots,
         slots_with_room=kind.match.slots_with_room,
+        most_on_offer=kind.match.most_on_offer,
+        attributes=list(kind.match.attributes),
+    )
+
+
+def cause_of(kind: IdleKind) -> Hashable:
+    return kind.match.verdict, kind.match.obstacle, kind.match.most_on_offer, kind.match.attributes
+
+
+def fault_of(kind: IdleKind) -> Hashable:
+    is_overtaken = (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores")
+    return cause_of(kind), is_overtaken and kind.match.request["cores"]
+
+
+def merged(kinds: list[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
+    """Let the first of the kinds that agree stand for them all."""
+    return most_jobs_first(
+        alike[0]._replace(jobs=jobs_in(alike), longest_wait=longest_wait(alike))
+        for alike in grouped(kinds, key).values()
     )
 
 
 def job_name(kind: IdleKind) -> str:
-    return f"{kind.job_id} on {quoted(kind.schedd)}"
+    return f"{kind.job_id[0]}.{kind.job_id[1]} on {kind.schedd}"
 
 
 def jobs_in(kinds: Iterable[IdleKind]) -> int:
     return sum(kind.jobs for kind in kinds)
 
 
-def with_verdict(kinds: list[IdleKind], verdict: Verdict) -> list[IdleKind]:
-    return [kind for kind in kinds if kind.match.verdict == verdict]
+def describe_analysis(line: WaitEvidence, analysis: Analysis) -> Iterator[str]:
+    """Yield how many jobs wait, why and for how long those in line do, and what stops the rest."""
+    kinds, scope, unread = analysis.kinds, analysis.scope, analysis.failures
+    members = [submitter for submitter in line.paths if scope.includes(submitter.name)]
+    unlisted = idle_jobs(s for name in unread for s in scope.by_schedd[name.lower()])
+    if jobs := jobs_in(kinds) + unlisted:
+        longest = None if unread else longest_wait(kinds)
+        oldest = "" if longest is None else f", the oldest for {duration(longest)}"
+        yield f"{jobs_that(jobs, 'waits', 'wait')}{oldest}."
+    else:
+        yield NOTHING_WAITS
+    if waiting := [member for member in members if member in line.reasons]:
+        yield from describe_line(line, waiting, [kind for kind in kinds if kind.is_in_line], jobs)
+
+    by_fate = grouped(kinds, lambda k: k.match.verdict == "not_analyzed" and not k.match.obstacle)
+    faults = merged([kind for kind in by_fate[False] if not kind.is_in_line], fault_of)
+    for fault in faults[:1]:
+        yield Vital(f"{fault.jobs:,} {describe_fault(fault)} (job {quoted(job_name(fault))}).")
+    yield from (f"{fault.jobs:,} {describe_fault(fault)}." for fault in faults[1:])
+    if unjudged := jobs_in(by_fate[True]) + unlisted:
+        why = (
+            f": {len(unread)} of {plural(len(scope.by_schedd), 'schedd')} failed" if unread else ""
+        )
+        yield Vital(f"Of all these, {jobs_that(unjudged, 'was', 'were')} not analyzed{why}.")
+    yield from describe_notes(line, members)
 
 
-def no_time_by_analysis(analysis: Analysis, group: str, waiting: list[Submitter]) -> str:
-    kinds = [kind for kind in analysis.kinds if kind.group == group]
-    unread = idle_jobs(s for s in waiting if s not in analysis.submitters_read)
-    if not (kinds or unread):
-        return "its schedds now list no waiting job"
-    if 2 * jobs_in(with_verdict(kinds, "no_machine")) > jobs_in(kinds) + unread:
-        return "most of its jobs cannot start"
-    return ""
+def describe_line(
+    line: WaitEvidence, waiting: list[Submitter], kinds: list[IdleKind], all_jobs: float
+) -> Iterator[str]:
+    chief, jobs = line.with_main_reason(waiting), idle_jobs(waiting)
+    cause, count = describe_cause(line, chief), idle_jobs(chief)
+    if line.reasons[chief[0]] == "not_matched":  # a guess, which gives way to the matching
+        accounts = {(submitter.schedd.lower(), user_of(submitter.name)) for submitter in chief}
+        theirs = [k for k in kinds if (k.schedd.lower(), user_of(k.account)) in accounts]
+        for kind in merged([k for k in theirs if k.match.verdict != "not_analyzed"], cause_of)[:1]:
+            cause, count = describe_lack(kind.match), kind.jobs
+    some = f"{jobs:,} is" if jobs == 1 else "They are" if jobs == all_jobs else f"{jobs:,} are"
+    yield f"{some} in line{'' if count == jobs else f', {count:,} of them'} because {cause}."
+    yield from describe_times(line, waiting, all_jobs)
 
 
-VERDICT_PHRASES: dict[Verdict, str] = {
-    "no_machine": "cannot start in this pool",
-    "no_room": "must wait for room",
-    "could_start": "could start now",
-}
+def describe_lack(match: Match) -> str:
+    """Return what follows "because" for jobs that are in line."""
+    if match.verdict == "could_start":
+        return "they have yet to be matched; a free slot would take them"
+    if match.obstacle == "gpus" or "availablegpus" in map(str.lower, match.attributes):
+        return "no slot that suits them has a free GPU of that kind"
+    if match.obstacle == "requirements":
+        return f"no free slot meets their Requirements{about(match.attributes)} yet"
+    if match.obstacle == "policy" and match.attributes:
+        return f"no free slot accepts them yet{about(match.attributes, 'by their')}"
+    if match.obstacle == "policy":
+        return "the slots that suit them are closed for now"
+    return f"no slot that suits them has enough {match.obstacle} free"
 
 
-def describe_analysis(evidence: WaitEvidence, analysis: Analysis) -> list[str]:
-    """Count the jobs of each verdict, and explain the largest kind among them."""
-    kinds, answered = analysis.kinds, analysis.answered()
-    if analysis.schedds and not answered:
-        return ["no schedd could be read, so no job was analyzed."]
-    lead = jobs_that(jobs_in(kinds), "waits", "wait") if kinds else "no jobs are waiting now"
-    if (longest := longest_wait(kinds)) is not None:
-        lead += f", the oldest for {duration(longest)}"
-    if analysis.failures:
-        lead += f"; that is only part, from {answered} of {analysis.schedds} schedds"
-    sentences = [f"{lead}."]
-    for verdict, phrase in VERDICT_PHRASES.items():
-        if some := with_verdict(kinds, verdict):
-            whys = [describe_kind(evidence, kind) for kind in some]
-            alike = jobs_in(kind for kind, why in zip(some, whys) if why == whys[0])
-            which = ":" if alike == jobs_in(some) else f"; for {alike:,} of them,"
-            example = f" (job {job_name(some[0])})" if verdict == "no_machine" else ""
-            sentences.append(f"{jobs_in(some):,} {phrase}{which} {whys[0]}{example}.")
-    if rest := jobs_in(with_verdict(kinds, "not_analyzed")):
-        sentences.append(f"{jobs_that(rest, 'was', 'were')} not analyzed.")
-    return sentences
+def about(attributes: Sequence[str], word: str = "on") -> str:
+    return f" {word} {', '.join(attributes)}" if attributes else ""
 
 
-def describe_kind(evidence: WaitEvidence, kind: IdleKind) -> str:
-    """A slot that fails an earlier test is not put to the later ones, so each claim is narrower."""
-    verdict, obstacle, request, slots, slots_with_room = kind.match
-    if verdict == "could_start":
-        room = plural(slots_with_room or 0, "slot")
-        return f"there is room in {room}, {why_not_started(evidence, kind)}"
-    cores, gpus = plural(request.cores or 1, "core"), plural(request.gpus or 0, "GPU")
-    memory = f"{memory_size(request.memory_mib)} of memory"
-    disk = f"{memory_size(scaled(request.disk_kib, KIB / MIB))} of disk"
-    if verdict == "no_room":
-        lacks: dict[Obstacle, str] = {
-            "cores": f"has {cores} free",
-            "memory": f"with the cores has {memory} free",
-            "gpus": f"with the cores and memory has {gpus} free",
-            "disk": f"with the rest has {disk} free",
-            "requirements": "with room meets its Requirements now",
-            "policy": "with room accepts it now",
-        }
-        return f"{plural(slots or 0, 'slot')} would take such a job, but none {lacks[obstacle]}"
-    with_cores = f" with {cores}" if (request.cores or 0) > 1 else ""
-    cures: dict[Obstacle, str] = {
-        "cores": f"no machine offers {cores}; lower request_cpus",
-        "memory": f"no machine{with_cores} offers {memory}; lower request_memory",
-        "gpus": f"no machine with the cores and memory offers {gpus}; ask for less",
-        "disk": f"no machine with the rest offers {disk}; lower request_disk",
-        "requirements": "no machine that is large enough meets the job's Requirements",
-        "policy": "each machine that would do is closed, or its policy refuses the job",
+def describe_fault(kind: IdleKind) -> str:
+    """Return what follows their number, for jobs that are not in line."""
+    match, are = kind.match, "is" if kind.jobs == 1 else "are"
+    fates: dict[Obstacle, str] = {
+        "deferred": f"{are} deferred until later",
+        "not_offered": f"{are} not offered to the negotiator",
+        "concurrency_limit": f"{are} at a concurrency limit",
+        "behind": f"{are} probably stuck behind the jobs that cannot start: hold or remove those",
     }
-    return cures[obstacle]
+    if match.obstacle in fates:
+        return fates[match.obstacle]
+    if match.verdict == "no_room":
+        get = "gets" if kind.jobs == 1 else "get"
+        return f"{get} {match.request['cores']:,} cores only when a machine empties or drains"
+    if match.obstacle == "requirements":
+        return f"cannot start: no slot here now meets their Requirements{about(match.attributes)}"
+    if match.obstacle == "policy":
+        refusal = (
+            f"refuse them{about(match.attributes, 'over')}" if match.attributes else "are closed"
+        )
+        return f"cannot start: the slots here now that suit them {refusal}"
+    slot = "slot" if match.obstacle == "cores" else "otherwise fitting slot"
+    most = offer_text(match.obstacle, match.most_on_offer)
+    return f"cannot start: no {slot} here now has over {most}"
 
 
-GUESSED_REASONS: list[Reason] = ["too_large", "not_matched"]  # a match shows more than these
-CYCLES_TO_MATCH = 3
-
-
-def why_not_started(evidence: WaitEvidence, kind: IdleKind) -> str:
-    if kind.at_concurrency_limit:
-        return "but a concurrency limit is reached"
-    there = [
-        s for s in evidence.waiting.get(kind.group, ()) if s.schedd.lower() == kind.schedd.lower()
-    ]
-    chief = evidence.with_main_reason(there) if "openings" in evidence.capacity else []
-    if chief and evidence.reasons[chief[0]] not in GUESSED_REASONS:
-        return f"but {describe_cause(evidence, chief)}"
-    if evidence.times.get(kind.group):
-        return "and such jobs start in turn"
-    if kind.longest_wait is not None and kind.longest_wait <= CYCLES_TO_MATCH * evidence.period:
-        return "and the jobs are new"
-    return "and nothing explains the wait; an administrator should read the logs"
-
-
-def describe_after_analysis(
-    evidence: WaitEvidence, analysis: Analysis, members: list[Submitter], said: list[str]
-) -> list[str]:
-    """Return what the collector's ads add to the analysis of a group's jobs, less their guesses."""
-    verdicts = {kind.match.verdict for kind in analysis.kinds}
-    if verdicts <= {"not_analyzed"} and (verdicts or analysis.failures):
-        return list(describe_wait(evidence, members))
-    waiting = [member for member in members if member.idle]
-    sentences, others = [], []
-    if verdicts - {"no_machine"}:
-        chief = evidence.with_main_reason(waiting)
-        is_guess = evidence.reasons[chief[0]] in GUESSED_REASONS
-        if not is_guess and (cause := describe_cause(evidence, chief)) not in " ".join(said):
-            sentences.append(f"{capitalised(cause)}.")
-        if (has_time := evidence.clear_seconds(waiting)) or not is_guess:
-            jobs = "the others" if has_time and "no_machine" in verdicts else "the group's queue"
-            sentences.append(describe_time(evidence, waiting, jobs))
-        if evidence.reasons[chief[0]] == "pool_full":
-            sentences += describe_shares(evidence, chief[0])
-        others = [*describe_negotiators(evidence), *describe_oddities(evidence, waiting)]
-    return [*sentences, *describe_held(members), *others]
+def offer_text(obstacle: Obstacle, most: Number) -> str:
+    """Memory and disk are exact, so that a request can be set to them."""
+    if obstacle in ("memory", "disk"):
+        return f"{most:,} MiB of {obstacle}"
+    return plural(most or 0, "GPU" if obstacle == "gpus" else "core")
 
 
 # ---- Jobs, with --detail -------------------------------------------------------------------------
@@ -4818,9 +5340,9 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
     wait, legend = queue.get("wait", WaitSummary()), ("claimed", "", "not claimed")
     panels = [
         Panel(title, list(answer_facts(reading))),
-        kinds_panel(queue.get("analysis", AnalysisSummary())),
-        wait_panel(wait, queue["ours"]["name"] if "ours" in queue else None),
-        Panel(BY_REASON, bars=reason_bars(wait)),
+        causes_panel(queue.get("analysis", AnalysisSummary())),
+        wait_panel(queue),
+        Panel(BY_REASON, bars=[] if "analysis" in queue else reason_bars(wait)),
         first_rows(group_panel(reading, wait)),
         Panel("Capacity", bars=list(capacity_bars(reading))),
         first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
@@ -4868,14 +5390,14 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     if "ours" in queue:
         yield "Ours", queue["ours"]["summary"]
     elif "analysis" in queue:
-        yield "Analysis", queue["analysis"]["summary"]
+        yield "Waiting", queue["analysis"]["summary"]
+    elif "wait" in queue:
+        yield "Waiting", queue["wait"]["summary"]
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
         silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
         yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
-    if "wait" in queue and "ours" not in queue:  # else the table speaks for the other groups
-        yield "Waiting", queue["wait"]["summary"]
     if slots["total"] and cores["available"] is not None:
         free = f"{plural(cores['available'], 'core')} free"
         if (openings := reading.get("openings")) and openings["largest_cores"]:
@@ -4885,20 +5407,30 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
 
 
-def kinds_panel(analysis: AnalysisSummary) -> Panel:
-    table = []
-    for kind in analysis.get("kinds", []):
-        cores, memory, gpus = kind["cores"], kind["memory_mib"], kind["gpus"]
-        sizes = (
-            cores and plural(cores, "core"),
-            memory and memory_size(memory),
-            gpus and plural(gpus, "GPU"),
-        )
-        verdict = ": ".join(filter(None, [kind["verdict"], kind["obstacle"]])).replace("_", " ")
-        request = ", ".join(str(size) for size in sizes if size)
-        table.append(TableRow(kind["name"], [plural(kind["jobs"], "job"), request, verdict]))
-    title = "What stops each kind of job"
-    return Panel(title, table=table, more=analysis.get("kinds_other", 0))
+VERDICT_WORDS: dict[Verdict, str] = {
+    "no_machine": "cannot start",
+    "no_room": "wait for room",
+    "could_start": "fit a free slot",
+    "not_analyzed": "not analyzed",
+}
+
+
+def causes_panel(analysis: AnalysisSummary) -> Panel:
+    facts = []
+    for row in analysis.get("causes", analysis.get("kinds", [])):  # a record of 2.3 has no causes
+        obstacle, most = row["obstacle"], row.get("most_on_offer")
+        cause = obstacle.replace("_", " ") if obstacle else VERDICT_WORDS[row["verdict"]]
+        if obstacle in get_args(SlotTest):
+            cause = f"{VERDICT_WORDS[row['verdict']]}: {obstacle}{about(row.get('attributes', []))}"
+        if most is not None:
+            cause = f"{VERDICT_WORDS[row['verdict']]}: at most {offer_text(obstacle, most)}"
+        cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
+        sizes = cores and plural(cores, "core"), memory and memory_size(memory)
+        named = row["name"], *sizes, gpus and plural(gpus, "GPU")
+        job = ", ".join(str(part) for part in named if part)
+        facts.append((f"{row['jobs']:7,}", f"{cause} ({job})"))
+    more = analysis.get("causes_other", analysis.get("kinds_other", 0))
+    return Panel("Jobs by what stops them, with one of each", facts, more=more)
 
 
 def time_text(group: WaitingGroupRow) -> str:
@@ -4910,16 +5442,24 @@ def time_text(group: WaitingGroupRow) -> str:
     return f"no estimate: {why}" if why else "no estimate"
 
 
-def wait_panel(wait: WaitSummary, ours: str | None) -> Panel:
-    table = [
-        TableRow(
-            group["name"],
-            [plural(group["jobs"], "job"), group["reason"].replace("_", " "), time_text(group)],
-            is_ours=ours is not None and is_within(group["name"], ours),
-        )
-        for group in wait.get("groups", [])
-    ]
-    title = "Why each group waits, and for how long"
+GUESSED_REASONS: list[Reason] = ["too_large", "not_matched"]  # --analyze shows more than these
+
+
+def wait_panel(queue: Queue) -> Panel:
+    """Leave out what the first paragraph has said."""
+    wait, ours, table = queue.get("wait", WaitSummary()), queue.get("ours"), []
+    groups, said = wait.get("groups", []), (ours or wait).get("reason")
+    has_reasons = any(group["reason"] != said for group in groups)
+    for group in groups:
+        is_ours = ours is not None and is_within(group["name"], ours["name"])
+        reason = group["reason"].replace("_", " ")
+        if "analysis" in queue and (is_ours or not ours) and group["reason"] in GUESSED_REASONS:
+            reason = "see above"
+        cells = [plural(group["jobs"], "job"), *[reason] * has_reasons, time_text(group)]
+        table.append(TableRow(group["name"], cells, is_ours))
+    if len(table) == 1 and (table[0].is_ours or not ours):
+        return Panel("")
+    title = "How long each group waits"
     if any(row.is_ours for row in table):
         title += "; * is ours"
     if (age := wait.get("age_seconds")) is not None:
@@ -5979,6 +6519,8 @@ class Worker:
             failure, error = self.values.pop()
             if error:
                 raise error
+        elif status == -signal.SIGPROF:
+            failure = NEVER_ENDS
         elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:
             failure = TIMED_OUT
         else:
@@ -6002,7 +6544,7 @@ def prepare_worker(deadline: float, log: int, is_debugging: bool) -> None:
     os.setsid()
     os.dup2(log, 1)
     os.dup2(log, 2)
-    for number in (signal.SIGALRM, *STOP_SIGNALS):
+    for number in (signal.SIGALRM, signal.SIGPROF, *STOP_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     end_worker_at(deadline)
@@ -6021,10 +6563,16 @@ def end_worker_at(deadline: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
 
 
+def end_worker_after_cpu(seconds: float) -> None:
+    """In a worker: the same, after that much more CPU time, which a busy host does not use up."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
 # ---- Why a worker failed -------------------------------------------------------------------------
 
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
 NOT_STARTED = "timed out before its turn came; raise --timeout"
+NEVER_ENDS = "an expression of the job, or of a slot, takes too long to evaluate; correct it"
 OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
 OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
 OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"

@@ -8,7 +8,7 @@ import trustme
 
 pytest.register_assert_rewrite("support")
 
-from support import ads, daemons, debian, install  # noqa: E402
+from support import ads, analysis, daemons, debian, install  # noqa: E402
 from support.command import Reporter, figures_of, timeless  # noqa: E402
 from support.ingest import Ingest  # noqa: E402
 
@@ -107,6 +107,36 @@ def start_node(start_collector):
         return pool
 
     return start
+
+
+@pytest.fixture
+def queue(start_collector):
+    """A real schedd in a pool of its own. `queue.ad` points a made-up pool to it."""
+    pool = start_collector()
+    location = pool.start_schedd()
+    pool.ad = ads.schedd(daemons.SCHEDD, running=2, idle=1, **location, **ads.recent(100, 3600))
+
+    def add(count, waited=5, **commands):
+        usual = analysis.ANYWHERE | analysis.OURS
+        cluster = pool.submit(daemons.SCHEDD, count, **usual | commands)
+        pool.edit(daemons.SCHEDD, cluster, {"EnteredCurrentStatus": f"ServerTime - {waited}"})
+        return cluster
+
+    pool.add = add
+    return pool
+
+
+@pytest.fixture
+def check(start_collector, queue):
+    """Hold a real schedd's jobs to their verdicts on made-up slots, and return their rows."""
+
+    def run(slots, cases):
+        clusters = {name: queue.add(1, **case[0]) for name, case in cases.items()}
+        reading = analysis.analyze(start_collector([*slots, queue.ad, analysis.ours(1)]))
+        assert analysis.verdicts(reading, clusters) == {n: case[1:] for n, case in cases.items()}
+        return analysis.rows_by_case(reading, clusters)
+
+    return run
 
 
 @pytest.fixture

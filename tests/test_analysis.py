@@ -8,34 +8,14 @@ import pytest
 
 import pool_reporter
 from support import ads
-from support.analysis import OURS, THEIRS, analyze
+from support.analysis import ANYWHERE, OURS, THEIRS, analyze, ours
 from support.command import assert_figures
 from support.daemons import SCHEDD
 from support.metrics import series_of
 from support.relay import Relay, silent_to
 from support.waiting import claimed, free
 
-ANYWHERE = {"MY.Requirements": True}
 FULL = ads.machine("full.test", 8, [{"Cpus": 4, "Memory": 8000}] * 2)
-
-
-def ours(idle, at=SCHEDD, name="group_sphenix", **counts):
-    return ads.submitter(f"{name}.someone@test", idle=idle, at=at, **counts)
-
-
-@pytest.fixture
-def queue(start_collector):
-    """A real schedd in a pool of its own. `queue.ad` points a made-up pool to it."""
-    pool = start_collector()
-    pool.location = pool.start_schedd()
-    pool.ad = ads.schedd(SCHEDD, running=2, idle=1, **pool.location, **ads.recent(100, 3600))
-
-    def add(count, waited=5, **commands):
-        cluster = pool.submit(SCHEDD, count, **ANYWHERE | OURS | commands)
-        pool.edit(SCHEDD, cluster, {"EnteredCurrentStatus": f"ServerTime - {waited}"})
-
-    pool.add = add
-    return pool
 
 
 def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queue):
@@ -50,36 +30,37 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queu
     record = reporter(*arguments).record
     found = record["reading"]["queue"]
     summary = (
-        "14 jobs wait, the oldest for 23 minutes. 12 cannot start in this pool: no machine offers"
-        " 62.5 GiB of memory; lower request_memory (job 1.0 on submit1.test). 2 must wait for room:"
-        " 1 slot would take such a job, but none has 8 cores free."
+        "14 jobs wait, the oldest for 23 minutes. 2 are in line because the pool is full (100% of"
+        " cores claimed, 100% of memory claimed). Those in line should start within about 10"
+        " minutes. 12 cannot start: no otherwise fitting slot here now has over 16,000 MiB of"
+        " memory (job 1.0 on submit1.test). 1 job is held; see condor_q -hold."
     )
-    sizes = {"group": "group_sphenix", "gpus": 0, "slots_with_room": 0}
+    both = {"group": "group_sphenix", "gpus": 0, "slots_with_room": 0, "attributes": []}
+    rows = [
+        {"name": "1.0 on submit1.test", "jobs": 12, "longest_wait_seconds": 1380, **both}
+        | {"cores": 1, "memory_mib": 64000, "verdict": "no_machine", "obstacle": "memory"}
+        | {"slots": 0, "most_on_offer": 16000},
+        {"name": "2.0 on submit1.test", "jobs": 2, "longest_wait_seconds": 5, **both}
+        | {"cores": 8, "memory_mib": 1024, "verdict": "no_room", "obstacle": "cores"}
+        | {"slots": 1, "most_on_offer": None},
+    ]
     assert found["analysis"] == {
         **{"jobs": 14, "longest_wait_seconds": 1380, "summary": summary},
         "by_verdict": {"no_machine": 12, "no_room": 2, "could_start": 0, "not_analyzed": 0},
-        "kinds": [
-            {"name": "1.0 on submit1.test", "jobs": 12, "longest_wait_seconds": 1380, "cores": 1}
-            | {
-                "memory_mib": 64000,
-                "verdict": "no_machine",
-                "obstacle": "memory",
-                "slots": 0,
-                **sizes,
-            },
-            {"name": "2.0 on submit1.test", "jobs": 2, "longest_wait_seconds": 5, "cores": 8}
-            | {"memory_mib": 1024, "verdict": "no_room", "obstacle": "cores", "slots": 1, **sizes},
-        ],
+        **{"kinds": rows, "causes": rows, "causes_other": 0},
         **{"kinds_other": 0, "schedds_asked": 1, "schedds_answered": 1},
     }
-    assert found["ours"]["summary"].startswith(f"group_sphenix: {summary} The pool is full")
-    assert "1 job is held" in found["ours"]["summary"] and "someone" not in json.dumps(record)
+    assert found["ours"]["summary"] == f"group_sphenix: {summary}"
+    assert "someone" not in json.dumps(record)
 
     picture = " ".join(ElementTree.fromstring(pool_reporter.as_svg(record)).itertext())
     for view in pool_reporter.as_text(record), picture:
         words = " ".join(view.split())
         assert words.count(summary) == 1
-        assert "1.0 on submit1.test 12 jobs 1 core, 62.5 GiB no machine: memory" in words
+        assert (
+            "12 cannot start: at most 16,000 MiB of memory (1.0 on submit1.test, 1 core," in words
+        )
+        assert words.count("full") == 1
     series = series_of(pool_reporter.as_prometheus(record), "bnl-scdf")
     assert {name: value for name, value in series.items() if "analysis" in name} == {
         **{f"analysis_verdict_jobs {v}": n for v, n in found["analysis"]["by_verdict"].items()},
@@ -88,47 +69,7 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queu
     }
 
 
-@pytest.mark.parametrize(
-    ("stuck", "fine", "because"),
-    [(5, 5, None), (6, 5, "most of its jobs cannot start"), (0, 0, "list no waiting job")],
-)
-def test_only_the_time_changes_with_the_flag(
-    reporter, start_collector, queue, stuck, fine, because
-):
-    for count, cores in (stuck, 99), (fine, 1):
-        if count:
-            queue.add(count, request_cpus=cores)
-    pool = start_collector([*FULL, queue.ad, ours(10, running=2)])
-    plain = reporter("--collector", pool.address, "--print").reading["queue"]
-    found = analyze(pool)["queue"]
-    assert found["wait"]["by_reason"] == plain["wait"]["by_reason"] and "analysis" not in plain
-    rows = found["ours"], found["wait"], found["wait"]["groups"][0], found["busiest"][0]
-    assert [row["clear_seconds"] for row in rows] == [None if because else 360] * 4
-    assert (
-        because in found["ours"]["no_time_because"]
-        if because
-        else "6 minutes" in found["ours"]["summary"]
-    )
-
-
-@pytest.mark.parametrize(
-    ("waited", "changes", "words"),
-    [
-        (180, {}, "and the jobs are new."),
-        (181, {}, "an administrator should read the logs."),
-        (181, {"CurbMatchmaking": True}, "but schedd submit1.test is at its limit"),
-    ],
-)
-def test_why_jobs_that_could_start_have_not(start_collector, queue, waited, changes, words):
-    queue.add(3, waited)
-    found = analyze(start_collector([free(8), queue.ad | changes, ours(3)]))["queue"]
-    assert words in found["analysis"]["summary"] and words in found["ours"]["summary"]
-    assert "do not show" not in found["ours"]["summary"] and "--analyze" not in json.dumps(found)
-
-
-def test_without_a_group_every_job_is_read_and_the_largest_kinds_are_matched(
-    reporter, start_collector, queue
-):
+def test_without_a_group_every_job_is_read(reporter, start_collector, queue):
     for jobs in range(1, 15):
         queue.submit(SCHEDD, jobs, request_cpus=jobs, **ANYWHERE, **(OURS if jobs % 2 else {}))
     pool = start_collector([free(13), queue.ad, ours(1)])
@@ -137,23 +78,28 @@ def test_without_a_group_every_job_is_read_and_the_largest_kinds_are_matched(
     by_verdict = {
         "no_machine": 14,
         "no_room": 0,
-        "could_start": sum(range(3, 14)),
-        "not_analyzed": 3,
+        "could_start": sum(range(14)),
+        "not_analyzed": 0,
     }
     assert (analysis["by_verdict"], analysis["kinds_other"]) == (by_verdict, 2)
     assert [row["group"] for row in analysis["kinds"]] == ["other", "group_sphenix"] * 6
     assert reading["jobs"]["by_status"]["idle"] == analysis["jobs"] == 105
     text = reporter("--collector", pool.address, "--analyze", "--print", "text").stdout
-    assert "\nAnalysis 105 jobs wait" in text and "and 2 more" in text
+    assert "\nWaiting  105 jobs wait" in text and text.count("105 jobs") == 1
 
     pool.advertise([ads.submitter("daemon@test", idle=1, at=SCHEDD)])
     assert analyze(pool, group="other")["queue"]["analysis"]["jobs"] == sum(range(2, 15, 2))
 
 
-def test_one_clusters_large_job_does_not_speak_for_the_others(start_collector, queue):
-    queue.add(5, request_cpus="$INT(cores)", cores="$(Process) == 0 ? 99 : 1")
-    analysis = analyze(start_collector([free(8), queue.ad, ours(5)]))["queue"]["analysis"]
-    assert_figures(analysis["by_verdict"], {"no_machine": 1, "could_start": 4})
+def test_an_account_is_analyzed_alone(start_collector, queue):
+    queue.add(2, accounting_group_user="pilots")
+    queue.add(3, accounting_group_user="pilots2")
+    queue.add(4)
+    accounts = (ads.submitter(f"group_sphenix.pilots{n}@test", idle=2, at=SCHEDD) for n in ("", 2))
+    pool = start_collector([free(8), queue.ad, ours(4), *accounts])
+    reading = analyze(pool, group="group_sphenix.PILOTS")
+    assert_figures(reading["queue"], {"analysis.jobs": 2, "ours.name": "group_sphenix.pilots"})
+    assert "pilots2" not in json.dumps(reading)
 
 
 @pytest.mark.parametrize("name", ['a") || true || ("', "b\\c", "Zürich"])
@@ -183,7 +129,6 @@ def test_no_schedd_is_asked_that_has_none_of_the_groups_idle_jobs(
         silent_server.accept()
 
 
-@pytest.mark.timed
 @pytest.mark.parametrize("flags", [[], ["--detail"]])
 def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     reporter, ingest, start_collector, queue, closed_address, flags
@@ -203,8 +148,8 @@ def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     found, warnings = ingest.reading["queue"], " ".join(ingest.reading["warnings"])
     expected = {"schedds_asked": 5, "schedds_answered": 1, "by_verdict.no_machine": 2}
     assert_figures(found["analysis"], expected)
-    assert "only part, from 1 of 5 schedds" in found["ours"]["summary"]
-    assert found["ours"]["clear_seconds"]  # the jobs that cannot start are 2 of 6
+    assert "4 jobs were not analyzed: 4 of 5 schedds failed." in found["ours"]["summary"]
+    assert found["ours"]["clear_seconds"] == 144  # for the 4 jobs that were not read
     for fault in (
         "dead.test.: connection refused",
         "frozen.test.: timed out",
@@ -218,10 +163,9 @@ def test_with_no_schedd_read_the_collectors_answer_stands(start_collector, close
     dead = ads.schedd(SCHEDD, idle=3, MyAddress=f"<{closed_address}>")
     found = analyze(start_collector([*FULL, dead, ours(3)]))["queue"]
     assert_figures(found["analysis"], {"jobs": None, "by_verdict": None, "schedds_answered": 0})
-    assert "no job was analyzed. 3 jobs wait because the pool is full" in found["ours"]["summary"]
+    assert re.search("the pool is full.* 3 jobs were not analyzed", found["ours"]["summary"])
 
 
-@pytest.mark.timed
 def test_if_the_slots_cannot_be_had_for_matching_the_jobs_are_still_counted(
     reporter, start_collector, queue
 ):
@@ -230,7 +174,7 @@ def test_if_the_slots_cannot_be_had_for_matching_the_jobs_are_still_counted(
     with Relay(collector.address, silent_to(b"Offline =!= true")) as relay:
         reading = reporter("--collector", relay.address, "--analyze", "--print", timeout=3).reading
     assert_figures(reading, {"queue.analysis.by_verdict.not_analyzed": 3, "cores.available": 8})
-    assert reading["warnings"][0].startswith("matching the jobs against the slots failed")
+    assert re.match("cannot analyze 3 jobs.* the slots failed: timed out", reading["warnings"][0])
 
 
 def test_a_group_that_cannot_be_counted_is_not_said_to_have_no_jobs(start_collector, queue):

@@ -1,4 +1,4 @@
-"""--group."""
+"""--group, with the name of a group."""
 
 import re
 from xml.etree import ElementTree
@@ -59,7 +59,7 @@ def test_a_group_too_small_for_a_row_is_still_answered(read_ads):
 
 def test_a_name_that_the_pool_lacks_gets_a_warning_and_no_zeros(read_ads):
     reading = read_ads(pool_with(*POOL), "--group", "lbb")
-    assert "--group lbb is not a group" in reading["warnings"][0]
+    assert re.match("--group lbb is no group .*condor_status -submitters", reading["warnings"][0])
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None, "running": None})
 
 
@@ -68,19 +68,13 @@ def test_the_name_is_trusted_if_the_pool_advertises_no_groups(read_ads):
     assert_figures(reading, {"queue.ours.idle": 3, "warnings": None})
 
 
-def test_a_users_name_is_not_taken_for_an_idle_group(read_ads):
-    summary = read_ads(pool_with(), "--group", "user")["queue"]["ours"]["summary"]
-    assert "advertises no groups, and no job is under that name" in summary
-    assert "not a user" in summary
-
-
 @pytest.mark.parametrize(
     "advertised", [[], [ads.group("group_Eic")]], ids=["guessed", "advertised"]
 )
 def test_a_missing_prefix_is_suggested(read_ads, advertised):
     reading = read_ads(pool_with(*advertised, waiting(name="group_Eic.u")), "--group", "eic")
     assert reading["warnings"] == [
-        "--group eic is not a group of this pool; did you mean group_Eic?"
+        "--group eic is no group of this pool, nor an account with jobs; did you mean group_Eic?"
     ]
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
 
@@ -99,7 +93,6 @@ def test_it_is_unknown_if_a_schedd_sends_one_ad_for_all_its_users(ours, name):
     assert_figures(ours(name, waiting(name="AllSubmittersAt")), UNCOUNTED)
 
 
-@pytest.mark.timed
 def test_it_is_unknown_if_the_submitter_query_fails_though_no_job_waits(reporter, start_collector):
     pool = [ads.slot(), ads.schedd(running=3), *LAB, waiting(0, "lab.u", running=3)]
     with Relay(start_collector(pool).address, silent_to(b"WeightedIdleJobs")) as relay:

@@ -2,36 +2,20 @@
 
 import time
 
-import pytest
-
-from support import ads, shapes
+from support import ads
 from support.ads import Expr
-from support.analysis import analyze, submit_cases, verdicts
+from support.analysis import (
+    COULD_START,
+    UNJUDGED,
+    analyze,
+    causes,
+    machine,
+    on,
+    ours,
+    submit_cases,
+    verdicts,
+)
 from support.daemons import SCHEDD
-
-COULD_START, UNJUDGED = ("could_start", None), ("not_analyzed", None)
-
-
-def machine(name, cores=8, children=(), **attributes):
-    """A parent and its children, which only a job that names the machine can match."""
-    return ads.machine(f"{name}.test", cores, children, **shapes.PLAIN_POLICY | attributes)
-
-
-def on(name, also="true", **commands):
-    return {"MY.Requirements": f'TARGET.Machine == "{name}.test" && {also}', **commands}
-
-
-@pytest.fixture
-def check(start_collector):
-    def run(slots, cases):
-        pool = start_collector(slots)
-        pool.start_schedd()
-        clusters = submit_cases(pool, cases)
-        reading = analyze(pool)
-        assert verdicts(reading, clusters) == {name: case[1:] for name, case in cases.items()}
-        return reading
-
-    return run
 
 
 def test_only_what_the_negotiator_would_add_is_skipped(check):
@@ -93,7 +77,7 @@ def test_sizes_at_their_edges_and_the_slots_that_are_counted(check):
         "one more": (anywhere | {"request_memory": 16001}, "no_machine", "memory"),
         "all that is left": (on("a", request_memory="TARGET.Memory"), *COULD_START),
     }
-    rows = sorted(check(slots, cases)["queue"]["analysis"]["kinds"], key=lambda row: row["name"])
+    rows = check(slots, cases).values()
     counts = [(row["slots"], row["slots_with_room"]) for row in rows]
     assert counts == [(5, 5), (2, 1), (1, 0), (0, 0), (1, 1)]
     assert [row["memory_mib"] for row in rows] == [12000, 12001, 16000, 16001, None]
@@ -112,9 +96,7 @@ def test_an_odd_job_is_not_analyzed_and_costs_nothing_else(check):
         ),
         "plain": (on("a"), *COULD_START),
     }
-    analysis = check(machine("a"), cases)["queue"]["analysis"]
-    assert "5 jobs were not analyzed" in analysis["summary"]
-    assert analysis["kinds"][0]["slots"] is None
+    assert check(machine("a"), cases)["an error"]["slots"] is None
 
 
 def test_an_odd_slot_costs_no_other_slot(start_collector):
@@ -137,5 +119,166 @@ def test_a_parallel_job_is_not_analyzed(start_collector):
     assert found == {"plain": COULD_START, "parallel": UNJUDGED}
 
 
-def test_with_no_current_slot_no_job_is_blamed(check):
-    check(machine("a", Offline=True), {"plain": (on("a"), *UNJUDGED)})
+def test_with_no_current_slot_no_job_is_blamed_and_a_warning_says_why(start_collector, queue):
+    queue.add(2, request_cpus=99)
+    reading = analyze(start_collector([*machine("a", Offline=True), queue.ad, ours(2)]))
+    assert causes(reading) == [(2, *UNJUDGED, None)]
+    (warning,) = reading["warnings"]
+    assert warning.startswith("cannot analyze 2 jobs") and "may have just restarted" in warning
+
+
+def test_a_function_whose_value_is_another_here_is_excused(check):
+    slots = machine("a") + machine("dice", Start=Expr("random(1000000) == 0"))
+    cases = {
+        "random": (on("a", "random(1000000) == 0"), *COULD_START),
+        "the slot's random": (on("dice"), *COULD_START),
+        "eval": (on("a", 'eval("TARGET.Flavour") == "x"'), *COULD_START),
+        "not the other clauses": (on("a", 'eval("A") && HAS_X'), "no_machine", "requirements"),
+    }
+    check(slots, cases)
+
+
+def test_an_attribute_that_is_read_by_subscript_or_quoted_is_excused(check):
+    slots = machine("a", Flavour="x", Indirect=Expr('MY["Flavour"]'))
+    slots += machine("b", Flavour="x", Start=Expr('MY[strcat("Fla", "vour")] == "x"'))
+    cases = {
+        "the job's": (on("a", 'TARGET["Flavour"] == "x"'), *COULD_START),
+        "the slot's": (on("b"), *COULD_START),
+        "through the slot": (on("a", 'TARGET.Indirect == "x"'), *COULD_START),
+        "through the job": (on("a", 'S["Flavour"] == "x"', **{"+S": "TARGET"}), *COULD_START),
+        "a list's": (on("a", 'split("p q")[0] == "x"'), "no_machine", "requirements"),
+    }
+    check(slots, cases)
+
+
+def test_a_word_in_a_string_is_no_attribute(check):
+    slots = machine("a", 8, [{}], Start=Expr('TARGET.Site =?= "Iowa-State"'))
+    slots += machine("b", 8, [{}], Path="a\\1")
+    cases = {
+        "the slot's": (on("a"), "no_machine", "policy"),
+        "the job's": (on("b", 'Name == "Iowa-State eval("'), "no_machine", "requirements"),
+        "its && and brackets": (on("b", '") && (" != "\\" && ("'), *COULD_START),
+        "its escapes": (on("b", r'regexp("^\w\W\d$", Path) && "ü" != "u"'), *COULD_START),
+    }
+    check(slots, cases)
+
+
+def test_whatever_in_a_job_refers_to_the_slot_is_fetched(check):
+    slots = machine("a", TotalMemory=16000) + machine("b", Tier=2, Start=Expr("TARGET.Fits"))
+    cases = {
+        "a request": (on("a", request_memory="TARGET.TotalMemory / 4"), *COULD_START),
+        "one with a default": (on("a", request_memory="TotalMemory ?: 99999"), *COULD_START),
+        "one by name": (
+            on("a", request_memory="M", **{"+M": "TARGET.TotalMemory ?: 99999"}),
+            *COULD_START,
+        ),
+        "what the policy asks": (on("b", **{"+Fits": "TARGET.Tier == 2"}), *COULD_START),
+        "still too much": (
+            on("a", "TARGET.Memory >= RequestMemory", request_memory="TARGET.TotalMemory * 2"),
+            *("no_machine", "requirements"),
+        ),
+    }
+    check(slots, cases)
+
+
+def test_a_job_that_is_deferred_or_not_offered_is_not_blamed(check):
+    def later(seconds):
+        return int(time.time()) + seconds
+
+    own = {"MY.Requirements": "false"}
+    deferred, not_offered = ("not_analyzed", "deferred"), ("not_analyzed", "not_offered")
+    cases = {
+        "for years": (own | {"deferral_time": later(10**8)}, *deferred),
+        "cron": (own | {"cron_day_of_month": 29, "cron_month": 2}, *deferred),
+        "past its schedd's interval": (own | {"+DeferralTime": "ServerTime + 303"}, *deferred),
+        "being prepared": (
+            {"deferral_time": later(9000), "deferral_prep_time": 9000},
+            *COULD_START,
+        ),
+        "cooling down": ({"+JobCoolDownExpiration": later(9000)}, *deferred),
+        "cooled down": ({"+JobCoolDownExpiration": later(-9)}, *COULD_START),
+        "routed": ({"+Managed": '"External"'}, *not_offered),
+        "back from its route": ({"+Managed": '"Schedd"'}, *COULD_START),
+        "for the dedicated scheduler": ({"+WantParallelScheduling": True}, *not_offered),
+    }
+    check(machine("a"), cases)
+
+
+def test_what_opens_with_time_is_only_a_wait(check):
+    soon, waited = int(time.time()) + 9000, "time() - QDate > 9000"
+    slots = machine("a", ToDie=soon) + machine(
+        "patient", Start=Expr("Patience"), Patience=Expr(waited)
+    )
+    slots += machine("warming", Start=Expr(f"CurrentTime > {soon}"))
+    slots += machine("desk", KeyboardIdle=0, Start=Expr("KeyboardIdle > 900"))
+    slots += machine("young", 8, [{"Cpus": 8}], Start=Expr("time() - QDate < 9000"))
+    slots += machine("pilot", Start=Expr(f"{waited} && time() + Runtime < {soon}"))
+    cases = {
+        "a policy": (on("patient"), "no_room", "policy"),
+        "its own": (on("a", waited), "no_room", "requirements"),
+        "a date": (on("a", f"time() > {soon}"), "no_room", "requirements"),
+        "a warm-up": (on("warming"), "no_room", "policy"),
+        "a keyboard": (on("desk"), "no_room", "policy"),
+        "young jobs only": (on("young"), "no_room", "cores"),
+        "in its pilot's life": (on("pilot", **{"+Runtime": 60}), "no_room", "policy"),
+        "past its pilot's life": (on("pilot", **{"+Runtime": 10**4}), "no_machine", "policy"),
+        "or by its own word": (on("a", "time() + 10000 < ToDie"), "no_machine", "requirements"),
+    }
+    assert check(slots, cases)["a policy"]["attributes"] == ["QDate"]
+
+
+def test_a_slot_that_hides_its_policy_is_closed_or_busy(check):
+    slots = machine("draining", 8, [{}], Draining=True, Requirements=False)
+    slots += machine("drained", State="Drained", Requirements=False) + machine(
+        "full", 8, [{"Cpus": 8}]
+    )
+    slots += [ads.slot("slot1@preempting.test", State="Preempting", Requirements=False)]
+    cases = {
+        "draining": (on("draining"), "no_room", "policy"),
+        "drained": (on("drained"), "no_room", "policy"),
+        "preempting": (on("preempting"), "no_room", "cores"),
+        "a busy one counts first": ({}, "no_room", "cores"),
+    }
+    check(slots, cases)
+
+
+def test_gpus_in_use_are_judged_by_their_properties_if_those_are_there(check):
+    def busy_gpu(name, **properties):
+        gpu = {"AssignedGPUs": "GPU-1", "AvailableGPUs": Expr("{}"), **properties}
+        return machine(name, 8, [{"GPUs": 1}], **gpu)
+
+    def wants(name, capability):
+        count = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= 1"
+        return on(name, count, request_gpus=1, require_gpus=f"Capability >= {capability}")
+
+    slots = busy_gpu("known", GPUs_GPU_1=Expr("[Capability = 8.0]")) + busy_gpu("unknown")
+    cases = {
+        "of that kind": (wants("known", 8), "no_room", "gpus"),
+        "of another": (wants("known", 9), "no_machine", "requirements"),
+        "of no known kind": (wants("unknown", 9), "no_room", "gpus"),
+    }
+    check(slots, cases)
+
+
+def test_a_number_counts_as_true_unless_it_is_zero(check):
+    cases = {
+        "1": ({"MY.Requirements": "TARGET.Cpus"}, *COULD_START),
+        "0.5": ({"MY.Requirements": "TARGET.Cpus / 16.0"}, *COULD_START),
+        "0": ({"MY.Requirements": "TARGET.Cpus - 8"}, "no_machine", "requirements"),
+    }
+    check(machine("a"), cases)
+
+
+def test_the_obstacle_is_that_of_the_slot_which_gets_furthest(check):
+    slots = machine("a", 8, [{"Cpus": 8}]) + machine("b", 8, [{"Memory": 9000}], left={"Memory": 9})
+    check(slots, {"no room": ({}, "no_room", "memory")})
+
+
+def test_an_answer_is_remembered_only_for_jobs_with_the_same_values(check):
+    slots = machine("a", Start=Expr("TARGET.Level < 2"), Likes=Expr("TARGET.Colour == 1"))
+    cases = {
+        "low": (on("a", "Likes", **{"+Level": 1, "+Colour": 1}), *COULD_START),
+        "high": (on("a", "Likes", **{"+Level": 2, "+Colour": 1}), "no_machine", "policy"),
+        "disliked": (on("a", "Likes", **{"+Level": 1, "+Colour": 2}), "no_machine", "requirements"),
+    }
+    check(slots, cases)

@@ -17,6 +17,9 @@ from support.daemons import as_classad, bindings
 SLOTS = module.SLOT_ATTRIBUTES + module.LOAD_ATTRIBUTES + module.COSTLY_ATTRIBUTES
 QUEUE = module.USAGE_ATTRIBUTES + module.QUEUE_ATTRIBUTES
 HISTORY = module.USAGE_ATTRIBUTES + module.HISTORY_ATTRIBUTES
+IDLE = {*module.IDLE_ATTRIBUTES, *module.REQUEST_ATTRIBUTES, *module.ROUTING_ATTRIBUTES}
+IDLE |= {*module.PRIORITY_ATTRIBUTES}
+ONLY_IN_WHOLE_JOBS = {"DeferralPrepTime", "ScheddInterval"}
 ONLY_IN_DUMPS = {"GlobalJobId", "MyType"}
 
 
@@ -55,7 +58,7 @@ SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu
         (lambda ad: module.read_slot(ad, detail=True), SOME_SLOTS, SLOTS),
         (module.read_job, SOME_JOBS, QUEUE),
         (read_history_of_one, SOME_ENDED, HISTORY),
-        (module.read_idle_job_to_analyze, SOME_JOBS, module.IDLE_ATTRIBUTES),
+        (module.read_idle_job_to_analyze, SOME_JOBS, IDLE),
     ],
     ids=["slots", "queue", "history", "idle jobs"],
 )
@@ -78,7 +81,7 @@ def test_no_attribute_is_read_on_a_path_that_those_ads_miss():
     derived = [name for read in readers for name in module.attributes_read_by(read)]
     assert len(named) > 60
     assert (
-        named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *module.IDLE_ATTRIBUTES, *derived}
+        named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *IDLE, *ONLY_IN_WHOLE_JOBS, *derived}
         == set()
     )
 

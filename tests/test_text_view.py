@@ -25,7 +25,7 @@ def show(reporter):
 def test_the_first_lines_are_the_answer(show):
     top = " ".join(show(KNOWN / "fragmented.ads").split("\n\n")[0].split())
     assert re.search(
-        r"In use 75.0% of 32 cores \(4 of 8 slots, 1 machine\) Waiting 1 job waits because .*"
+        r"Waiting 1 job waits because .* In use 75.0% of 32 cores \(4 of 8 slots, 1 machine\)"
         r" Room 8 cores free; the largest opening is 2 cores, 3.8 GiB",
         top,
     )
@@ -39,10 +39,18 @@ def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
     ]
 
 
-def test_one_group_has_its_row_too(show):
-    assert "\n  atlas  18 jobs  pool full  about 1 minute\n" in show(
-        KNOWN / "../groups/memory-bound.ads"
-    )
+def test_one_group_has_no_row_to_repeat_the_answer(show):
+    text = " ".join(show(KNOWN / "../groups/memory-bound.ads").split())
+    assert text.count("about 1 minute") == text.count("full") == 1
+
+
+def test_the_rows_do_not_repeat_a_reason_that_they_all_have(show):
+    text = show(KNOWN / "../groups/own-schedds.ads")
+    assert text.count("full") == 1 and len(re.findall(r"jobs  about", text)) > 1
+
+
+def test_little_memory_is_not_shown_as_none(show):
+    assert "the largest opening is 1 core, 40 MiB" in show([ads.slot(Memory=40)])
 
 
 def test_the_age_of_the_counts_is_given(show):

@@ -8,9 +8,11 @@ import pytest
 from support import ads
 from support.waiting import claimed, free, own_schedd, pool_with, waiting
 
+POOLS = Path(__file__).with_name("pools")
+
 
 def known(name):
-    return next(Path(__file__).parent.glob(f"pools/*/{name}.ads")).read_text()
+    return next(POOLS.glob(f"*/{name}.ads")).read_text()
 
 
 ODDITIES = {
@@ -24,11 +26,11 @@ ODDITIES = {
     "memory-short": "ads do not show (12 free cores). It may be memory (the largest opening has"
     " 3.9 GiB), requirements or a limit; --analyze can tell.",
     "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
-    "only-held": "No jobs are waiting for this pool. In all, 5 jobs are held;",
-    "max-idle": "about 1 minute. That leaves out 549 jobs still to come on the same schedd,",
-    "no-groups": "The time is for 2 users together; one who runs little goes first.",
+    "only-held": "No job waits for a slot in this pool. 5 jobs are held;",
+    "max-idle": "about 1 minute, not counting 549 jobs yet to come on the same schedd.",
+    "no-groups": "A user who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
-    "holds-all-runs-nothing": "too few of its jobs have ended lately. The counts are over a minute",
+    "holds-all-runs-nothing": "too few of its jobs have ended lately. Some may have started",
     "half-closed": "the pool is full (50% of cores claimed, 50% closed)",
     "no-machines": "because no core is advertised.",
 }
@@ -42,10 +44,9 @@ def summary(read_ads):
 def test_groups_that_differ_each_get_their_own_answer(summary):
     assert summary(known("starving")) == (
         "103 jobs wait, 97 of them because the pool is full (96% of cores claimed)."
-        " At the recent rate, atlas's 95 jobs would clear in about 4 minutes."
-        " The time is for 2 users together; one who runs little goes first."
-        " lsst's 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
-        " There is no estimate for those jobs: the group runs nothing."
+        " atlas's 95 jobs should start within about 4 minutes."
+        " No estimate for dune's 2 jobs: too few of its jobs have ended lately."
+        " Another 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
     )
 
 
@@ -59,7 +60,7 @@ def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
     flow = own_schedd("group_a", 3, 50, 100, RecentJobsShouldRequeue=50)
     assert summary(pool_with(*slots, *flow)) == (
         "50 jobs wait because the pool is full (100% of cores claimed)."
-        " At the recent rate, those jobs would clear in about 1 hour."
+        " They should start within about 1 hour."
     )
 
 
@@ -77,7 +78,7 @@ def test_a_second_negotiator_is_named_once_it_would_be_down(summary, age, is_sai
 
 def test_some_jobs_that_fit_no_slot_are_not_counted(summary):
     text = summary(pool_with(waiting(9), waiting(3, "b", cores=9)))
-    assert "The largest slot in the pool has 8 cores, too few for some jobs." in text
+    assert "Another 3 jobs wait because some want more cores than the largest slot has (8)" in text
 
 
 def test_a_row_its_sentence_and_ours_give_one_cause_for_having_no_time(read_ads):
@@ -94,9 +95,33 @@ def test_a_group_that_runs_only_parallel_jobs_runs_something(summary):
     assert "too few of its jobs have ended" in summary(pool_with(claimed(4), parallel, waiting()))
 
 
-def test_long_names_cost_whole_sentences(summary):
-    pool = [free(8, GPUs=0), claimed(1, GPUs=1, Activity="Idle")]
-    for name in ("group_" + letter * 300 for letter in "ab"):
-        pool += [ads.group(name, 0), waiting(name=f"{name}.u", at=name, cores=99)]
-    text = summary(pool_with(*pool))
-    assert text.endswith(".") and 400 < len(json.dumps(text)) <= 602
+def test_long_names_cost_whole_sentences_but_never_the_time(read_ads):
+    names = ["group_x." + letter * 300 for letter in "abcd"]
+    pool = [claimed(99), *(ads.group(name, 0, "byquota") for name in names)]
+    pool += [ads.negotiator(ads.NOW), ads.negotiator(ads.NOW - 600, Name="b")]
+    for name, idle in zip(names, (90, 80, 70)):
+        pool += own_schedd(name, 9, idle, 100 * (idle > 80), CurbMatchmaking=idle != 70)
+    pool += [waiting(60, f"{names[3]}.u", at=names[3]) | {"LastHeardFrom": ads.NOW - 700}]
+    pool[-2] |= {"HeldJobs": 10**9}
+    text = read_ads(pool_with(*pool), "--group", "group_x")["queue"]["ours"]["summary"]
+    assert text.endswith(".") and 500 < len(json.dumps(text)) <= 602
+    assert "should start within about 54 minutes" in text
+
+
+@pytest.mark.parametrize("path", sorted(POOLS.glob("*/*.ads")), ids=lambda p: p.stem)
+def test_the_answer_is_short_and_has_the_time(read_ads, path):
+    wait = read_ads(path.read_bytes(), "--detail").get("queue", {}).get("wait", {})
+    reasons = sum(map(bool, wait.get("by_reason", {}).values()))
+    assert len(wait["summary"].split()) < (60 if reasons < 2 else 80)
+    times = [row["clear_seconds"] for row in wait.get("groups", [])]
+    assert ("should start within" in wait["summary"]) == any(times)
+
+
+def test_asides_give_way_to_keep_the_answer_under_sixty_words(summary):
+    def words(held):
+        flow = own_schedd("group_a", 3, 50, 100, JobsUnmaterialized=9)
+        old = waiting(name="group_a.v", at="group_a") | {"LastHeardFrom": ads.NOW - 99}
+        return summary(pool_with(claimed(3), *flow, old | {"HeldJobs": held}))
+
+    assert "may have started" in words(0) and "may have started" not in words(1)
+    assert "1 job is held" in words(1) and len(words(1).split()) < 60

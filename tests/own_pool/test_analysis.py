@@ -1,11 +1,21 @@
 """--analyze on real startds. Each verdict is then held to what the emptied pool does."""
 
-import time
+import re
 from contextlib import suppress
 
 import pytest
 
-from support.analysis import OURS, THEIRS, analyze, submit_cases, verdicts
+import pool_reporter
+from support.analysis import (
+    OURS,
+    THEIRS,
+    analyze,
+    causes,
+    each_its_own_kind,
+    submit_cases,
+    verdicts,
+    wait_for_idle_jobs,
+)
 from support.daemons import NODE, SCHEDD, wait_for
 
 GPUS = """#!/bin/sh
@@ -35,7 +45,7 @@ def start_busy_pool(start_collector):
         pool.start(
             "startd", NODE, MACHINE_RESOURCE_INVENTORY_GPUs=inventory, **NO_LEFTOVERS, **startd
         )
-        pool.start_schedd(**NO_LEFTOVERS)
+        pool.start_schedd(**NO_LEFTOVERS, MAX_CONCURRENT_UPLOADS_PER_USER=0)
         for commands in their_jobs:
             pool.submit(SCHEDD, **THEIRS, **commands)
         pool.start("negotiator", "negotiator", NONE_LIMIT=0)
@@ -50,7 +60,7 @@ def assert_verdicts_come_true(pool, cases):
     expected = {name: tuple(verdict) for name, (_, *verdict) in cases.items()}
     # A parent's ad can lag, and only the negotiator can tell of a concurrency limit.
     with suppress(TimeoutError):
-        wait_for(lambda: verdicts(analyze(pool), clusters) == expected, "the verdicts", 30)
+        wait_for(lambda: verdicts(analyze(pool), clusters) == expected, "the verdicts")
     assert verdicts(analyze(pool), clusters) == expected
 
     pool.tool("rm", "-name", SCHEDD, "-constraint", 'AcctGroup == "group_atlas"')
@@ -62,21 +72,56 @@ def assert_verdicts_come_true(pool, cases):
 
     wait_for(lambda: len(queue()) <= len(left), "the jobs that only lacked room")
     pool.wait_for_slots('State != "Unclaimed" || NumDynamicSlots > 0', 0)
-    time.sleep(4)  # two cycles of the empty pool
+    pool.wait_for_cycles(2)
     assert queue() == left
 
 
-def test_sizes_requirements_a_policy_and_a_limit(start_busy_pool):
-    not_banned = "TARGET.Banned =!= true"
-    pool = start_busy_pool(
-        [{"request_memory": 6000}] * 2 + [{"request_gpus": 1, "request_memory": 128}] * 2,
-        NUM_CPUS=14,
-        MEMORY=20000,
-        START=not_banned,
-        **slot_type(1, "cpus=8, memory=16000, gpus=0"),
-        **slot_type(2, "cpus=4, memory=2000, gpus=2", START=f"{not_banned} && RequestGPUs > 0"),
-        **slot_type(3, "cpus=2, memory=2000, gpus=0", partitionable=False),
+NOT_BANNED = "TARGET.Banned =!= true"
+THREE_SLOTS = {
+    **{"NUM_CPUS": 14, "MEMORY": 20000, "START": NOT_BANNED},
+    **slot_type(1, "cpus=8, memory=16000, gpus=0"),
+    **slot_type(2, "cpus=4, memory=2000, gpus=2", START=f"{NOT_BANNED} && RequestGPUs > 0"),
+    **slot_type(3, "cpus=2, memory=2000, gpus=0", partitionable=False),
+}
+
+
+def test_every_cause_of_a_real_queue_is_named(reporter, start_busy_pool):
+    pool = start_busy_pool([], **THREE_SLOTS)
+    typo = {"requirements": 'OpSys == "LINUX" && HAS_SINGULARTY'}
+    limited = {"request_memory": "TARGET.TotalMemory / 4", "concurrency_limits": "none"}
+    for count, commands in (
+        (61, each_its_own_kind(64_000)),
+        (37, each_its_own_kind(128) | typo),
+        (23, each_its_own_kind(128) | {"+Banned": True}),
+        (7, {"deferral_time": 2**31 - 1000}),
+        (5, limited),
+        (2, {"request_cpus": 9}),
+    ):
+        pool.submit(SCHEDD, count, **OURS, **commands)
+    wait_for_idle_jobs(pool, 135)
+    pool.wait_for_slots("true", 3)
+    wait_for(lambda: "concurrency_limit" in str(causes(analyze(pool))), "the negotiator's answer")
+    record = reporter("--collector", pool.address, "--analyze", "--strict", "--print").record
+    assert causes(record["reading"]) == [
+        (61, "no_machine", "memory", 16000),
+        (37, "no_machine", "requirements", None, "HAS_SINGULARTY"),
+        (23, "no_machine", "policy", None, "Banned"),
+        (7, "not_analyzed", "deferred", None),
+        (5, "could_start", "concurrency_limit", None),
+        (2, "no_machine", "cores", 8),
+    ]
+    analysis = record["reading"]["queue"]["analysis"]
+    assert list(analysis["by_verdict"].values()) == [5, 123, 0, 7]  # in the order of their names
+    text, picture = (
+        " ".join(v(record).split()) for v in (pool_reporter.as_text, pool_reporter.as_svg)
     )
+    for named in "16,000 MiB", "HAS_SINGULARTY", "Banned", "8 cores":
+        assert named in analysis["summary"] and text.count(named) >= 2 and named in picture
+
+
+def test_sizes_requirements_a_policy_and_a_limit(start_busy_pool):
+    theirs = [{"request_memory": 6000}] * 2 + [{"request_gpus": 1, "request_memory": 128}] * 2
+    pool = start_busy_pool(theirs, **THREE_SLOTS)
     cases = {
         "6 GB": ({"request_memory": 6000}, "no_room", "memory"),
         "8 cores": ({"request_cpus": 8}, "no_room", "cores"),
@@ -100,11 +145,23 @@ def test_gpus_by_their_properties_and_a_resource_of_the_site(start_busy_pool):
     )
     cases = {
         "the GPU in use": (fast, "no_room", "requirements"),
+        "no such GPU": (fast | {"require_gpus": "Capability >= 9"}, "no_machine", "requirements"),
         "an FPGA": ({"request_fpgas": 1}, "no_room", "requirements"),
         "an FPGA, by hand": ({"+RequestFpgas": 1, "MY.Requirements": True}, "no_room", "policy"),
         "three FPGAs": ({"request_fpgas": 3}, "no_machine", "requirements"),
     }
     assert_verdicts_come_true(pool, cases)
+
+
+def test_the_answer_where_the_free_gpu_is_of_another_kind(start_busy_pool):
+    fast = {"request_gpus": 1, "require_gpus": "Capability >= 8"}
+    pool = start_busy_pool([fast], NUM_CPUS=8, MEMORY=16000)
+    pool.submit(SCHEDD, **OURS, **fast)
+    words = "no slot that suits them has a free GPU of that kind"
+    wait_for(lambda: words in analyze(pool)["queue"]["ours"]["summary"], words)
+    assert causes(analyze(pool)) == [
+        (1, "no_room", "requirements", None, "AvailableGPUs", "Capability")
+    ]
 
 
 def test_gpu_properties_are_judged_when_no_gpu_is_in_use(start_busy_pool):
@@ -142,13 +199,13 @@ def test_a_machine_that_is_draining_is_not_held_against_the_job(start_busy_pool)
     pool = start_busy_pool([{}], NUM_CPUS=8, MEMORY=16000, MAXJOBRETIREMENTTIME=3600)
     pool.tool("drain", "-graceful", "-resume-on-completion", f"slot1@{NODE}")
     pool.wait_for_slots("Draining", 2)
-    assert_verdicts_come_true(pool, {"plain": ({}, "no_room", "cores")})
+    assert_verdicts_come_true(pool, {"plain": ({}, "no_room", "policy")})
 
 
 def test_the_answer_where_jobs_could_start_but_for_a_quota(start_node):
     quota = {"GROUP_QUOTA_group_sphenix": 2, "GROUP_ACCEPT_SURPLUS": False}
     pool = start_node(negotiator=quota, schedd=NO_LEFTOVERS, **NO_LEFTOVERS)
     pool.submit(SCHEDD, 5, **OURS)
-    words = "3 could start now: there is room in 1 slot, but a group is at its quota"
-    wait_for(lambda: words in analyze(pool)["queue"]["ours"]["summary"], words)
+    words = "3 jobs wait, the oldest for .* They are in line because a group is at its quota"
+    wait_for(lambda: re.search(words, analyze(pool)["queue"]["ours"]["summary"]), words)
     assert analyze(pool)["queue"]["ours"]["summary"].count("at its quota") == 1

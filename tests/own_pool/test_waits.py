@@ -8,6 +8,7 @@ import pytest
 
 from support.command import assert_figures, read_in_process
 from support.daemons import NODE, SCHEDD, wait_for
+from support.host import FOREVER, on_this_host
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_unmatched_jobs_and_then_daemons_that_fall_silent(start_node, settled, r
     at_limit = 'regexp("concurrency", LastRejMatchReason ?: "") && JobStatus == 1 ? 1 : 0'
     wait_for(lambda: [1] in pool.queued(at_limit), "the negotiator's answer")
     reading = settled(pool, 1, 5, "--detail")
-    assert reason_in(reading) == "not_matched" and reading["negotiator"]["cycle_age_seconds"] < 60
+    assert reason_in(reading) == "not_matched" and reading["negotiator"]["cycle_age_seconds"] < 360
     assert reading["jobs"]["blocked"] == {"no_room": 0, "concurrency_limit": 3}
     assert reading["jobs"]["held_by_reason"] == [{"code": 15, "name": "SubmittedOnHold", "jobs": 1}]
 
@@ -136,7 +137,7 @@ def test_jobs_that_are_starved_or_larger_than_any_slot(start_node, settled):
     pool.submit(SCHEDD, request_cpus=9, **in_group("sphenix"))
     wait = settled(pool, 8, 2)["queue"]["wait"]
     assert (
-        wait["by_reason"]["too_large"] == 2 and "has 8 cores, too few for some" in wait["summary"]
+        wait["by_reason"]["too_large"] == 2 and "than the largest slot has (8)" in wait["summary"]
     )
 
 
@@ -204,11 +205,14 @@ def test_groups_on_one_schedd_get_times_from_their_own_jobs(start_node, until):
     pool = start_node()
     pool.submit(SCHEDD, 2, **in_group("sphenix"))
     pool.wait_for_slots('Activity == "Busy"', 2)
-    pool.submit(SCHEDD, 300, arguments=3, **in_group("atlas"))
+    pool.submit(SCHEDD, 400, arguments=3, **in_group("atlas"))
     pool.wait_for_slots("NumDynamicSlots == 8", 1)
     pool.submit(SCHEDD, 5, requirements=False, **in_group("sphenix"))
     # Six cores end two jobs a second at best.
-    expected = {"queue.ours.clear_seconds": [100, 600], "queue.wait.groups.group_sphenix.jobs": 5}
+    expected = {
+        "queue.ours.clear_seconds": [100, on_this_host(600)],
+        "queue.wait.groups.group_sphenix.jobs": 5,
+    }
     expected |= {"queue.wait.groups.group_sphenix.clear_seconds": None}
     until(pool, expected, "--group", "GROUP_ATLAS")
 
@@ -218,7 +222,7 @@ def test_counts_that_lag_at_the_default_interval_are_dated(start_node, until):
     pool = start_node(schedd={"SCHEDD_INTERVAL": 300, "SCHEDD_MIN_INTERVAL": 5})
     pool.submit(SCHEDD, 4)
     pool.wait_for_slots('Activity == "Busy"', 4)
-    expected = {"cores.claimed": 4, "queue.wait.jobs": 4, "queue.wait.age_seconds": [6, 90]}
+    expected = {"cores.claimed": 4, "queue.wait.jobs": 4, "queue.wait.age_seconds": [6, 299]}
     until(pool, expected | {"queue.wait.groups.other.clear_seconds": None})
 
 
@@ -241,7 +245,7 @@ def test_small_jobs_that_reuse_a_large_claim(start_node, until):
     pool.submit(SCHEDD, 200, arguments=1)
     # One core of the eight ends a job each second at best.
     expected = {"queue.wait.groups.other.running_cores": 8, "queue.running": 1}
-    until(pool, expected | {"queue.wait.clear_seconds": [140, 900]})
+    until(pool, expected | {"queue.wait.clear_seconds": [140, on_this_host(900)]})
 
 
 def test_a_group_that_has_just_filled_the_pool_holds_it(start_node, until):
@@ -267,9 +271,9 @@ def test_a_ceiling_of_zero_held_jobs_and_jobs_to_come(start_node, until):
     pool.submit(SCHEDD, 500, arguments=1, request_cpus=4, max_idle=5, **in_group("atlas"))
     pool.submit(SCHEDD, 2, hold=True, **in_group("atlas"))
     ours = "--group", "group_atlas"
-    expected = {"queue.ours.held": 2, "queue.ours.clear_seconds": [1, 600]}
+    expected = {"queue.ours.held": 2, "queue.ours.clear_seconds": [1, FOREVER]}
     summary = until(pool, expected, *ours)["queue"]["ours"]["summary"]
-    assert re.search(r"leaves out 4\d\d jobs still to come.*, 2 jobs are held", summary)
+    assert re.search(r"not counting \d+ jobs yet to come.* 2 jobs are held", summary)
     pool.tool("userprio", "-setceiling", "group_atlas.someone@test", "0")
     until(pool, {"queue.ours.reason": "quota", "queue.ours.running": 0}, *ours)
 

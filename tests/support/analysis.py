@@ -1,10 +1,30 @@
 """Submit jobs to a real schedd, and get their verdicts."""
 
+from support import ads, shapes
 from support.command import read_in_process
 from support.daemons import SCHEDD, wait_for
 
 OURS = {"accounting_group": "group_sphenix", "accounting_group_user": "someone"}
 THEIRS = {"accounting_group": "group_atlas", "accounting_group_user": "someone"}
+ANYWHERE = {"MY.Requirements": True}
+COULD_START, UNJUDGED = ("could_start", None), ("not_analyzed", None)
+
+
+def machine(name, cores=8, children=(), **attributes):
+    """A parent and its children, which only a job that names the machine can match."""
+    return ads.machine(f"{name}.test", cores, children, **shapes.PLAIN_POLICY | attributes)
+
+
+def on(name, also="true", **commands):
+    return {"MY.Requirements": f'TARGET.Machine == "{name}.test" && ({also})', **commands}
+
+
+def ours(idle, at=SCHEDD, name="group_sphenix", **counts):
+    return ads.submitter(f"{name}.someone@test", idle=idle, at=at, **counts)
+
+
+def each_its_own_kind(first_mebibytes):
+    return {"request_memory": "$INT(size)", "size": f"{first_mebibytes} + 128 * $(Process)"}
 
 
 def wait_for_idle_jobs(pool, count):
@@ -30,8 +50,20 @@ def analyze(pool, *flags, group="group_sphenix"):
     return reading
 
 
+def rows_by_case(reading, clusters):
+    rows = {row["name"].partition(".")[0]: row for row in reading["queue"]["analysis"]["kinds"]}
+    return {name: rows[cluster] for name, cluster in clusters.items() if cluster in rows}
+
+
 def verdicts(reading, clusters):
     assert "warnings" not in reading
-    rows = {row["name"].partition(".")[0]: row for row in reading["queue"]["analysis"]["kinds"]}
-    found = {name: rows[cluster] for name, cluster in clusters.items() if cluster in rows}
-    return {name: (row["verdict"], row["obstacle"]) for name, row in found.items()}
+    rows = rows_by_case(reading, clusters)
+    return {name: (row["verdict"], row["obstacle"]) for name, row in rows.items()}
+
+
+def causes(reading):
+    """Each row's jobs, verdict and obstacle, with what it names."""
+    return [
+        (row["jobs"], row["verdict"], row["obstacle"], row["most_on_offer"], *row["attributes"])
+        for row in reading["queue"]["analysis"]["causes"]
+    ]

@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 import uuid
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
@@ -17,11 +16,12 @@ from pathlib import Path
 import pool_reporter
 from support.ads import as_long
 from support.daemons import BASE_CONFIG, bindings, major_version, wait_for
+from support.host import FOREVER, on_this_host
 from support.relay import Relay
 
 PROJECT = Path(__file__).parents[2]
 TOKEN = "9f2c41d07be35a68c1e4f0937d2b6a5c8e7f1b30"
-SLACK_SECONDS = 1.5  # for a loaded machine to start and stop the interpreter
+SLACK_SECONDS = 1  # for the interpreter to start and stop
 
 
 @dataclass
@@ -57,7 +57,8 @@ def read_in_process(*source):
     for name in "ctypes", "dotenv.parser", "gzip":
         importlib.import_module(name)
     with redirect_stdout(io.StringIO()) as output:
-        assert pool_reporter.main([*source, "--env", "/dev/null", "--print"]) == 0
+        usual = "--env", "/dev/null", "--print", "--timeout", str(FOREVER)
+        assert pool_reporter.main([*usual, *source]) == 0
     return figures_of(json.loads(output.getvalue())["reading"])
 
 
@@ -115,13 +116,13 @@ class Reporter:
             environment["_CONDOR_SEC_CLIENT_NEGOTIATION"] = "OPTIONAL"
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(
-            [*self.command, *arguments],
+            [*self.command, "--timeout", str(FOREVER), *arguments],  # the last one counts
             env={name: str(value) for name, value in environment.items() if value is not None},
             cwd=self.home,
             **pipes | options,
         )
 
-    def finish(self, process, stdin=None, seconds=60):
+    def finish(self, process, stdin=None, seconds=FOREVER / 3):
         try:
             outputs = process.communicate(stdin, timeout=seconds)
         finally:
@@ -129,15 +130,16 @@ class Reporter:
         result = Result(process.returncode, *((output or b"").decode() for output in outputs))
         assert ("Traceback" in result.stderr) == (result.status == 4), result.stderr
         assert TOKEN not in result.stdout + result.stderr
-        wait_for(lambda: not self.processes(), "every child to end", seconds=1)
+        wait_for(lambda: not self.processes(), "every child to end", seconds=30)
         return result
 
     def __call__(self, *arguments, stdin=None, timeout=None, **options):
-        limit = ("--timeout", timeout) if timeout else ()
-        started = time.monotonic()
-        result = self.finish(self.start(*arguments, *limit, **options), stdin)
-        assert timeout is None or time.monotonic() - started < timeout + SLACK_SECONDS
-        return result
+        """`timeout` is for a fast host. The run must end within what it becomes on this one."""
+        if timeout is None:
+            return self.finish(self.start(*arguments, **options), stdin)
+        self.timeout = on_this_host(timeout)
+        process = self.start(*arguments, "--timeout", self.timeout, **options)
+        return self.finish(process, stdin, self.timeout * (1 + SLACK_SECONDS / timeout))
 
     def processes(self):
         found = []

@@ -16,11 +16,12 @@ import pytest
 
 from support import debian
 from support.ads import NOWHERE, Expr, as_long
+from support.host import FOREVER
 
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
     collector negotiator schedd startd shadow starter history status q qedit submit rm drain
-    userprio
+    userprio hold
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
@@ -88,7 +89,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_for(condition, what, seconds=90):
+def wait_for(condition, what, seconds=FOREVER / 3):
     deadline, pause = time.monotonic() + seconds, 0.01
     while not condition():
         if time.monotonic() > deadline:
@@ -130,7 +131,7 @@ class Pool:
     def __enter__(self):
         self.start("collector", "collector", "-p", str(self.port), **self.knobs)
         try:
-            wait_for(lambda: is_listening(self.port), "the collector", seconds=20)
+            wait_for(lambda: is_listening(self.port), "the collector")
         except BaseException:
             self.__exit__()
             raise
@@ -228,7 +229,9 @@ class Pool:
 
     def tool(self, name, *arguments, **options):
         program, environment = self.programs[f"condor_{name}"], self.tool_environment
-        return call(program, *arguments, env=environment, cwd=self.folder, timeout=300, **options)
+        return call(
+            program, *arguments, env=environment, cwd=self.folder, timeout=FOREVER, **options
+        )
 
     def rows(self, tool, *arguments):
         return [line.split() for line in self.tool(tool, *arguments).splitlines()]
@@ -267,6 +270,16 @@ class Pool:
             return len(self.rows("status", "-constraint", constraint, "-af", "Name"))
 
         wait_for(lambda: found() == count, f"{count} slots with {constraint}")
+
+    def wait_for_cycles(self, count):
+        """Return once the negotiator has begun and finished that many more cycles."""
+        log = self.folder / "negotiator/log/NegotiatorLog"
+
+        def finished():
+            return log.read_text(errors="replace").count("Finished Negotiation Cycle")
+
+        before = finished()
+        wait_for(lambda: finished() > before + count, f"{count} cycles")
 
     def wait_for_own_ad(self):
         """Return what names the collector's own ad, so that a made-up one can replace it."""

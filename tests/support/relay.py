@@ -8,6 +8,8 @@ import time
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
+from support.host import FOREVER
+
 HANDSHAKE_BYTES = 4000  # more than a collector sends before the ads
 
 
@@ -33,7 +35,7 @@ cut_halfway = cut_after(HANDSHAKE_BYTES)
 
 def silent_to(word):
     """Never answer a query that holds this word, such as an attribute of its projection."""
-    return slow_to_answer(60, word)
+    return slow_to_answer(FOREVER, word)
 
 
 def slow_to_answer(seconds, word=b""):
@@ -44,6 +46,20 @@ def slow_to_answer(seconds, word=b""):
         if word in request and not vars(paused):
             paused.once = True
             time.sleep(seconds)
+        return piece
+
+    return spoil
+
+
+def silent_until(count):
+    """Answer nothing until that many connections are waiting together."""
+    waiting, enough = set(), threading.Event()
+
+    def spoil(_request, _sent, piece):
+        waiting.add(threading.get_ident())
+        if len(waiting) >= count:
+            enough.set()
+        enough.wait(FOREVER)
         return piece
 
     return spoil
@@ -68,6 +84,7 @@ class Handler(BaseRequestHandler):
 
 class Relay(ThreadingTCPServer):
     daemon_threads = True
+    request_queue_size = 200
     running = 0  # in this process
 
     def __init__(self, address, spoil=lambda _request, _sent, piece: piece):

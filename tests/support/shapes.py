@@ -83,6 +83,25 @@ KINDS_OF_JOB = [
 ]
 
 
+def choosy_pilot(number, chance):
+    """The first slot of such a pilot, whose policy also reads the clock and refuses some jobs."""
+    retires = {"GLIDEIN_ToRetire": int(time.time()) + chance.randrange(3600, 86_400)}
+    start = Expr(f"{LONG_START} && TARGET.Banned =!= true && CurrentTime < GLIDEIN_ToRetire")
+    return matching_pilot(number, chance)[0] | retires | {"Start": start}
+
+
+FAULTS = [  # the least memory that a cluster's jobs ask for, and what else they have
+    (size, {"should_transfer_files": "YES", "+ProjectName": '"Group1"'} | commands)
+    for size, commands in (
+        (200, {}),
+        (400_000, {}),
+        (200, {"request_cpus": 128}),
+        (200, {"requirements": 'OpSys == "LINUX" && HAS_SINGULARTY'}),
+        (200, {"+Banned": True}),
+    )
+]
+
+
 def small_pilot(number, chance):
     return pilot(number, chance, [size for size in PILOT_SIZES if size <= 10], static=0)
 

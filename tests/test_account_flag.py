@@ -1,0 +1,70 @@
+"""--group, with the name of one account."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+
+import pool_reporter
+from support import ads
+from support.command import assert_figures, read_in_process
+from support.waiting import claimed, own_schedd, pool_with, waiting
+
+SERVICE = Path(__file__).with_name("pools") / "causes/service-account.ads"
+
+
+@pytest.mark.parametrize("name", ["group_eic.pilots", "GROUP_EIC.Pilots"])
+def test_an_account_has_a_time_of_its_own(reporter, name):
+    record = reporter("--ads", SERVICE, "--group", name, "--print").record
+    expected = {"name": "group_eic.pilots", "idle": 6, "running": 12, "running_cores": 12}
+    expected |= {"reason": "pool_full", "clear_seconds": 150, "quota_cores": None}
+    ours = record["reading"]["queue"]["ours"]
+    assert_figures(ours, expected)
+    assert_figures(record["reading"], {"groups.group_eic.idle": 606, "warnings": None})
+    assert "about 2 minutes, or sooner if the account runs little." in ours["summary"]
+    assert not any("analyst" in view(record) for view in pool_reporter.VIEWS.values())
+
+
+def test_its_group_still_has_all_its_jobs_and_names_no_account(read_ads):
+    reading = read_ads(SERVICE.read_text(), "--group", "group_eic")
+    assert reading["queue"]["ours"]["idle"] == 606 and "pilots" not in json.dumps(reading)
+
+
+@pytest.mark.parametrize("name", ["group_eic.pil", "pilots", "group_eic.pilots@example.org"])
+def test_part_of_a_name_matches_nothing(read_ads, name):
+    reading = read_ads(SERVICE.read_text(), "--group", name)
+    (warning,) = reading["warnings"]
+    assert "condor_status -submitters" in warning and "analyst" not in warning
+    assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
+
+
+def test_an_account_in_a_pool_with_no_groups(read_ads):
+    pool = pool_with(waiting(5, "svc"), waiting(7, "svc2"), waiting(2, "svc", at="elsewhere"))
+    expected = {"queue.ours.idle": 7, "groups.other.idle": 14, "warnings": None}
+    expected["queue.ours.no_time_because"] = "the account runs nothing"
+    assert_figures(read_ads(pool, "--group", "svc"), expected)
+    assert "is no group" in read_ads(pool, "--group", "sv")["warnings"][0]
+
+
+def test_a_group_wins_over_an_account_of_the_same_name(read_ads):
+    pool = pool_with(ads.group("lab", 9), waiting(5, "lab"), waiting(7, "lab.u"))
+    assert read_ads(pool, "--group", "lab")["queue"]["ours"]["idle"] == 7
+
+
+@pytest.mark.parametrize(("surplus", "reason"), [("no", "quota"), ("regroup", "pool_full")])
+def test_its_groups_quota_holds_as_for_any_member(read_ads, surplus, reason):
+    pool = pool_with(claimed(99), ads.group("lab", 10, surplus), *own_schedd("lab", 10, 5, 60))
+    assert read_ads(pool, "--group", "lab.u")["queue"]["ours"]["reason"] == reason
+
+
+def test_on_a_shared_schedd_a_slot_with_no_group_goes_by_its_user(start_collector):
+    def young(user, age):
+        job = {"RemoteUser": f"{user}@x", "JobStart": int(time.time()) - age}
+        return [claimed(1, f"slot{n}@{user}.test", **job) for n in range(3)]
+
+    # The account's jobs are older than one window, and are fetched because it is small.
+    pool = [ads.schedd(running=203, **ads.recent(900, 3600)), *young("svc", 9000), *young("u", 99)]
+    pool += [waiting(6, "svc", running=3), waiting(6, "u", running=200)]
+    reading = read_in_process("--collector", start_collector(pool).address, "--group", "svc")
+    assert reading["queue"]["ours"]["clear_seconds"] > 500

@@ -1,0 +1,118 @@
+"""What --analyze tells a user to change."""
+
+import json
+from xml.etree import ElementTree
+
+import pool_reporter
+from support import ads
+from support.ads import Expr
+from support.analysis import analyze, causes, each_its_own_kind, machine, on, ours
+
+REQUIREMENTS, POLICY = ("no_machine", "requirements"), ("no_machine", "policy")
+
+
+def test_the_most_on_offer_is_among_the_slots_that_pass_the_earlier_tests(check):
+    slots = machine("wide", 16, left={"Memory": 8000, "Disk": 5 * 1024 + 1023})
+    slots += machine("deep", 4, [{"Memory": 50_000, "GPUs": 2}]) + machine("small", 2)
+    cases = {
+        "cores": ({"request_cpus": 17}, "no_machine", "cores"),
+        "memory": ({"request_memory": 99_000}, "no_machine", "memory"),
+        "memory with 5 cores": (
+            {"request_cpus": 5, "request_memory": 9000},
+            "no_machine",
+            "memory",
+        ),
+        "gpus": ({"request_gpus": 3}, "no_machine", "gpus"),
+        "disk": ({"request_cpus": 5, "request_disk": 9999}, "no_machine", "disk"),
+        "only a wait": ({"request_memory": 50_000}, "no_room", "memory"),
+    }
+    rows = check(slots, cases).values()
+    assert [row["most_on_offer"] for row in rows] == [16, 56_000, 8000, 2, 5, None]
+    assert not any(row["attributes"] for row in rows)
+
+
+def test_requirements_name_the_clause_that_stops_the_furthest_slot(check):
+    def needs(text, **more):
+        return {"MY.Requirements": text, **more}, *REQUIREMENTS
+
+    slots = [ad for n in range(60) for ad in machine(f"a{n}", OpSys="WINDOWS")]
+    cases = {
+        "the last": needs('OpSys == "LINUX" && HAS_TYPO'),
+        "the first": needs('OpSys == "VMS" && HAS_TYPO'),
+        "in brackets": needs("(Cpus > 0 && (Memory > 0 && TARGET.HasA))"),
+        "by name": needs("Cpus > 0 && MY.Mine", **{"+Mine": "Memory > 0 && HasB"}),
+        "under ||": needs("Cpus > 0 && HasA || HasB"),
+        "under ?": needs("Cpus > 0 && Memory > 0 ? HasA : false"),
+        "not its own": needs("HasA == Own || MY.Lacking", **{"+Own": 1}),
+        "three at most": needs("D || C || B || A"),
+        "none": needs("false"),
+    }
+    rows = check(slots + machine("z", OpSys="LINUX"), cases).values()
+    assert [row["attributes"] for row in rows] == [
+        names.split()
+        for names in (
+            *("HAS_TYPO", "OpSys", "HasA", "HasB", "Cpus HasA HasB", "Cpus HasA Memory"),
+            *("HasA", "A B C", ""),
+        )
+    ]
+
+
+def test_a_policy_names_the_clause_that_most_slots_fail(check):
+    def some(count, start):
+        return [ad for n in range(count) for ad in machine(f"{count}-{n}", Start=start, N=n)]
+
+    slots = some(5, False) + some(2, Expr("TARGET.Rare")) + some(3, Expr("N >= 0 && Project > 0"))
+    slots += machine("list", Start=Expr("[alice = true; bob = true][Nick]"))
+    cases = {
+        "most": ({}, *POLICY),
+        "closed": (on("5-0"), *POLICY),
+        "no user": (on("list"), *POLICY),
+    }
+    assert [row["attributes"] for row in check(slots, cases).values()] == [
+        ["Project"],
+        [],
+        ["Nick"],
+    ]
+
+
+def test_kinds_with_one_cause_are_one_row(start_collector, queue):
+    queue.add(20, waited=50, **each_its_own_kind(64_000))
+    queue.add(2, waited=9, request_memory=99_000)
+    queue.add(3, request_memory=99_000, accounting_group="group_sphenix.sim")
+    queue.add(4, request_cpus=9)
+    pool = start_collector([*machine("a"), ads.group("group_sphenix.sim"), queue.ad, ours(29)])
+    reading = analyze(pool)
+    memory, cores = ("no_machine", "memory", 16_000), ("no_machine", "cores", 8)
+    assert causes(reading) == [(22, *memory), (4, *cores), (3, *memory)]
+    analysis = reading["queue"]["analysis"]
+    first = analysis["causes"][0]
+    assert (first["name"], first["longest_wait_seconds"]) == ("2.0 on submit1.test", 50)
+    assert (len(analysis["kinds"]), analysis["kinds_other"], analysis["causes_other"]) == (
+        12,
+        11,
+        0,
+    )
+    assert analysis["summary"] == (
+        "29 jobs wait, the oldest for 50 seconds. 25 cannot start: no otherwise fitting slot here"
+        " now has over 16,000 MiB of memory (job 3.0 on submit1.test). 4 cannot start: no slot here"
+        " now has over 8 cores."
+    )
+
+
+def test_names_are_bounded_and_the_time_stays(reporter, start_collector, queue):
+    schedd = "s" * 70 + ".example.org"
+    for n in range(14):
+        either = " || ".join(f'{letter}{n}{"x" * 300} =?= "secret"' for letter in "abcd")
+        queue.add(2, **{"MY.Requirements": either})
+    queue.add(1)
+    demand = queue.ad | {"Name": schedd}, ours(29, schedd, running=2)
+    pool = start_collector([*machine("a", 2, [{}, {}]), *demand])
+    record = reporter("--collector", pool.address, "--analyze", "--print").record
+    analysis = record["reading"]["queue"]["analysis"]
+    assert (len(analysis["causes"]), analysis["causes_other"]) == (12, 3)
+    assert {len(name) for row in analysis["causes"] for name in row["attributes"]} == {40}
+    assert len(json.dumps(analysis["summary"])) <= 602 and "secret" not in json.dumps(record)
+    assert "within about 1 minute" in analysis["summary"] and "a0xxx" in analysis["summary"]
+    picture = " ".join(ElementTree.fromstring(pool_reporter.as_svg(record)).itertext())
+    for view in pool_reporter.as_text(record), picture:
+        assert f"12.0on{schedd}," in "".join(view.split())

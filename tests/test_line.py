@@ -1,0 +1,206 @@
+"""With --analyze, the reason and the time are those of the jobs that are really in line."""
+
+import re
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pool_reporter
+from support import ads
+from support.ads import Expr
+from support.analysis import analyze, each_its_own_kind, machine, ours
+from support.command import assert_figures, read_in_process
+from support.daemons import SCHEDD
+from support.metrics import series_of
+
+FULL = machine("full", 16, [{}] * 16, left={"Memory": 9000})
+LATER = int(time.time()) + 10**8
+NEVER = {
+    "too many cores": {"request_cpus": 32},
+    "too much memory": each_its_own_kind(99_000),
+    "requirements": {"MY.Requirements": "HAS_TYPO", "request_cpus": 4},
+    "deferred": {"deferral_time": LATER},
+    "routed": {"+Managed": '"External"'},
+    "at a limit": {"+LastRejMatchReason": '"concurrency limit db reached "'},
+    "overtaken": {"request_cpus": 12},
+}
+
+
+def times(queue):
+    rows = queue["ours"], queue["wait"], queue["wait"]["groups"][0], queue["busiest"][0]
+    return [row["clear_seconds"] for row in rows]
+
+
+def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_collector, queue):
+    queue.add(149, waited=70)
+    queue.add(43, request_cpus=32)
+    queue.add(27, request_cpus=12)
+    schedd = queue.ad | ads.recent(2235, 3600) | {"TotalRunningJobs": 16}
+    submitter = ours(219, running=16) | {"WeightedIdleJobs": 149 + 43 * 32 + 27 * 12}
+    arguments = "--collector", start_collector([*FULL, schedd, submitter]).address, "--print"
+    plain = reporter(*arguments, "--group", "group_sphenix").record
+    record = reporter(*arguments, "--group", "group_sphenix", "--analyze").record
+    found = record["reading"]["queue"]
+    assert found["ours"]["summary"] == (
+        "group_sphenix: 219 jobs wait, the oldest for 1 minute. 149 are in line because the pool is"
+        " full (100% of cores claimed). Those in line should start within about 4 minutes. 43"
+        " cannot start: no slot here now has over 16 cores (job 2.0 on submit1.test). 27 get 12"
+        " cores only when a machine empties or drains."
+    )
+    assert len(found["ours"]["summary"].split()) < 60
+    assert times(found) == [240] * 4 and min(times(plain["reading"]["queue"])) > 2000
+    for view in pool_reporter.as_text, pool_reporter.as_svg:
+        assert set(re.findall(r"about\s+(\d+)", view(record))) == {"4"}
+
+    def counts(record):
+        series = series_of(pool_reporter.as_prometheus(record), "bnl-scdf")
+        return {k: v for k, v in series.items() if k.startswith("wait") and "seconds" not in k}
+
+    assert counts(record) == counts(plain)
+    ungrouped = reporter(*arguments, "--analyze").reading["queue"]["analysis"]["summary"]
+    assert found["ours"]["summary"] == f"group_sphenix: {ungrouped}"
+
+
+def test_jobs_that_can_never_start_do_not_move_the_time(start_collector, queue):
+    """The Submitter ad counts them, as a real one would."""
+    queue.add(10, waited=99)
+    pool, seen = start_collector([*FULL, queue.ad]), set()
+
+    @settings(max_examples=25)
+    @given(st.sampled_from(list(NEVER)), st.integers(1, 150))
+    def check(fault, count):
+        queue.add(count, **NEVER[fault])
+        cores = [cores for (cores,) in queue.queued("RequestCpus")]
+        pool.advertise([ours(len(cores), running=2) | {"WeightedIdleJobs": sum(cores)}])
+        found = analyze(pool)["queue"]
+        assert times(found) == [360] * 4 and found["ours"]["reason"] == "pool_full"
+        assert "10 are in line" in found["analysis"]["summary"]
+        plain = read_in_process("--collector", pool.address)["queue"]["wait"]
+        assert all(found["wait"][key] == plain[key] for key in ("jobs", "by_reason", "reason"))
+        seen.add(fault)
+
+    check()
+    assert seen == set(NEVER)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("too many cores", "too_large"), ("deferred", "not_matched")]
+)
+def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_collector, queue, fault, reason):
+    queue.add(10, **NEVER[fault])
+    found = analyze(start_collector([*FULL, queue.ad, ours(10, running=2)]))["queue"]
+    assert times(found) == [None] * 4 and found["wait"]["reason"] == "pool_full"
+    assert_figures(
+        found["ours"], {"reason": reason, "no_time_because": "none of its jobs is in line"}
+    )
+    assert found["wait"]["groups"][0]["no_time_because"] == found["ours"]["no_time_because"]
+    assert not any("should start" in found[key]["summary"] for key in ("wait", "ours", "analysis"))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "children", "own_cores", "free", "is_overtaken"),
+    [
+        (5, [2] * 8, 1, 0, True),
+        (4, [2] * 8, 1, 0, False),
+        (6, [1] * 16, 3, 0, False),
+        (7, [1] * 16, 3, 0, True),
+        (7, [1] * 16, 1, 7, False),
+    ],
+)
+def test_large_jobs_are_overtaken_by_small_ones(
+    start_collector, queue, wanted, children, own_cores, free, is_overtaken
+):
+    queue.add(3, request_cpus=wanted)
+    slots = machine("full", 16, [{"Cpus": cores} for cores in children])
+    slots += machine("other", free, Start=Expr("TARGET.Other")) if free else []
+    demand = queue.ad, ours(3, running=2, cores=own_cores), ours(0, "far", running=1, cores=99)
+    summary = analyze(start_collector([*slots, *demand]))["queue"]["ours"]["summary"]
+    assert ("machine empties" in summary, "in line" in summary) == (is_overtaken, not is_overtaken)
+
+
+def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_collector, queue):
+    queue.add(4)
+    queue.add(6, accounting_group_user="newcomer")
+    reading = analyze(start_collector([*FULL, queue.ad, ours(1, running=2)]))
+    assert times(reading["queue"]) == [360] * 4 and "newcomer" not in str(reading)
+
+
+def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_collector, queue):
+    queue.add(10)
+    queue.add(5, **NEVER["too much memory"])
+    slots = [slot | {"SlotWeight": Expr("Memory")} for slot in FULL]
+    submitter = ours(15, running=2, cores=2000) | {"WeightedIdleJobs": 10**6}
+    assert times(analyze(start_collector([*slots, queue.ad, submitter]))["queue"]) == [360] * 4
+
+
+ROOM = machine("room", 8, [{"Memory": 14_000}], left={"Memory": 2000}) + machine("free", 2)
+GUESSES = {
+    "a match": ([{}], "not_matched", "They are in line because they have yet to be matched"),
+    "memory": (
+        [{"request_memory": 6000}],
+        "pool_full",
+        "no slot that suits them has enough memory",
+    ),
+    "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "in line, 2 of them because no"),
+    "not the mean size": (
+        [{}] * 2 + [{"request_cpus": 99}],
+        "not_matched",
+        "2 are in line because",
+    ),
+}
+
+
+@pytest.mark.parametrize(("jobs", "reason", "words"), GUESSES.values(), ids=GUESSES)
+def test_a_guess_gives_way_to_the_matching(start_collector, queue, jobs, reason, words):
+    for commands in jobs:
+        queue.add(1, waited=9000, **commands)
+    found = analyze(start_collector([*ROOM, queue.ad, ours(3, cores=33)]))["queue"]
+    assert (found["wait"]["reason"], found["ours"]["reason"]) == ("too_large", reason)
+    assert words.removeprefix("They are ") in found["ours"]["summary"]
+    assert not re.search("logs|do not show|--analyze|on average", found["ours"]["summary"])
+
+
+def test_a_cause_that_the_collector_shows_stands(start_collector, queue):
+    queue.add(3)
+    pool = start_collector([*ROOM, queue.ad | {"CurbMatchmaking": True}, ours(3)])
+    found = analyze(pool)["queue"]["ours"]
+    assert found["reason"] == "schedd_limit" and "free slot" not in found["summary"]
+
+
+STUCK = {"request_memory": 99_000}
+BEHIND = {
+    "twenty": ("25.11.0", [(20, STUCK)], {}, True),
+    "a later release": ("26.0.0", [(20, STUCK)], {}, True),
+    "an earlier one": ("25.10.1", [(20, STUCK)], {}, False),
+    "nineteen": ("25.11.0", [(19, STUCK)], {}, False),
+    "of twenty sizes": ("25.11.0", [(20, NEVER["too much memory"])], {}, True),
+    "of each fault": ("25.11.0", [(10, NEVER["deferred"]), (10, NEVER["at a limit"])], {}, True),
+    "one fits": ("25.11.0", [(19, STUCK), (1, {"request_cpus": 2}), (9, STUCK)], {}, False),
+    "not offered": ("25.11.0", [(19, STUCK), (9, NEVER["routed"])], {}, False),
+    "routed among them": ("25.11.0", [(9, NEVER["routed"]), (20, STUCK)], {}, True),
+    "cooling down": ("25.11.0", [(25, {"+JobCoolDownExpiration": LATER})], {}, False),
+    "a higher priority": ("25.11.0", [(25, STUCK)], {"priority": 5}, False),
+    "another account": ("25.11.0", [(25, STUCK)], {"accounting_group_user": "x"}, False),
+    "seen": ("25.11.0", [(25, STUCK)], {"+LastRejMatchReason": '"no match found "'}, False),
+}
+
+
+def test_jobs_behind_twenty_that_cannot_start(start_collector, queue):
+    """Each case is a group of its own. The version is made up; a real one is tried elsewhere."""
+    pool, found = start_collector(machine("a")), {}
+    for number, (case, (version, first, last, _)) in enumerate(BEHIND.items()):
+        group = {"accounting_group": f"group_{number}"}
+        for count, commands in first:
+            queue.add(count, **commands, **group)
+        cluster = queue.add(2, **last, **group)
+        schedd = queue.ad | {"CondorVersion": f"$CondorVersion: {version} 2026-01-01 $"}
+        pool.advertise([schedd, ours(9, name=f"group_{number}", running=2)])
+        reading = analyze(pool, group=f"group_{number}")
+        rows = reading["queue"]["analysis"]["kinds"]
+        (row,) = (row for row in rows if row["name"] == f"{cluster}.0 on {SCHEDD}")
+        found[case], answer = row["obstacle"] == "behind", reading["queue"]["ours"]
+        assert bool(re.search("2 are probably .*hold or remove", answer["summary"])) == found[case]
+        assert ("in line" not in answer["summary"]) == found[case]
+    assert found == {case: is_behind for case, (*_, is_behind) in BEHIND.items()}
