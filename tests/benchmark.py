@@ -170,6 +170,29 @@ def analyze_queue_case(size, rounds):
     assert json.loads(record)["reading"]["queue"]["analysis"]["jobs"] == size
 
 
+def many_kinds_case(title, pilots, jobs_per_kind, rounds):
+    """1,000 kinds, of which a fifth fit, and the others have one of four faults."""
+    with Pool(find_condor()) as pool:
+        chance = random.Random(1)
+        pool.advertise([shapes.choosy_pilot(number, chance) for number in range(pilots)])
+        pool.start_schedd(SCHEDD_INTERVAL=300)
+        for first_size, commands in shapes.FAULTS:
+            size = f"{first_size} + 8 * ($(Process) % 200)"
+            sizes = {"request_memory": "$INT(size)", "size": size}
+            pool.submit(SCHEDD, 200 * jobs_per_kind, **OURS, **sizes, **commands)
+        wait_for_idle_jobs(pool, 1000 * jobs_per_kind)
+        ours = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
+        (record,) = compare(title, [ours], pool, min(rounds, 3), SCHEDD)
+        before = sum(os.times()[2:4])
+        done = subprocess.run([*ours, "--debug"], env=pool.tool_environment, capture_output=True)
+        cpu = sum(os.times()[2:4]) - before
+    analysis = json.loads(record)["reading"]["queue"]["analysis"]
+    whole_ads = re.search(rb"whole job query .* in ([\d.]+) s", done.stderr)[1].decode()
+    judged = analysis["jobs"] - analysis["by_verdict"]["not_analyzed"]
+    print(f"| | {cpu:.1f} s of CPU | whole ads in {whole_ads} s | {judged:,} jobs judged |")
+    assert len({row["obstacle"] for row in analysis["causes"]} - {None}) == 4
+
+
 def history_case(title, recent, rounds, **marks):
     """A history of 40,000 jobs of real size, against one pass over it."""
 
@@ -235,6 +258,9 @@ CASES = {
     "30k-jobs": partial(jobs_case, 30_000),
     "analyze": analyze_case,
     "analyze-30k-jobs": partial(analyze_queue_case, 30_000),
+    "kinds": partial(many_kinds_case, "1,000 kinds, 200 pilots", 200, 2),
+    "kinds-more-slots": partial(many_kinds_case, "1,000 kinds, 2,000 pilots", 2000, 2),
+    "kinds-more-jobs": partial(many_kinds_case, "1,000 kinds, 20,000 jobs", 200, 20),
     "history": partial(history_case, "History", 100),
     "spooled-history": partial(
         history_case, "Spooled history", 100, LeaveJobInQueue=ads.Expr("JobStatus == 4")

@@ -2,7 +2,7 @@
 
 Run it by hand, on a quiet machine, with the project installed. A case takes 10 to 20 minutes:
 
-    python tests/benchmark_wait.py [short-own] [short-shared] [long-own] [long-shared]
+    python tests/benchmark_wait.py [short-own] [short-shared] [long-own] [long-shared] [fates]
 """
 
 import itertools
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from support.daemons import NODE, Pool, call, find_condor
+from support.daemons import NODE, SCHEDD, Pool, call, find_condor
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 TICK_SECONDS, FACTOR, CORES_PER_SLOT = 3, 2, 4
@@ -207,8 +207,34 @@ def run_case(case):
         return take_readings(pool, workload, schedds), submitted_and_started(pool, schedds)
 
 
+def fates_case():
+    """With --analyze: small jobs, then some that no slot can take, and some that are overtaken."""
+    chance, ours, readings = random.Random(1), {"accounting_group": "group_atlas"}, []
+    with Pool(find_condor()) as pool:
+        pool.start("startd", NODE, NUM_CPUS=16, MEMORY=64_000, POLLING_INTERVAL=30)
+        pool.start_schedd()
+        pool.start("negotiator", "negotiator")
+        lengths = ", ".join(str(chance.randint(15, 40)) for _ in range(201))
+        pool.submit(SCHEDD, 200, lengths=lengths, arguments="$CHOICE(Process, lengths)", **ours)
+        pool.submit(SCHEDD, 43, request_cpus=32, **ours)
+        pool.submit(SCHEDD, 27, request_cpus=12, **ours)
+        flags = "--collector", pool.address, "--print", "--group", "group_atlas", "--analyze"
+        time.sleep(30)  # until the first jobs have ended
+        while [1] in pool.queued("ClusterId == 1 && JobStatus == 1 ? 1 : 0"):
+            answer = json.loads(call(REPORTER, *flags))["reading"]["queue"]["ours"]
+            readings.append((time.time(), answer["clear_seconds"]))
+            print(answer["summary"], file=sys.stderr)
+            time.sleep(10)
+        starts = [start for (start,) in pool.queued("ClusterId == 1 ? JobStartDate : 0")]
+    pairs = [(estimate, max(starts) - now) for now, estimate in readings]
+    print_row("fates", "in line", pairs, near_seconds=0)
+
+
 if __name__ == "__main__":
     print("| Case | Group | Readings | With a time | Close | Median time | Median true wait |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for case in sys.argv[1:] or CASES:
-        report(case, *run_case(case))
+    for case in sys.argv[1:] or [*CASES, "fates"]:
+        if case == "fates":
+            fates_case()
+        else:
+            report(case, *run_case(case))

@@ -1,5 +1,6 @@
 """How full the pool is, from a collector and from a dump alike."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -95,13 +96,18 @@ def test_a_static_slot_is_one_opening_and_a_partitionable_slot_several(read_both
     }
 
 
-@pytest.mark.timed
-def test_thousands_of_parents_in_one_startd_are_matched_on_time(reporter):
+def test_thousands_of_parents_in_one_startd_cost_no_more_each_than_hundreds(read_ads):
     """Each dynamic slot is named so that only its number leads to its parent."""
-    pool = []
-    for n in range(1, 4001):
-        parent, child = ads.machine("h.test", 2, [{"Activity": "Idle"}], prefix=f"slot{n}")
-        pool += [parent, child | {"Name": f"data{n}_1@h.test"}]
-    reading = reporter("--ads", reporter.save(pool), "--print", timeout=15).reading
+
+    def read(parents):
+        pool = []
+        for n in range(1, parents + 1):
+            parent, child = ads.machine("h.test", 2, [{"Activity": "Idle"}], prefix=f"slot{n}")
+            pool += [parent, child | {"Name": f"data{n}_1@h.test"}]
+        text, before = ads.as_long(pool), time.process_time()  # the summary is made in this process
+        return read_ads(text), (time.process_time() - before) / parents
+
+    (_, few), (reading, many) = read(400), read(4000)
+    assert many < 4 * few
     assert reading["sites"][0]["by_activity"] == {"idle": 8000}
     assert_figures(reading, {"slots.total": 8000, "cores.claimed": 4000})

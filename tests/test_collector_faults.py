@@ -28,13 +28,11 @@ def test_a_closed_port(delivered_error, closed_address):
     assert "connection refused" in delivered_error(closed_address)
 
 
-@pytest.mark.timed
 def test_a_frozen_collector(delivered_error, collector):
     with collector.frozen():
         assert "timed out" in delivered_error(collector.address, timeout=3)
 
 
-@pytest.mark.timed
 def test_a_dripping_reply(delivered_error, start_collector):
     with Relay(start_collector(MANY_SLOTS).address, drip) as relay:
         assert "timed out" in delivered_error(relay.address, timeout=3)
@@ -71,7 +69,6 @@ def test_an_empty_collector_is_no_error_but_is_not_passed_off_as_well(reporter, 
     assert result.reading["warnings"] == ["no slots are advertised", "no schedds are advertised"]
 
 
-@pytest.mark.timed
 def test_slots_stand_when_silence_follows(reporter, ingest, collector):
     with Relay(collector.address, silent_to(b"TotalIdleJobs")) as relay:
         result = reporter("--collector", relay.address, "--strict", "--detail", timeout=3)
@@ -81,7 +78,6 @@ def test_slots_stand_when_silence_follows(reporter, ingest, collector):
     assert not {"error", "queue", "groups", "jobs"} & set(ingest.reading)
 
 
-@pytest.mark.timed
 def test_the_queue_stands_when_only_the_submitters_fail(reporter, collector):
     with Relay(collector.address, silent_to(b"WeightedIdleJobs")) as relay:
         reading = reporter("--collector", relay.address, "--print", timeout=3).reading
@@ -91,7 +87,6 @@ def test_the_queue_stands_when_only_the_submitters_fail(reporter, collector):
     assert_figures(reading, {"queue.wait.reason": "unknown", "queue.wait.jobs": None})
 
 
-@pytest.mark.timed
 def test_free_cores_are_unknown_when_the_query_for_closed_slots_fails(reporter, collector):
     with Relay(collector.address, silent_to(b"Healthy")) as relay:
         reading = reporter("--collector", relay.address, "--print", timeout=3).reading
@@ -107,7 +102,6 @@ def test_collectors_are_tried_in_the_order_given(reporter, collector, start_coll
         assert reading["collector"] == first.address and "warnings" not in reading
 
 
-@pytest.mark.timed
 def test_dead_empty_and_frozen_collectors_are_passed_over(
     reporter, collector, start_collector, closed_address
 ):
@@ -141,7 +135,6 @@ def test_warnings_are_capped_and_the_rest_counted(reporter, collector, closed_ad
     ("asked_for", "warning", "reason"),
     [(b"SubtreeQuota", "accounting", "not_matched"), (b"CycleEnd0", "negotiator", "quota")],
 )
-@pytest.mark.timed
 def test_a_query_that_hangs_gives_no_reason_and_costs_nothing_else(
     reporter, start_collector, asked_for, warning, reason
 ):
@@ -157,6 +150,8 @@ def test_a_query_that_hangs_gives_no_reason_and_costs_nothing_else(
 def test_a_clock_query_that_hangs_is_given_up_early_with_a_warning(reporter, collector):
     with Relay(collector.address, silent_to(b"time() <")) as relay:
         reading = reporter("--collector", relay.address, "--print", timeout=30).reading
-    assert reading["collect_seconds"] < 10 and reading["queue"]["wait"]["jobs"] == 7
+    assert (
+        reading["collect_seconds"] < reporter.timeout / 6 and reading["queue"]["wait"]["jobs"] == 7
+    )
     (warning,) = reading["warnings"]
     assert "clock" in warning and "timed out" in warning

@@ -6,15 +6,15 @@ import pytest
 
 import pool_reporter
 from support import ads
-from support.command import TOKEN, figures_of
+from support.command import TOKEN, figures_of, timeless
 
 
 def test_each_query_is_timed_and_the_record_is_the_same(reporter, start_collector):
-    pool = start_collector([ads.slot()])
-    pool.start_schedd()
+    pool = start_collector([ads.slot(), ads.schedd(**start_collector().start_schedd())])
     arguments = "--collector", pool.address, "--detail", "--print"
     plain, debugged = reporter(*arguments), reporter(*arguments, "--debug")
-    assert plain.stderr == "" and figures_of(plain.reading) == figures_of(debugged.reading)
+    assert plain.stderr == ""
+    assert timeless(figures_of(plain.reading)) == timeless(figures_of(debugged.reading))
     timed = re.findall(r"the (\w+) query of .* gave \d+ ads? in \d+\.\d+ s", debugged.stderr)
     assert {"Startd", "Schedd", "Submitter", "Negotiator", "job", "history"} <= set(timed)
 

@@ -108,7 +108,6 @@ SLOW_REPLIES = {
 
 
 @pytest.mark.parametrize("reply", SLOW_REPLIES.values(), ids=SLOW_REPLIES)
-@pytest.mark.timed
 def test_a_reply_that_never_ends_is_given_up_on_time(reporter, ingest, dump, reply):
     ingest.script = [reply] * 3
     assert_failed(reporter(*dump, timeout=2), "timed out")

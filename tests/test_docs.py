@@ -2,11 +2,15 @@
 
 import re
 import shlex
+from typing import get_args
 
 import pytest
 
 import pool_reporter
+from support import ads
+from support.analysis import machine
 from support.command import PROJECT
+from support.daemons import SCHEDD
 from support.manual import FIGURE_TABLES, with_figure_tables
 
 README, RECORD = PROJECT / "README.md", PROJECT / "docs/record.md"
@@ -36,6 +40,34 @@ def test_the_readme_shows_the_samples_picture(sample, assert_file_holds):
     assert "(docs/sample-pool.svg)" in README.read_text()
 
 
+def test_the_readmes_example_is_made_from_its_pool(
+    reporter, start_collector, queue, assert_file_holds
+):
+    """A real schedd's jobs, and a full pool that is made up so that its figures stand still."""
+    eic = {"accounting_group": "eic"}
+    queue.add(40, waited=1200, **eic)
+    queue.add(12, request_cpus=32, **eic)
+    queue.add(5, **eic, **{"MY.Requirements": 'OpSys == "LINUX" && HAS_SINGULARTY'})
+    full = {"children": [{"Memory": 1500}] * 16, "left": {"Memory": 8000}, "OpSys": "LINUX"}
+    pool = [*machine("node1", 16, **full), *machine("node2", 16, **full)]
+    pool += [ads.group("eic", 8, "byquota"), ads.group("atlas", 24, "byquota")]
+    pool += [queue.ad | ads.recent(20) | {"TotalRunningJobs": 8, "TotalIdleJobs": 57}]
+    pool += [ads.submitter("eic.prod@test", 8, 57, at=SCHEDD)]
+    pool += [ads.schedd("submit2.test", 24, 300, **ads.recent(40))]
+    pool += [ads.submitter("atlas.prod@test", 24, 300, at="submit2.test")]
+
+    before, command, _, after = re.split(
+        r"(?s)(\$ pool-reporter [^\n]*\n)(.*?)(?=```)", README.read_text()
+    )
+    flags = shlex.split(command.replace("cm.example.org", start_collector(pool).address))[2:]
+    record = reporter(*flags, "--print", "json").record
+    record["collected_at"] = "2026-12-25T12:00:00Z"
+    record["reading"]["collector"] = "cm.example.org"
+    record["reading"]["queue"]["wait"]["age_seconds"] = 120
+    top = pool_reporter.as_text(record).partition("\nGroups and quotas")[0]
+    assert_file_holds(README, before + command + top + after)
+
+
 def test_the_tables_are_the_declared_figures(assert_file_holds):
     assert_file_holds(RECORD, with_figure_tables(RECORD))
     tables = [words.split() for _, words in re.findall(FIGURE_TABLES, RECORD.read_text())]
@@ -47,10 +79,17 @@ def test_every_flag_and_reason_is_explained(reporter, dump):
     flags = re.findall(r"--[a-z-]+", reporter(*dump, "--help").stdout)
     for page, names in (
         ("operations", flags),
-        ("waiting", pool_reporter.REASONS + pool_reporter.VERDICTS),
+        ("rules", pool_reporter.REASONS + pool_reporter.VERDICTS),
     ):
         text = (PROJECT / f"docs/{page}.md").read_text()
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
+
+
+def test_the_physicists_page_has_the_screens_words():
+    obstacles = get_args(get_args(pool_reporter.Obstacle)[0])
+    words = [name.replace("_", " ") for name in (*pool_reporter.REASONS, *obstacles)]
+    text = (PROJECT / "docs/waiting.md").read_text()
+    assert [w for w in (*words, *pool_reporter.VERDICT_WORDS.values()) if w not in text] == []
 
 
 def test_the_released_names_are_listed():

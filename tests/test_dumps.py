@@ -9,6 +9,7 @@ import pytest
 
 from support import ads
 from support.command import TOKEN, Reporter, figures_of
+from support.host import on_this_host
 
 LONG, JSON = ads.as_long(ads.small_pool()), ads.as_json(ads.small_pool())
 XML = ads.as_xml(ads.small_pool())
@@ -173,9 +174,9 @@ def test_the_limit_is_on_the_unpacked_size(reporter):
     assert result.status == 2 and "GiB, unpacked" in result.stderr
 
 
-@pytest.mark.timed
 def test_input_that_never_ends_is_given_up_on_time(reporter):
     reader, writer = os.pipe()
     with open(reader) as pipe, open(writer, "w"):
-        process = reporter.start("--ads", "-", "--print", "--timeout", 1, stdin=pipe)
-        assert "timed out" in reporter.finish(process, seconds=5).reading["error"]
+        limit = on_this_host(1)
+        process = reporter.start("--ads", "-", "--print", "--timeout", limit, stdin=pipe)
+        assert "timed out" in reporter.finish(process, seconds=2 * limit).reading["error"]

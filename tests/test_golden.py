@@ -1,5 +1,6 @@
 """The whole record and every view of one pool, and each metric as worked out from that pool."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -17,15 +18,17 @@ MIB, KIB = 2**20, 2**10
 @pytest.fixture(scope="module")
 def record(condor, tmp_path_factory):
     reporter = Reporter(tmp_path_factory.mktemp("golden"))
+    began = int(time.time())
     with golden_collector(condor) as collector:
         arguments = "--collector", collector.address, "--pool", "lab", "--detail", "--print"
         record = reporter(*arguments, "--group", "group_atlas").record
+    elapsed = time.time() - began
     # What differs from run to run.
     record["collected_at"] = "2027-01-15T08:00:00Z"
     record["reading"] |= {"collector": "cm.test", "collect_seconds": 1.25}
-    assert 45 <= record["reading"]["negotiator"]["cycle_age_seconds"] < 105
+    assert 45 <= record["reading"]["negotiator"]["cycle_age_seconds"] < 45 + elapsed
     record["reading"]["negotiator"]["cycle_age_seconds"] = 45
-    assert 200 <= record["reading"]["queue"]["wait"]["age_seconds"] < 260
+    assert 200 <= record["reading"]["queue"]["wait"]["age_seconds"] < 200 + elapsed
     record["reading"]["queue"]["wait"]["age_seconds"] = 200
     return record
 

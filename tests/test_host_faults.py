@@ -10,6 +10,8 @@ from contextlib import suppress
 import pytest
 
 from support.command import PROJECT
+from support.daemons import wait_for
+from support.host import FOREVER
 
 STOPS = ["SIGTERM", "SIGINT", "SIGHUP"]
 
@@ -24,33 +26,30 @@ def heed_signals():
 def in_mid_query(reporter, ingest, silent_server, silent_address):
     """The command, while its workers wait for a collector that never answers."""
     process = reporter.start("--collector", silent_address, preexec_fn=heed_signals)
-    silent_server.settimeout(30)
+    silent_server.settimeout(FOREVER)
     with silent_server.accept()[0]:
+        wait_for(lambda: len(reporter.processes()) == 3, "both workers")
         yield process
 
 
 @pytest.mark.parametrize("stop", STOPS)
-@pytest.mark.timed
 def test_a_signal_ends_the_run_and_its_workers(reporter, ingest, in_mid_query, stop):
     in_mid_query.send_signal(signal.Signals[stop])
-    result = reporter.finish(in_mid_query, seconds=5)
+    result = reporter.finish(in_mid_query)
     assert result.status == 1 and f"interrupted by {stop}" in result.stderr
     assert not ingest.requests
 
 
-@pytest.mark.timed
 def test_sigkill_leaves_no_worker(reporter, in_mid_query):
-    assert len(reporter.processes()) == 3
     in_mid_query.kill()
-    assert reporter.finish(in_mid_query, seconds=5).status == -signal.SIGKILL
+    assert reporter.finish(in_mid_query).status == -signal.SIGKILL
 
 
-@pytest.mark.timed
 def test_a_worker_that_dies_is_reported(reporter, ingest, in_mid_query):
     for worker in set(reporter.processes()) - {in_mid_query.pid}:
         with suppress(ProcessLookupError):  # the death of the first ends the second
             os.kill(worker, signal.SIGKILL)
-    assert reporter.finish(in_mid_query, seconds=10).status == 0
+    assert reporter.finish(in_mid_query).status == 0
     assert "died with signal 9" in ingest.reading["error"]
 
 

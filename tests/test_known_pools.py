@@ -22,10 +22,10 @@ def name_of(path):
     return path.stem
 
 
-def with_slack(key, value):
+def with_slack(key, value, elapsed):
     """The jobs of a live pool grow older while the test runs."""
     if key.endswith("age_seconds"):
-        return [value[0], value[1] + 10]
+        return [value[0], value[1] + elapsed + 1]
     moves = key.endswith(("clear_seconds", "starts_per_hour")) and isinstance(value, int)
     return [value * 0.85, value * 1.15] if moves else value
 
@@ -39,9 +39,11 @@ def test_from_a_dump(read_ads, path):
 @pytest.mark.parametrize("path", [path for path in EXPECTED if path not in WITH_JOBS], ids=name_of)
 def test_from_a_collector(start_collector, path):
     pool, collector = list(bindings()[1].parseAds(path.read_text())), start_collector()
-    age = int(time.time()) - max(ad.get("LastHeardFrom", 0) for ad in pool)
+    began = int(time.time())
+    age = began - max(ad.get("LastHeardFrom", 0) for ad in pool)
     for ad in pool:
         ad.update({name: ad[name] + age for name in DATES if name in ad and "LastHeardFrom" in ad})
     collector.advertise(pool)
     reading = read_in_process("--collector", collector.address)
-    assert_figures(reading, {key: with_slack(key, value) for key, value in EXPECTED[path].items()})
+    elapsed = time.time() - began
+    assert_figures(reading, {k: with_slack(k, v, elapsed) for k, v in EXPECTED[path].items()})

@@ -13,6 +13,7 @@ import pytest
 import pool_reporter
 from pool_reporter import Monitor, Settings, UsageError
 from support.command import TOKEN
+from support.host import FOREVER
 from support.ingest import Ingest
 from support.metrics import series_of
 
@@ -29,7 +30,7 @@ def own_environment(monkeypatch):
 
 
 def soon():
-    return time.monotonic() + 30
+    return time.monotonic() + FOREVER
 
 
 def settings_file(reporter, ingest, name):
@@ -78,12 +79,23 @@ def test_a_bad_setting_raises_a_usage_error(dump):
 
 @pytest.mark.parametrize(
     ("release", "share", "idle"),
-    [("2.0.0", "40.0%", 7), ("2.1.0", "35.6%", 644), ("2.2.0", "35.6%", 644)],
+    [
+        ("2.0.0", "40.0%", 7),
+        ("2.1.0", "35.6%", 644),
+        ("2.2.0", "35.6%", 644),
+        ("2.3.0", "35.6%", 644),
+    ],
 )
 def test_the_views_take_a_record_that_an_earlier_release_made(release, share, idle):
     record = json.loads((Path(__file__).parent / f"golden/record-{release}.json").read_text())
     assert share in pool_reporter.as_text(record) and share in pool_reporter.as_svg(record)
     assert series_of(pool_reporter.as_prometheus(record))["queue_jobs idle"] == idle
+
+
+def test_the_views_take_an_analysis_that_has_only_kinds():
+    record = json.loads((Path(__file__).parent / "golden/analysis-2.3.0.json").read_text())
+    for view in pool_reporter.as_text, pool_reporter.as_svg:
+        assert "cannot start: memory (1.0 on submit1.test, 1 core, 62.5 GiB)" in view(record)
 
 
 def test_main_leaves_the_process_as_it_found_it(reporter, dump):

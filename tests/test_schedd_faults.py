@@ -1,14 +1,14 @@
 """--detail with schedds that are dead, refusing, silent or slow."""
 
+import select
 import socket
 import time
 from contextlib import ExitStack
 
-import pytest
-
 from support import ads
 from support.command import impatient_config
-from support.relay import Relay, cut_after, silent_to, slow_to_answer
+from support.host import on_this_host
+from support.relay import Relay, cut_after, silent_to, silent_until, slow_to_answer
 
 NAME = "submit2.test"
 
@@ -21,7 +21,6 @@ def test_a_refusing_schedd_is_named_and_gives_no_zeros(reporter, start_collector
     assert "denied" in reading["warnings"][0] and NAME in reading["warnings"][0]
 
 
-@pytest.mark.timed
 def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     reporter, start_collector, closed_address, silent_address
 ):
@@ -36,19 +35,18 @@ def test_dead_and_silent_schedds_do_not_starve_a_healthy_one(
     assert "4 schedds (frozen0.test, " in frozen and "timed out" in frozen
 
 
-@pytest.mark.timed
 def test_a_slow_schedd_gets_the_time_that_the_others_leave(reporter, start_collector):
-    """Its equal share of the 12 s would be 2 s, and HTCondor's own time-out is set to 1 s."""
-    location = start_collector().start_schedd()
-    with Relay(location["MyAddress"], slow_to_answer(1.5)) as relay:
+    """Its answers take over twice an equal share, and each longer than HTCondor's own time-out."""
+    location, whole = start_collector().start_schedd(), on_this_host(12)
+    with Relay(location["MyAddress"], slow_to_answer(max(whole / 12, 1.5))) as relay:
         schedds = [ads.schedd(f"quick{n}.test", idle=1, **location) for n in range(23)]
         schedds.append(ads.schedd("slow.test", MyAddress=f"<{relay.address}>"))
         arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"
-        result = reporter(*arguments, "--print", "--strict", timeout=18, env=impatient_config())
+        arguments += "--print", "--strict", "--timeout", whole
+        result = reporter(*arguments, env=impatient_config())
     assert (result.status, result.reading["jobs"]["ended"]["schedds_answered"]) == (0, 24)
 
 
-@pytest.mark.timed
 def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, start_collector):
     location = start_collector().start_schedd()
     firewall = socket.create_server(("127.0.0.1", 0), backlog=200)
@@ -57,28 +55,26 @@ def test_a_slow_schedd_after_many_silent_ones_is_read_by_few_workers(reporter, s
         schedds = [ads.schedd(f"silent{n}.test", MyAddress=nowhere) for n in range(80)]
         schedds.append(ads.schedd("slow.test", idle=1, MyAddress=f"<{relay.address}>"))
         address = start_collector([ads.slot(), *schedds]).address
-        process = reporter.start("--collector", address, "--detail", "--print", "--timeout", 30)
-        counts = []
-        while len(counts) < 60:
+        arguments = "--collector", address, "--detail", "--print", "--timeout", on_this_host(15)
+        process, counts = reporter.start(*arguments), []
+        while not select.select([process.stdout], [], [], 0.5)[0]:
             counts.append(len(reporter.processes()))
-            time.sleep(0.2)
         reading = reporter.finish(process).reading
-    assert reading["jobs"]["ended"]["schedds_answered"] == 1 and max(counts) <= 24
+    assert reading["jobs"]["ended"]["schedds_answered"] == 1 and 20 < max(counts) <= 24
     (warning,) = reading["warnings"]
     assert "80 schedds" in warning and "timed out" in warning
 
 
-@pytest.mark.timed
 def test_many_slow_but_healthy_schedds_are_all_read(reporter, start_collector):
+    """None answers until 20 are waiting, so the slow ones must run on beside the next."""
     location = start_collector().start_schedd()
-    with Relay(location["MyAddress"], slow_to_answer(2.5)) as relay:
+    with Relay(location["MyAddress"], silent_until(20)) as relay:
         schedds = [ads.schedd(f"slow{n}.test", MyAddress=f"<{relay.address}>") for n in range(40)]
         address = start_collector([ads.slot(), *schedds]).address
-        jobs = reporter("--collector", address, "--detail", "--print", timeout=24).reading["jobs"]
+        jobs = reporter("--collector", address, "--detail", "--print", timeout=18).reading["jobs"]
     assert (jobs["schedds_answered"], jobs["ended"]["schedds_answered"]) == (40, 40)
 
 
-@pytest.mark.timed
 def test_schedds_that_hang_on_their_history_give_way_and_keep_their_jobs(reporter, start_collector):
     """With room for 8 workers, so that it takes few schedds to fill it."""
     reporter.run_first("pool_reporter.MAX_WORKERS = 8")

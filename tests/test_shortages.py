@@ -7,6 +7,7 @@ import pytest
 
 from support import ads
 from support.daemons import IS_ROOT
+from support.host import on_this_host
 
 # The limit is set once the interpreter has started, since Python's own errors are not ours.
 LIMITED = """
@@ -53,7 +54,6 @@ def test_every_limit_is_enough_or_is_named(
     assert {0, 1} <= statuses <= {0, 1, 3}
 
 
-@pytest.mark.timed
 @pytest.mark.parametrize("descriptors", [64, 24])
 def test_silent_schedds_give_way_when_descriptors_are_few(
     run_limited, start_collector, silent_address, descriptors
@@ -62,7 +62,9 @@ def test_silent_schedds_give_way_when_descriptors_are_few(
     schedds = [ads.schedd(f"silent{n}", MyAddress=f"<{silent_address}>") for n in range(16)]
     schedds += [ads.schedd(f"healthy{n}", idle=1, **location) for n in range(3)]
     arguments = "--collector", start_collector([ads.slot(), *schedds]).address, "--detail"
-    result = run_limited("RLIMIT_NOFILE", descriptors, *arguments, "--print", "--timeout", 5)
+    result = run_limited(
+        "RLIMIT_NOFILE", descriptors, *arguments, "--print", "--timeout", on_this_host(5)
+    )
     assert result.reading["jobs"]["ended"]["schedds_answered"] == 3
 
 

@@ -292,12 +292,10 @@ def read_with_no_ages(reporter, start_collector):
     [own_schedd("a", 9, 9, 9) + own_schedd("b", 9, 9, 9), [*sharing(idle=0), waiting(5, "c.u")]],
     ids=["own schedds", "shared by groups that do not wait"],
 )
-@pytest.mark.timed
 def test_young_jobs_are_asked_for_only_if_a_waiting_group_shares(read_with_no_ages, demand):
     assert "warnings" not in read_with_no_ages(*demand)
 
 
-@pytest.mark.timed
 def test_if_that_query_fails_only_the_sharing_groups_lose_their_times(read_with_no_ages):
     reading = read_with_no_ages(*sharing(), *own_schedd("c", 10, 100, 100))
     times = {f"queue.wait.groups.{g}.clear_seconds": t for g, t in zip("abc", (None, None, 3600))}

@@ -7,8 +7,6 @@ import pytest
 from support import ads
 from support.daemons import BASE_CONFIG, wait_for
 
-pytestmark = pytest.mark.timed
-
 # Each of these makes one rare moment certain.
 STOPS_IN_A_MESSAGE = """
 import os, signal
@@ -30,7 +28,7 @@ os.register_at_fork({when}=lambda: os.killpg(0, signal.SIGTERM))
 
 @pytest.fixture
 def hanging_config(reporter):
-    config = BASE_CONFIG.read_text() + "include command : /bin/sleep 60\n"
+    config = BASE_CONFIG.read_text() + "include command : /bin/sleep 900\n"
     return {"CONDOR_CONFIG": reporter.save(config, "config")}
 
 
@@ -43,7 +41,7 @@ def test_it_ends_with_an_interrupted_run_too(reporter, closed_address, hanging_c
     process = reporter.start("--collector", closed_address, "--print", env=hanging_config)
     wait_for(lambda: len(reporter.processes()) == 5, "two workers, each with its command")
     process.terminate()
-    assert reporter.finish(process, seconds=5).status == 1 and reporter.processes() == []
+    assert reporter.finish(process).status == 1 and reporter.processes() == []
 
 
 def test_a_worker_that_is_stopped_in_the_middle_of_a_message(reporter, dump):

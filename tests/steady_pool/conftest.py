@@ -12,6 +12,7 @@ starved1  4      no memory left        1 core
 
 import pytest
 
+from support.command import read_in_process
 from support.daemons import Pool, wait_for
 
 SCHEDD, SECOND_SCHEDD = "submit1.test", "submit2.test"
@@ -114,4 +115,6 @@ def pool(condor):
         pool.start("negotiator", "negotiator")
         submit_jobs(pool)
         settle(pool)
+        # Read at once, while the jobs that have ended are still recent.
+        pool.detail = read_in_process("--collector", pool.address, "--detail")
         yield pool

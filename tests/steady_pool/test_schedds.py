@@ -8,8 +8,8 @@ pytestmark = pytest.mark.xdist_group("steady")
 
 
 @pytest.fixture
-def reading(pool, reporter):
-    return reporter("--collector", pool.address, "--detail", "--print").reading
+def reading(pool):
+    return pool.detail
 
 
 def nonzero(counts):
@@ -71,7 +71,7 @@ def test_a_dump_with_condor_q_appended_gives_the_same_jobs(pool, reporter, readi
 
 def test_a_frozen_schedd_costs_only_its_own_figures(pool, reporter, ingest):
     with pool.frozen(SECOND_SCHEDD):
-        result = reporter("--collector", pool.address, "--detail", "--strict", timeout=12)
+        result = reporter("--collector", pool.address, "--detail", "--strict", timeout=6)
     reading = ingest.reading
     assert result.status == 3
     assert (reading["jobs"]["schedds_asked"], reading["jobs"]["schedds_answered"]) == (2, 1)
