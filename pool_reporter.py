@@ -1240,7 +1240,7 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
     """Return the slots, those with room first, with these attributes and their own policy."""
     is_current = f"(time() - LastHeardFrom >= {SILENT_AFTER_SECONDS}) =!= true"
     constraint = f"DynamicSlot =!= true && Offline =!= true && {is_current}"
-    resources = {name.lower() for name in RESOURCES.values()}
+    resources = {name.lower() for name in SIZES.values()}
     resources |= {name.removeprefix("request") for name in wanted if name.startswith("request")}
     attributes = {"requirements", "state", "draining", "partitionableslot", *wanted, *resources}
     attributes |= {f"totalslot{name}" for name in resources}
@@ -1248,9 +1248,7 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
     for name in sorted(name for name in resources if f"available{name}" in wanted):
         in_use = f"{constraint} && TotalSlot{name} > {name}"
         parents = download(address, "Startd", f"{name} in use", in_use, f"assigned{name}")
-        devices = {
-            device for parent in parents for device in devices_of(downloaded_ad(parent), name)
-        }
+        devices = set(chain(*(devices_of(downloaded_ad(parent), name) for parent in parents)))
         attributes |= {f"assigned{name}", *sorted(devices)[:MAX_DEVICES]}
     classads = download(address, "Startd", "matching", constraint, *sorted(attributes - {""}))
     slots = [read_slot_to_match(alike) for _, alike in sorted(grouped(classads, repr).items())]
@@ -1263,10 +1261,10 @@ def devices_of(ad: Ad, resource: str) -> list[str]:
     return [re.sub(r"\W", "_", f"{resource}_{device}", flags=re.ASCII) for device in ids]
 
 
+# ---- The clauses of an ad's Requirements, and what they refer to ---------------------------------
+
 # The sizes that are tested before any expression: X in the slot, and RequestX in the job.
-RESOURCES: dict[SlotTest, str] = {
-    "cores": "Cpus", "memory": "Memory", "gpus": "GPUs", "disk": "Disk",
-}  # fmt: skip
+SIZES: dict[SlotTest, str] = {"cores": "Cpus", "memory": "Memory", "gpus": "GPUs", "disk": "Disk"}
 SIZE_LIMITS = "withinresourcelimits"
 
 
@@ -1306,7 +1304,7 @@ class Expressions:
                 clauses.append(source)
             else:
                 pending += reversed(terms_of(source))
-        plain = {name.lower() for name in RESOURCES.values()}
+        plain = {name.lower() for name in SIZES.values()}
         tested = {f"target.{n} >= request{n}" for n in plain if f"request{n}" not in self.sources}
         return [clause for clause in clauses if clause.lower() not in tested]
 
@@ -1322,13 +1320,9 @@ shared_expressions = lru_cache(maxsize=None)(Expressions)
 
 def expressions_of(ad: Ad) -> Expressions:
     written = {"requirements": True} | {name: ad.as_written(name) for name in ad.attributes}
-    return shared_expressions(
-        frozenset(
-            (name, classad_source(value))
-            for name, value in written.items()
-            if type(value) in (Expression, list, dict) or name == "requirements"
-        )
-    )
+    names = {name for name, value in written.items() if type(value) in (Expression, list, dict)}
+    sources = ((name, classad_source(written[name])) for name in names | {"requirements"})
+    return shared_expressions(frozenset(sources))
 
 
 @lru_cache(maxsize=2**14)
@@ -1342,12 +1336,12 @@ def names_reached(source: str, *ads: Expressions) -> frozenset[str]:
     return frozenset(names)
 
 
-HIDES_A_NAME = r"my|target|other|self|parent|root|toplevel|'.*"  # by a subscript, or by quotes
+OWN_AD = "my|self|parent|root|toplevel"  # as in MY["Name"], where a subscript hides the name
 # Names that have another value, or none, here. A clause that reaches one of them passes.
 UNKNOWN_HERE = (
     r"submitt[eo]r(user|group|prio|negotiating|autoregroup)\w*"  # the negotiator adds these
     r"|remote(userprio|userresources|group|negotiating)\w*|(random|eval|usermap|userhome)\("
-    f"|{HIDES_A_NAME}"
+    f"|{OWN_AD}|target|other|'.*"  # a name in quotes cannot go into a projection
 )
 CHANGES_WITH_TIME = (
     r"enteredcurrent(state|activity)|\w*loadavg|(keyboard|console)idle|clock(min|day)|\w+time\("
@@ -1362,7 +1356,14 @@ def has_any(pattern: str, names: frozenset[str]) -> bool:
     return any(re.fullmatch(pattern, name) for name in names)
 
 
-FAILS, ERRS, HOLDS = range(3)  # what a condition gives
+@lru_cache(maxsize=4096)
+def parsed(source: str) -> Any:
+    import classad2
+
+    return classad2.ExprTree(source)
+
+
+# ---- One job against the slots -------------------------------------------------------------------
 
 
 class SlotView(NamedTuple):
@@ -1375,7 +1376,7 @@ class SlotView(NamedTuple):
     unknown: str  # a pattern for the names that cannot be judged in this view
     hides_policy: bool
     is_as_if_empty: bool
-    answers: dict[str, int]  # by JobToMatch.question
+    answers: dict[str, int]  # see JobToMatch.answer
 
 
 class SlotToMatch(NamedTuple):
@@ -1390,18 +1391,19 @@ def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
 
     ad = downloaded_ad(alike[0])
     state = ad.text("State").lower()
-    is_closed = state in ("owner", "drained") or ad.flag("Draining")
-    offers = {test: ad.number(name) for test, name in RESOURCES.items()}
+    is_draining = state == "drained" or ad.flag("Draining")
+    is_closed = is_draining or state == "owner"
+    offers = {test: ad.number(name) for test, name in SIZES.items()}
     offers["gpus"] = ad.number_or_zero("GPUs")
     expressions = expressions_of(ad)
-    # At a subscript, the collector stops adding what a policy refers to.
-    is_partial = has_any(HIDES_A_NAME, names_reached("Requirements", expressions))
+    # At such a subscript, the collector stops adding what a policy refers to.
+    is_partial = has_any(OWN_AD, names_reached("Requirements", expressions))
     now = SlotView(ad, len(alike), offers, expressions, UNKNOWN_HERE, is_partial, False, {})
     has_room = state == "unclaimed" and offers["cores"] != 0 and not is_closed
 
-    wholes = {name: ad.number(f"TotalSlot{name}") for name in ad.attributes}
+    divisible = ad.attributes if ad.flag("PartitionableSlot") else ()
+    wholes = {name: ad.number(f"TotalSlot{name}") for name in divisible}
     given_back = {name: n for name, n in wholes.items() if n and n > (ad.number(name) or 0)}
-    given_back = given_back if ad.flag("PartitionableSlot") else {}
     if has_room and given_back:
         ad = downloaded_ad(classad2.ClassAd(repr(ad.classad)))
     unknown = [UNKNOWN_HERE, CHANGES_WITH_TIME]
@@ -1415,27 +1417,17 @@ def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
             unknown.append(re.escape(f"available{name}"))
     empty = now._replace(
         ad=ad,
-        offers={
-            test: given_back.get(name.lower(), offers[test]) for test, name in RESOURCES.items()
-        },
+        offers={test: given_back.get(name.lower(), offers[test]) for test, name in SIZES.items()},
         unknown="|".join(unknown),
         # In these states the startd advertises false in place of its policy.
-        hides_policy=is_partial
-        or state in ("drained", "matched", "preempting")
-        or ad.flag("Draining"),
+        hides_policy=is_partial or is_draining or state in ("matched", "preempting"),
         is_as_if_empty=True,
         answers={},
     )
     return SlotToMatch(now if has_room else None, empty, is_closed)
 
 
-@lru_cache(maxsize=4096)
-def parsed(source: str) -> Any:
-    import classad2
-
-    return classad2.ExprTree(source)
-
-
+FAILS, ERRS, HOLDS = range(3)  # what a clause gives
 # How far a slot gets with a job. An error may come from a function that only the daemons have.
 Stop = Literal["closed", SlotTest, "error", "passed"]
 PROGRESS: dict[Stop, int] = {stop: number for number, stop in enumerate(get_args(Stop))}
@@ -1471,11 +1463,11 @@ class JobToMatch:
         names.update(name for name in ad.attributes if name.startswith("request"))
         self.slot_attributes = {name for name in names if name.isidentifier() and name.isascii()}
         if len(self.slot_attributes) > MAX_NAMES_IN_A_JOB:
-            raise ValueError
+            raise ValueError("too many names")
 
     def read_request(self, test: SlotTest, advertised: set[str]) -> Number:
         """Return None for a request that has no value without a slot."""
-        name = f"Request{RESOURCES[test]}"
+        name = f"Request{SIZES[test]}"
         names = names_reached(name, self.expressions)
         in_slot = (names & advertised) - self.ad.attributes.keys()
         if in_slot or has_any(UNKNOWN_HERE, names) or self.ad.depends_on_target(name):
@@ -1486,7 +1478,7 @@ class JobToMatch:
         """With no bound on the steps, the slots are also counted."""
         ad = self.ad.without_warnings()
         ad.classad.externalRefs(parsed("Requirements"))  # it raises an error for a circle
-        found = Match(request={test: self.read_request(test, advertised) for test in RESOURCES})
+        found = Match(request={test: self.read_request(test, advertised) for test in SIZES})
         if ad.number("JobUniverse") == PARALLEL_UNIVERSE:
             return found._replace(is_offered=False)
         if ad.text("Managed") == "External" or ad.value("WantParallelScheduling", (bool, int)):
@@ -1495,12 +1487,7 @@ class JobToMatch:
             return found._replace(obstacle="deferred", is_offered=not is_cooling_down(ad))
         self.wants = {test: amount for test, amount in found.request.items() if amount}
         stops = None if self.ad.invalid_attributes else self.sort_slots(slots, max_steps)
-        if stops and not max_steps:
-            counts = {stop: sum(slot.copies for slot in some) for stop, some in stops[0].items()}
-            found = found._replace(
-                slots=sum(counts.values()), slots_with_room=counts.get("passed", 0)
-            )
-        return self.with_verdict(found, *stops) if stops else found
+        return self.with_verdict(found, *stops, is_counted=not max_steps) if stops else found
 
     def sort_slots(
         self, slots: list[SlotToMatch], max_steps: int | None
@@ -1525,18 +1512,25 @@ class JobToMatch:
                 refusing[stop].append(empty)
         return suitable, refusing
 
-    def with_verdict(self, found: Match, suitable: ByStop, refusing: ByStop) -> Match:
+    def with_verdict(
+        self, found: Match, suitable: ByStop, refusing: ByStop, is_counted: bool
+    ) -> Match:
         """The obstacle is the test that stops the slot which gets furthest."""
         stop, slots = max((suitable or refusing).items(), key=lambda pair: PROGRESS[pair[0]])
         if stop == "error":
-            return Match(request=found.request)
+            return found
+        if is_counted:
+            counts = Counter({stop: copies_in(some) for stop, some in suitable.items()})
+            found = found._replace(slots=sum(counts.values()), slots_with_room=counts["passed"])
         if stop == "passed":
             return found._replace(verdict="could_start")
         if stop == "closed":
             return found._replace(verdict="no_room", obstacle="policy")
         found = found._replace(verdict="no_room" if suitable else "no_machine", obstacle=stop)
-        if stop not in RESOURCES:
-            return found._replace(attributes=self.attributes_to_change(stop, slots))
+        if stop == "requirements":
+            return found._replace(attributes=self.lacking_in(slots))
+        if stop == "policy":
+            return found._replace(attributes=self.refused_by(slots[:MAX_POLICY_SLOTS]))
         most = max(slot.offers[stop] or 0 for slot in slots) // (KIB if stop == "disk" else 1)
         return found if suitable else found._replace(most_on_offer=rounded(most))
 
@@ -1567,7 +1561,7 @@ class JobToMatch:
         return slot.answers[question]
 
     def work_out(self, test: SlotTest, source: str, slot: SlotView) -> int:
-        """As if the slot were empty, a clause also holds if it would a day later."""
+        """A clause passes if it cannot be judged, or if time alone may open an empty slot."""
         names = names_reached(source, self.expressions, slot.expressions)
         is_unknown = has_any(slot.unknown, names)
         if not is_unknown:
@@ -1575,8 +1569,9 @@ class JobToMatch:
             may_open = slot.is_as_if_empty and not names.isdisjoint([*CLOCKS, *WAIT_DATES])
             if answer == HOLDS or not may_open:
                 return answer
-        if terms_of(source) != [source]:
-            return min(self.answer(test, term, slot) for term in terms_of(source))
+        own = slot.expressions if test == "policy" else self.expressions
+        if (terms := terms_of(own.sources.get(source.lower(), source))) != [source]:
+            return min(self.answer(test, term, slot) for term in terms)
         if is_unknown or self.evaluate(test, source, self.a_day_older, slot) == HOLDS:
             return HOLDS
         tomorrow = without_this_host(source, int(time.time()) + DAY)
@@ -1605,23 +1600,29 @@ class JobToMatch:
             return ERRS
         return HOLDS if type(value) in (bool, *NUMBERS) and value else FAILS
 
-    def attributes_to_change(self, test: SlotTest, slots: list[SlotView]) -> tuple[str, ...]:
-        """Return the other ad's attributes in the clause that is to blame."""
-        if test == "requirements":
-            for clause in self.expressions.clauses:
-                slots = [slot for slot in slots if self.answer(test, clause, slot) == HOLDS]
-                if not slots:
-                    return outside_names(clause, self.ad, self.expressions)
-        refusing = defaultdict(list)
-        for slot in slots[:MAX_POLICY_SLOTS]:
+    def lacking_in(self, slots: list[SlotView]) -> tuple[str, ...]:
+        """Return the slots' attributes in the job's clause that stops the last of them."""
+        for clause in self.expressions.clauses:
+            slots = [slot for slot in slots if self.answer("requirements", clause, slot) == HOLDS]
+            if not slots:
+                return outside_names(clause, self.ad, self.expressions)
+        return ()
+
+    def refused_by(self, slots: list[SlotView]) -> tuple[str, ...]:
+        """Return the job's attributes in the clause that most of these policies fail on."""
+        failing = defaultdict(list)
+        for slot in slots:
             for clause in slot.expressions.clauses:
                 if clause.lower() != SIZE_LIMITS and self.answer("policy", clause, slot) != HOLDS:
-                    refusing[clause].append(slot)
-        for clause in sorted(refusing, key=lambda c: -sum(slot.copies for slot in refusing[c])):
-            slot = refusing[clause][0]
+                    failing[clause].append(slot)
+        for clause, (slot, *_) in sorted(failing.items(), key=lambda pair: -copies_in(pair[1])):
             if names := outside_names(clause, slot.ad, slot.expressions):
                 return names
         return ()
+
+
+def copies_in(slots: list[SlotView]) -> int:
+    return sum(slot.copies for slot in slots)
 
 
 def outside_names(clause: str, ad: Ad, expressions: Expressions) -> tuple[str, ...]:
@@ -3152,10 +3153,13 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
 
     if warnings := [*survey_warnings(survey, slots, names, settings.group), *job_warnings(survey)]:
         reading["warnings"] = capped_warnings(warnings)
-    # The caps on rows nearly suffice. Only a pool with hundreds of huge names loses a site here.
+    # The caps on rows nearly suffice. Only a pool with hundreds of huge names loses rows here.
     while len(json.dumps(reading)) > MAX_READING_BYTES and reading["sites"]:
         reading["sites"].pop()
         reading["sites_other"] += 1
+    while len(json.dumps(reading)) > MAX_READING_BYTES and reading.get("groups"):
+        reading["groups"].pop()
+        reading["groups_other"] += 1
     return reading
 
 
@@ -4839,8 +4843,10 @@ def cause_of(kind: IdleKind) -> Hashable:
 
 
 def fault_of(kind: IdleKind) -> Hashable:
-    is_overtaken = (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores")
-    return cause_of(kind), is_overtaken and kind.match.request["cores"]
+    """Return what describe_fault goes by."""
+    if (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores"):
+        return kind.match.request["cores"]
+    return cause_of(kind) if kind.match.verdict == "no_machine" else kind.match.obstacle
 
 
 def merged(kinds: list[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
@@ -4851,8 +4857,12 @@ def merged(kinds: list[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[I
     )
 
 
+MAX_SCHEDD_BYTES = 100  # in a job's name, which is for pasting
+
+
 def job_name(kind: IdleKind) -> str:
-    return f"{kind.job_id[0]}.{kind.job_id[1]} on {kind.schedd}"
+    cluster, process = kind.job_id
+    return f"{cluster}.{process} on {escape_and_truncate(kind.schedd, MAX_SCHEDD_BYTES)}"
 
 
 def jobs_in(kinds: Iterable[IdleKind]) -> int:
@@ -4876,7 +4886,7 @@ def describe_analysis(line: WaitEvidence, analysis: Analysis) -> Iterator[str]:
     by_fate = grouped(kinds, lambda k: k.match.verdict == "not_analyzed" and not k.match.obstacle)
     faults = merged([kind for kind in by_fate[False] if not kind.is_in_line], fault_of)
     for fault in faults[:1]:
-        yield Vital(f"{fault.jobs:,} {describe_fault(fault)} (job {quoted(job_name(fault))}).")
+        yield Vital(f"{fault.jobs:,} {describe_fault(fault)} (job {job_name(fault)}).")
     yield from (f"{fault.jobs:,} {describe_fault(fault)}." for fault in faults[1:])
     if unjudged := jobs_in(by_fate[True]) + unlisted:
         why = (
@@ -4890,15 +4900,18 @@ def describe_line(
     line: WaitEvidence, waiting: list[Submitter], kinds: list[IdleKind], all_jobs: float
 ) -> Iterator[str]:
     chief, jobs = line.with_main_reason(waiting), idle_jobs(waiting)
-    cause, count = describe_cause(line, chief), idle_jobs(chief)
-    if line.reasons[chief[0]] == "not_matched":  # a guess, which gives way to the matching
-        accounts = {(submitter.schedd.lower(), user_of(submitter.name)) for submitter in chief}
-        theirs = [k for k in kinds if (k.schedd.lower(), user_of(k.account)) in accounts]
-        for kind in merged([k for k in theirs if k.match.verdict != "not_analyzed"], cause_of)[:1]:
-            cause, count = describe_lack(kind.match), kind.jobs
-    some = f"{jobs:,} is" if jobs == 1 else "They are" if jobs == all_jobs else f"{jobs:,} are"
-    yield f"{some} in line{'' if count == jobs else f', {count:,} of them'} because {cause}."
-    yield from describe_times(line, waiting, all_jobs)
+    cause, count, is_next = describe_cause(line, chief), idle_jobs(chief), False
+    accounts = {(submitter.schedd.lower(), user_of(submitter.name)) for submitter in chief}
+    theirs = (k for k in kinds if (k.schedd.lower(), user_of(k.account)) in accounts)
+    judged = merged([kind for kind in theirs if kind.match.verdict != "not_analyzed"], cause_of)
+    if judged and line.reasons[chief[0]] == "not_matched":  # a guess, which gives way
+        cause, count = describe_lack(judged[0].match), judged[0].jobs
+        is_next = judged[0].match.verdict == "could_start"
+    subject = "They" if jobs == all_jobs > 1 else f"{jobs:,}"
+    share = "" if count == jobs else f", {count:,} of them"
+    yield f"{subject} {'is' if jobs == 1 else 'are'} in line{share} because {cause}."
+    if line.longest_time(waiting) or not is_next:
+        yield from describe_times(line, waiting, all_jobs)
 
 
 def describe_lack(match: Match) -> str:
@@ -4906,14 +4919,14 @@ def describe_lack(match: Match) -> str:
     if match.verdict == "could_start":
         return "they have yet to be matched; a free slot would take them"
     if match.obstacle == "gpus" or "availablegpus" in map(str.lower, match.attributes):
-        return "no slot that suits them has a free GPU of that kind"
+        return "no suitable slot has a free GPU of that kind"
     if match.obstacle == "requirements":
         return f"no free slot meets their Requirements{about(match.attributes)} yet"
     if match.obstacle == "policy" and match.attributes:
-        return f"no free slot accepts them yet{about(match.attributes, 'by their')}"
+        return f"no free slot accepts them yet,{about(match.attributes, 'because of')}"
     if match.obstacle == "policy":
-        return "the slots that suit them are closed for now"
-    return f"no slot that suits them has enough {match.obstacle} free"
+        return "each suitable slot is closed for now"
+    return f"no suitable slot has enough {match.obstacle} free"
 
 
 def about(attributes: Sequence[str], word: str = "on") -> str:
@@ -4936,12 +4949,12 @@ def describe_fault(kind: IdleKind) -> str:
         return f"{get} {match.request['cores']:,} cores only when a machine empties or drains"
     if match.obstacle == "requirements":
         return f"cannot start: no slot here now meets their Requirements{about(match.attributes)}"
+    if match.obstacle == "policy" and not match.attributes:
+        return "cannot start: each suitable slot here now is closed"
     if match.obstacle == "policy":
-        refusal = (
-            f"refuse them{about(match.attributes, 'over')}" if match.attributes else "are closed"
-        )
-        return f"cannot start: the slots here now that suit them {refusal}"
-    slot = "slot" if match.obstacle == "cores" else "otherwise fitting slot"
+        names = about(match.attributes, "because of")
+        return f"cannot start: each suitable slot here now refuses them,{names}"
+    slot = "slot" if match.obstacle == "cores" else "suitable slot"
     most = offer_text(match.obstacle, match.most_on_offer)
     return f"cannot start: no {slot} here now has over {most}"
 

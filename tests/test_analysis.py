@@ -32,7 +32,7 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queu
     summary = (
         "14 jobs wait, the oldest for 23 minutes. 2 are in line because the pool is full (100% of"
         " cores claimed, 100% of memory claimed). Those in line should start within about 10"
-        " minutes. 12 cannot start: no otherwise fitting slot here now has over 16,000 MiB of"
+        " minutes. 12 cannot start: no suitable slot here now has over 16,000 MiB of"
         " memory (job 1.0 on submit1.test). 1 job is held; see condor_q -hold."
     )
     both = {"group": "group_sphenix", "gpus": 0, "slots_with_room": 0, "attributes": []}

@@ -61,19 +61,17 @@ def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest)
     room_for_history = 1024
     assert ingest.reading["queue"]["ours"]["clear_seconds"]
     assert ingest.reading["sites"][0]["by_activity"]["other"]
-    # A dump has no analysis. Each name in a row is quoted, and each number has at most 20 digits.
+    # A dump has no analysis. Each name in a row is bounded, and each number has at most 20 digits.
     row = dict.fromkeys(pool_reporter.KindRow.__annotations__, "x" * 20)
-    row |= {
-        "name": "x" * (pool_reporter.MAX_QUOTED_BYTES + 25),
-        "group": "x" * pool_reporter.MAX_QUOTED_BYTES,
-    }
-    analysis = (
-        len(json.dumps([row] * pool_reporter.MAX_KINDS)) + 2 * pool_reporter.MAX_SENTENCE_BYTES
-    )
+    row["name"] = "x" * (pool_reporter.MAX_SCHEDD_BYTES + 25)
+    row["group"] = "x" * pool_reporter.MAX_QUOTED_BYTES
+    row["attributes"] = ["x" * pool_reporter.MAX_ATTRIBUTE_BYTES] * pool_reporter.MAX_ATTRIBUTES
+    kinds_and_causes = [row] * 2 * pool_reporter.MAX_KINDS
+    analysis = len(json.dumps(kinds_and_causes)) + 2 * pool_reporter.MAX_SENTENCE_BYTES
     padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history + analysis
-    sites = len(json.dumps(ingest.reading["sites"]))
+    can_give_way = len(json.dumps(ingest.reading["sites"] + ingest.reading["groups"]))
     assert len(ingest.bodies[0]) + padding - analysis <= 64 * 1024
-    assert len(ingest.bodies[0]) + padding - sites <= 64 * 1024
+    assert len(ingest.bodies[0]) + padding - can_give_way <= 64 * 1024
 
 
 def test_the_smallest_sites_give_way_where_the_caps_are_not_enough(read_ads, monkeypatch):
@@ -85,6 +83,12 @@ def test_the_smallest_sites_give_way_where_the_caps_are_not_enough(read_ads, mon
         0 < reading["sites_other"] == 9 - len(kept) < 9
         and kept == list(range(9, 0, -1))[: len(kept)]
     )
+
+
+def test_then_the_smallest_groups_do(read_ads, monkeypatch):
+    monkeypatch.setattr(pool_reporter, "MAX_READING_BYTES", 0)
+    reading = read_ads(ads.small_pool())
+    assert [reading[key] for key in ("sites", "groups", "groups_other")] == [[], [], 1]
 
 
 def collections_in(part, values):

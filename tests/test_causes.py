@@ -93,7 +93,7 @@ def test_kinds_with_one_cause_are_one_row(start_collector, queue):
         0,
     )
     assert analysis["summary"] == (
-        "29 jobs wait, the oldest for 50 seconds. 25 cannot start: no otherwise fitting slot here"
+        "29 jobs wait, the oldest for 50 seconds. 25 cannot start: no suitable slot here"
         " now has over 16,000 MiB of memory (job 3.0 on submit1.test). 4 cannot start: no slot here"
         " now has over 8 cores."
     )

@@ -141,7 +141,7 @@ GUESSES = {
     "memory": (
         [{"request_memory": 6000}],
         "pool_full",
-        "no slot that suits them has enough memory",
+        "no suitable slot has enough memory",
     ),
     "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "in line, 2 of them because no"),
     "not the mean size": (

@@ -141,11 +141,15 @@ def test_a_function_whose_value_is_another_here_is_excused(check):
 def test_an_attribute_that_is_read_by_subscript_or_quoted_is_excused(check):
     slots = machine("a", Flavour="x", Indirect=Expr('MY["Flavour"]'))
     slots += machine("b", Flavour="x", Start=Expr('MY[strcat("Fla", "vour")] == "x"'))
+    limits = Expr('TARGET["Catalog"] =!= 1 && TARGET.RequestFpgas =?= undefined')  # as in 25.x
+    slots += machine("c", Start=Expr("Banned =!= true"), WithinResourceLimits=limits)
     cases = {
         "the job's": (on("a", 'TARGET["Flavour"] == "x"'), *COULD_START),
         "the slot's": (on("b"), *COULD_START),
         "through the slot": (on("a", 'TARGET.Indirect == "x"'), *COULD_START),
         "through the job": (on("a", 'S["Flavour"] == "x"', **{"+S": "TARGET"}), *COULD_START),
+        "not the rest of a policy": (on("c", **{"+Banned": True}), "no_machine", "policy"),
+        "nor of its limits": (on("c", **{"+RequestFpgas": 1}), "no_machine", "policy"),
         "a list's": (on("a", 'split("p q")[0] == "x"'), "no_machine", "requirements"),
     }
     check(slots, cases)

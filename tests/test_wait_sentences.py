@@ -119,9 +119,9 @@ def test_the_answer_is_short_and_has_the_time(read_ads, path):
 
 def test_asides_give_way_to_keep_the_answer_under_sixty_words(summary):
     def words(held):
-        flow = own_schedd("group_a", 3, 50, 100, JobsUnmaterialized=9)
+        flow = own_schedd("group_a", 3, 50, 100, JobsUnmaterialized=9, RecentJobsShouldRequeue=51)
         old = waiting(name="group_a.v", at="group_a") | {"LastHeardFrom": ads.NOW - 99}
         return summary(pool_with(claimed(3), *flow, old | {"HeldJobs": held}))
 
-    assert "may have started" in words(0) and "may have started" not in words(1)
-    assert "1 job is held" in words(1) and len(words(1).split()) < 60
+    assert "little goes first" in words(0) and "may have started" not in words(0)
+    assert "1 job is held" in words(1) and len(words(1).split()) == 59

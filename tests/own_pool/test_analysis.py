@@ -157,7 +157,7 @@ def test_the_answer_where_the_free_gpu_is_of_another_kind(start_busy_pool):
     fast = {"request_gpus": 1, "require_gpus": "Capability >= 8"}
     pool = start_busy_pool([fast], NUM_CPUS=8, MEMORY=16000)
     pool.submit(SCHEDD, **OURS, **fast)
-    words = "no slot that suits them has a free GPU of that kind"
+    words = "no suitable slot has a free GPU of that kind"
     wait_for(lambda: words in analyze(pool)["queue"]["ours"]["summary"], words)
     assert causes(analyze(pool)) == [
         (1, "no_room", "requirements", None, "AvailableGPUs", "Capability")
