@@ -7,7 +7,7 @@ import pytest
 import pool_reporter
 from support.ads import Expr
 from support.analysis import OURS, UNJUDGED, analyze, causes, each_its_own_kind, machine, ours
-from support.daemons import SCHEDD, wait_for
+from support.daemons import SCHEDD, major_version, wait_for
 from support.relay import Relay, cut_after
 
 FITS, TOO_LARGE = ("could_start", None, None), ("no_machine", "memory", 16_000)
@@ -119,6 +119,8 @@ DEEP = "(" * 260 + "1" + ")" * 260
 
 @pytest.mark.parametrize("attribute", ["+Note", "MY.RequestMemory"])
 def test_an_ad_that_cannot_be_read_costs_only_its_own_verdict(queue, read, attribute):
+    if major_version() >= 25:
+        pytest.skip("this condor_submit refuses such a job")
     queue.add(20, **each_its_own_kind(64_000))
     queue.add(40, **each_its_own_kind(128) | {attribute: DEEP})
     queue.add(3)
