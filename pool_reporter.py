@@ -4660,19 +4660,18 @@ OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_O
 
 def with_fates(kinds: list[IdleKind], evidence: WaitEvidence) -> list[IdleKind]:
     """Add the obstacles that no single match shows, and mark the kinds that are not in line."""
-    last_turns = {}
-    for (schedd, account), some in grouped(kinds, lambda k: (k.schedd, k.account)).items():
-        last_turns[schedd, account] = last_turn_offered(some, evidence.schedds.get(schedd.lower()))
+    accounts = grouped(kinds, lambda kind: (kind.schedd, kind.account))
+    blocked = {key for key, some in accounts.items() if are_offers_used_up(some, evidence)}
     marked = []
     for kind in kinds:
-        match, last_turn = kind.match, last_turns[kind.schedd, kind.account]
-        can_start = match.verdict in ("could_start", "no_room")
-        if can_start and kind.at_concurrency_limit:
-            match = match._replace(obstacle="concurrency_limit", attributes=())
-        elif can_start and last_turn and kind.first_turns[0] > last_turn and not kind.was_rejected:
-            match = match._replace(obstacle="behind", attributes=())
-        is_aside = is_stuck(kind) or match.obstacle == "behind" or not match.is_offered
-        is_aside = is_aside or is_overtaken(kind, evidence)
+        match = kind.match
+        is_behind = (kind.schedd, kind.account) in blocked and not kind.was_rejected
+        if match.verdict in ("could_start", "no_room") and (is_behind or kind.at_concurrency_limit):
+            obstacle: Obstacle = "behind" if is_behind else "concurrency_limit"
+            match = match._replace(obstacle=obstacle, attributes=())
+        is_aside = (
+            is_stuck(kind) or is_behind or not match.is_offered or is_overtaken(kind, evidence)
+        )
         marked.append(kind._replace(match=match, is_in_line=not is_aside))
 
     def is_judged(kind: IdleKind) -> bool:
@@ -4685,20 +4684,17 @@ def with_fates(kinds: list[IdleKind], evidence: WaitEvidence) -> list[IdleKind]:
 
 
 def is_stuck(kind: IdleKind) -> bool:
-    match = kind.match
-    return (
-        match.verdict == "no_machine" or match.obstacle == "deferred" or kind.at_concurrency_limit
-    )
+    cannot_match = kind.match.verdict == "no_machine" or kind.match.obstacle == "deferred"
+    return cannot_match or kind.at_concurrency_limit
 
 
-def last_turn_offered(kinds: list[IdleKind], schedd: Schedd | None) -> tuple[float, ...] | None:
-    """For one account's kinds: if stuck jobs use up the schedd's offers, return the last's turn."""
+def are_offers_used_up(kinds: list[IdleKind], evidence: WaitEvidence) -> bool:
+    """Return whether all the jobs that a schedd offers, of one account's kinds, are stuck."""
+    schedd = evidence.schedds.get(kinds[0].schedd.lower())
     version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
     turns = [(turn, is_stuck(k)) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    offered = sorted(turns)[:JOBS_OFFERED]
-    is_blocked = sum(stuck for _, stuck in offered) == JOBS_OFFERED
-    is_limited = tuple(map(int, version[:2])) >= OFFERS_FEW_FROM
-    return offered[-1][0] if is_blocked and is_limited else None
+    stuck = sum(is_one for _, is_one in sorted(turns)[:JOBS_OFFERED])
+    return stuck == JOBS_OFFERED and tuple(map(int, version[:2])) >= OFFERS_FEW_FROM
 
 
 def is_overtaken(kind: IdleKind, evidence: WaitEvidence) -> bool:

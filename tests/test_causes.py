@@ -3,10 +3,13 @@
 import json
 from xml.etree import ElementTree
 
+import pytest
+
 import pool_reporter
 from support import ads
 from support.ads import Expr
 from support.analysis import analyze, causes, each_its_own_kind, machine, on, ours
+from support.daemons import AS_USER, SCHEDD
 
 REQUIREMENTS, POLICY = ("no_machine", "requirements"), ("no_machine", "policy")
 
@@ -73,6 +76,40 @@ def test_a_policy_names_the_clause_that_most_slots_fail(check):
         [],
         ["Nick"],
     ]
+
+
+@pytest.mark.parametrize("common", "AB")
+def test_slots_that_are_alike_each_count_for_their_clause(check, common):
+    rare = "B" if common == "A" else "A"
+    slots = [ad for n in range(3) for ad in machine(f"alike{n}", Start=Expr(f"TARGET.{common}"))]
+    slots += machine("c", 4, Start=Expr(f"TARGET.{rare}")) + machine(
+        "d", 9, Start=Expr(f"TARGET.{rare}")
+    )
+    assert check(slots, {"a": ({}, *POLICY)})["a"]["attributes"] == [common]
+
+
+def test_among_many_faults_the_time_and_the_jobs_not_analyzed_are_told(start_collector, queue):
+    for n in range(9):
+        queue.add(9, **{"MY.Requirements": f"HasWhatThisSoftwareNeeds{n}"})
+    queue.add(2, **{"MY.Requirements": "error"})
+    queue.add(1)
+    for length in range(1, 90, 20):  # the name moves where the limit falls
+        name = "group_" + "x" * length
+        queue.tool(
+            "qedit",
+            "-name",
+            SCHEDD,
+            "-constraint",
+            "true",
+            "AccountingGroup",
+            f'"{name}.u"',
+            **AS_USER,
+        )
+        submitter = ads.submitter(f"{name}.u@test", 2, 84, at=SCHEDD)
+        pool = start_collector([*machine("a", 2, [{}, {}]), queue.ad, submitter])
+        summary = analyze(pool, group=name)["queue"]["ours"]["summary"]
+        assert "should start within" in summary and "2 jobs were not analyzed" in summary
+        assert "Needs0" in summary and "Needs8" not in summary
 
 
 def test_kinds_with_one_cause_are_one_row(start_collector, queue):

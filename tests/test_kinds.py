@@ -43,6 +43,13 @@ def test_without_an_autocluster_one_job_does_not_speak_for_its_cluster(queue, re
     ]
 
 
+def test_a_job_that_is_routed_or_cooling_down_leaves_its_kind(queue, read):
+    cluster = queue.add(5)
+    queue.edit(SCHEDD, f"{cluster}.0", {"Managed": '"External"'})
+    queue.edit(SCHEDD, f"{cluster}.4", {"JobCoolDownExpiration": "ServerTime + 9"})
+    assert [row[::2] for row in causes(read())] == [(3, None), (1, "not_offered"), (1, "deferred")]
+
+
 def test_a_job_that_was_materialized_late_has_waited_only_since(start_collector, queue):
     queue.edit(SCHEDD, queue.add(1, waited=9000), {"JobMaterializeDate": "ServerTime - 70"})
     queue.edit(SCHEDD, queue.add(1, waited=60), {"JobMaterializeDate": "ServerTime - 8000"})
@@ -112,6 +119,13 @@ def test_past_the_twelfth_kind_the_verdicts_are_the_same_but_no_slot_is_counted(
         (1, "no_room", "cores", None),
     ]
     assert [row["slots"] for row in reading["queue"]["analysis"]["causes"]] == [0, None, None, None]
+
+
+@pytest.mark.parametrize("odd_one", [1, 10, 99])
+def test_past_the_twelfth_kind_one_free_slot_is_found_among_full_ones(queue, read, odd_one):
+    slots = [ad for n in range(2, 20) for ad in machine(f"full{n}", n, [{"Cpus": n}])]
+    queue.add(13, **each_its_own_kind(128))
+    assert causes(read(*slots, *machine("free", odd_one))) == [(13, *FITS)]
 
 
 DEEP = "(" * 260 + "1" + ")" * 260

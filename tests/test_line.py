@@ -127,6 +127,37 @@ def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_collector
     assert times(reading["queue"]) == [360] * 4 and "newcomer" not in str(reading)
 
 
+def test_the_line_is_weighed_by_its_cores(start_collector, queue):
+    queue.add(5, request_cpus=2)
+    assert (
+        times(analyze(start_collector([*FULL, queue.ad, ours(5, running=2)]))["queue"]) == [360] * 4
+    )
+
+
+def test_a_schedd_with_one_ad_for_all_its_users_has_one_line(start_collector, queue):
+    queue.add(10)
+    everyone = ads.submitter("AllSubmittersAt@x", running=2, idle=99, at=SCHEDD)
+    pool = start_collector([*FULL, queue.ad, everyone, ads.group("group_sphenix", 0, "byquota")])
+    found = analyze(pool, group=None)["queue"]
+    assert found["wait"]["clear_seconds"] == 360 and "6 minutes" in found["analysis"]["summary"]
+
+
+def test_other_groups_on_the_schedd_keep_their_times(start_collector, queue):
+    queue.add(3, request_cpus=99)
+    pool = start_collector([*FULL, queue.ad, ours(3), ours(10, name="group_atlas", running=2)])
+    assert_figures(analyze(pool), {"queue.wait.groups.group_atlas.clear_seconds": 360})
+
+
+def test_the_table_does_not_repeat_a_guess_that_gave_way(reporter, start_collector, queue):
+    queue.add(3)
+    demand = queue.ad, ours(3, cores=33), ours(1, "far", "group_atlas", cores=33)
+    arguments = "--collector", start_collector([*ROOM, *demand]).address, "--analyze"
+    text = reporter(*arguments, "--group", "group_sphenix", "--print", "text").stdout
+    assert re.search(
+        r"\* group_sphenix +3 jobs +see above.*\n  group_atlas +1 job +too large", text
+    )
+
+
 def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_collector, queue):
     queue.add(10)
     queue.add(5, **NEVER["too much memory"])
@@ -135,7 +166,9 @@ def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start
     assert times(analyze(start_collector([*slots, queue.ad, submitter]))["queue"]) == [360] * 4
 
 
-ROOM = machine("room", 8, [{"Memory": 14_000}], left={"Memory": 2000}) + machine("free", 2)
+ROOM = machine("room", 8, [{"Cpus": 4, "Memory": 14_000}], left={"Memory": 2000}) + machine(
+    "free", 2
+)
 GUESSES = {
     "a match": ([{}], "not_matched", "They are in line because they have yet to be matched"),
     "memory": (
@@ -143,6 +176,7 @@ GUESSES = {
         "pool_full",
         "no suitable slot has enough memory",
     ),
+    "cores": ([{"request_cpus": 8}], "too_large", "no suitable slot has enough cores"),
     "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "in line, 2 of them because no"),
     "not the mean size": (
         [{}] * 2 + [{"request_cpus": 99}],

@@ -208,6 +208,14 @@ def test_a_job_that_is_deferred_or_not_offered_is_not_blamed(check):
     check(machine("a"), cases)
 
 
+def test_a_cron_job_whose_next_run_is_not_yet_worked_out_is_deferred(start_collector):
+    pool = start_collector(machine("a"))
+    pool.start_schedd(SCHEDD_INTERVAL=3600)
+    cluster = submit_cases(pool, {"cron": (on("a", "false", cron_day_of_month=29, cron_month=2),)})
+    pool.edit(SCHEDD, cluster["cron"], {"DeferralTime": 1})
+    assert verdicts(analyze(pool), cluster) == {"cron": ("not_analyzed", "deferred")}
+
+
 def test_what_opens_with_time_is_only_a_wait(check):
     soon, waited = int(time.time()) + 9000, "time() - QDate > 9000"
     slots = machine("a", ToDie=soon) + machine(
@@ -236,10 +244,12 @@ def test_a_slot_that_hides_its_policy_is_closed_or_busy(check):
     slots += machine("drained", State="Drained", Requirements=False) + machine(
         "full", 8, [{"Cpus": 8}]
     )
+    slots += machine("owner", State="Owner")
     slots += [ads.slot("slot1@preempting.test", State="Preempting", Requirements=False)]
     cases = {
         "draining": (on("draining"), "no_room", "policy"),
         "drained": (on("drained"), "no_room", "policy"),
+        "its owner's": (on("owner"), "no_room", "policy"),
         "preempting": (on("preempting"), "no_room", "cores"),
         "a busy one counts first": ({}, "no_room", "cores"),
     }
@@ -276,6 +286,12 @@ def test_a_number_counts_as_true_unless_it_is_zero(check):
 def test_the_obstacle_is_that_of_the_slot_which_gets_furthest(check):
     slots = machine("a", 8, [{"Cpus": 8}]) + machine("b", 8, [{"Memory": 9000}], left={"Memory": 9})
     check(slots, {"no room": ({}, "no_room", "memory")})
+
+
+def test_the_same_words_in_both_ads_are_two_questions(check):
+    slots = machine("a", Level=1, Start=Expr("TARGET.Level < 2"))
+    job = {"MY.Requirements": "TARGET.Level < 2", "+Level": 5}
+    check(slots, {"accepts, but is refused": (job, "no_machine", "policy")})
 
 
 def test_an_answer_is_remembered_only_for_jobs_with_the_same_values(check):
