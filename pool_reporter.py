@@ -4838,13 +4838,6 @@ def cause_of(kind: IdleKind) -> Hashable:
     return kind.match.verdict, kind.match.obstacle, kind.match.most_on_offer, kind.match.attributes
 
 
-def fault_of(kind: IdleKind) -> Hashable:
-    """Return what describe_fault goes by."""
-    if (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores"):
-        return kind.match.request["cores"]
-    return cause_of(kind) if kind.match.verdict == "no_machine" else kind.match.obstacle
-
-
 def merged(kinds: list[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
     """Let the first of the kinds that agree stand for them all."""
     return most_jobs_first(
@@ -4879,16 +4872,14 @@ def describe_analysis(line: WaitEvidence, analysis: Analysis) -> Iterator[str]:
     if waiting := [member for member in members if member in line.reasons]:
         yield from describe_line(line, waiting, [kind for kind in kinds if kind.is_in_line], jobs)
 
-    by_fate = grouped(kinds, lambda k: k.match.verdict == "not_analyzed" and not k.match.obstacle)
-    faults = merged([kind for kind in by_fate[False] if not kind.is_in_line], fault_of)
-    for fault in faults[:1]:
-        yield Vital(f"{fault.jobs:,} {describe_fault(fault)} (job {job_name(fault)}).")
-    yield from (f"{fault.jobs:,} {describe_fault(fault)}." for fault in faults[1:])
-    if unjudged := jobs_in(by_fate[True]) + unlisted:
-        why = (
-            f": {len(unread)} of {plural(len(scope.by_schedd), 'schedd')} failed" if unread else ""
-        )
-        yield Vital(f"Of all these, {jobs_that(unjudged, 'was', 'were')} not analyzed{why}.")
+    unjudged = [k for k in kinds if k.match.verdict == "not_analyzed" and not k.match.obstacle]
+    yield from describe_faults(
+        [kind for kind in kinds if kind.match.obstacle and not kind.is_in_line]
+    )
+    if count := jobs_in(unjudged) + unlisted:
+        schedds = plural(len(scope.by_schedd), "schedd")
+        why = f": {len(unread)} of {schedds} failed" if unread else ""
+        yield Vital(f"Of all these, {jobs_that(count, 'was', 'were')} not analyzed{why}.")
     yield from describe_notes(line, members)
 
 
@@ -4929,6 +4920,22 @@ def about(attributes: Sequence[str], word: str = "on") -> str:
     return f" {word} {', '.join(attributes)}" if attributes else ""
 
 
+def describe_faults(kinds: list[IdleKind]) -> Iterator[str]:
+    """Yield a sentence for each fault, the commonest first, and name one job to correct."""
+
+    def fault_of(kind: IdleKind) -> Hashable:
+        if (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores"):
+            return kind.match.request["cores"]
+        return cause_of(kind) if kind.match.verdict == "no_machine" else kind.match.obstacle
+
+    faults = merged(kinds, fault_of)
+    example = next((fault for fault in faults if fault.match.verdict == "no_machine"), None)
+    for fault in faults:
+        job = f" (job {job_name(fault)})" if fault is example else ""
+        text = f"{fault.jobs:,} {describe_fault(fault)}{job}."
+        yield Vital(text) if fault is faults[0] or fault.match.obstacle == "behind" else text
+
+
 def describe_fault(kind: IdleKind) -> str:
     """Return what follows their number, for jobs that are not in line."""
     match, are = kind.match, "is" if kind.jobs == 1 else "are"
@@ -4936,7 +4943,7 @@ def describe_fault(kind: IdleKind) -> str:
         "deferred": f"{are} deferred until later",
         "not_offered": f"{are} not offered to the negotiator",
         "concurrency_limit": f"{are} at a concurrency limit",
-        "behind": f"{are} probably stuck behind the jobs that cannot start: hold or remove those",
+        "behind": f"{are} probably stuck behind jobs that cannot start now; hold or remove those",
     }
     if match.obstacle in fates:
         return fates[match.obstacle]

@@ -221,6 +221,15 @@ BEHIND = {
 }
 
 
+def test_the_job_that_is_named_is_one_to_remove_and_not_one_that_is_behind(start_collector, queue):
+    queue.add(20, **STUCK)
+    queue.add(30)
+    schedd = queue.ad | {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
+    found = analyze(start_collector([*machine("a"), schedd, ours(50, running=2)]))["queue"]
+    assert re.findall(r"\(job (\S+)", found["ours"]["summary"]) == ["1.0"]
+    assert "30 are probably" in found["ours"]["summary"] and times(found) == [None] * 4
+
+
 def test_jobs_behind_twenty_that_cannot_start(start_collector, queue):
     """Each case is a group of its own. The version is made up; a real one is tried elsewhere."""
     pool, found = start_collector(machine("a")), {}
