@@ -4575,7 +4575,9 @@ def describe_times(line: WaitEvidence, waiting: list[Submitter], jobs: float) ->
             return f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
         if count < idle_jobs(waiting):
             return f"Those {count:,}"
-        return "Those in line" if count != jobs else "It" if count == 1 else "They"
+        if count != jobs:
+            return "Those in line"
+        return "It" if count == 1 else "They"
 
     if seconds := line.longest_time(waiting):
         slowest = next(group for group in groups if line.times[group] == seconds)
@@ -4669,10 +4671,8 @@ def with_fates(kinds: list[IdleKind], evidence: WaitEvidence) -> list[IdleKind]:
         if match.verdict in ("could_start", "no_room") and (is_behind or kind.at_concurrency_limit):
             obstacle: Obstacle = "behind" if is_behind else "concurrency_limit"
             match = match._replace(obstacle=obstacle, attributes=())
-        is_aside = (
-            is_stuck(kind) or is_behind or not match.is_offered or is_overtaken(kind, evidence)
-        )
-        marked.append(kind._replace(match=match, is_in_line=not is_aside))
+        is_out = is_stuck(kind) or is_behind or not match.is_offered or is_overtaken(kind, evidence)
+        marked.append(kind._replace(match=match, is_in_line=not is_out))
 
     def is_judged(kind: IdleKind) -> bool:
         return kind.match.verdict != "not_analyzed" or not kind.is_in_line
@@ -4693,7 +4693,7 @@ def are_offers_used_up(kinds: list[IdleKind], evidence: WaitEvidence) -> bool:
     schedd = evidence.schedds.get(kinds[0].schedd.lower())
     version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
     turns = [(turn, is_stuck(k)) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    stuck = sum(is_one for _, is_one in sorted(turns)[:JOBS_OFFERED])
+    stuck = sum(job_is_stuck for _, job_is_stuck in sorted(turns)[:JOBS_OFFERED])
     return stuck == JOBS_OFFERED and tuple(map(int, version[:2])) >= OFFERS_FEW_FROM
 
 
@@ -4873,9 +4873,7 @@ def describe_analysis(line: WaitEvidence, analysis: Analysis) -> Iterator[str]:
         yield from describe_line(line, waiting, [kind for kind in kinds if kind.is_in_line], jobs)
 
     unjudged = [k for k in kinds if k.match.verdict == "not_analyzed" and not k.match.obstacle]
-    yield from describe_faults(
-        [kind for kind in kinds if kind.match.obstacle and not kind.is_in_line]
-    )
+    yield from describe_faults([k for k in kinds if k.match.obstacle and not k.is_in_line])
     if count := jobs_in(unjudged) + unlisted:
         schedds = plural(len(scope.by_schedd), "schedd")
         why = f": {len(unread)} of {schedds} failed" if unread else ""
@@ -5435,11 +5433,13 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
     facts = []
     for row in analysis.get("causes", analysis.get("kinds", [])):  # a record of 2.3 has no causes
         obstacle, most = row["obstacle"], row.get("most_on_offer")
-        cause = obstacle.replace("_", " ") if obstacle else VERDICT_WORDS[row["verdict"]]
-        if obstacle in get_args(SlotTest):
-            cause = f"{VERDICT_WORDS[row['verdict']]}: {obstacle}{about(row.get('attributes', []))}"
+        cause = VERDICT_WORDS[row["verdict"]]
         if most is not None:
-            cause = f"{VERDICT_WORDS[row['verdict']]}: at most {offer_text(obstacle, most)}"
+            cause += f": at most {offer_text(obstacle, most)}"
+        elif obstacle in get_args(SlotTest):
+            cause += f": {obstacle}{about(row.get('attributes', []))}"
+        elif obstacle:
+            cause = obstacle.replace("_", " ")
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
         sizes = cores and plural(cores, "core"), memory and memory_size(memory)
         named = row["name"], *sizes, gpus and plural(gpus, "GPU")
@@ -5471,7 +5471,8 @@ def wait_panel(queue: Queue) -> Panel:
         reason = group["reason"].replace("_", " ")
         if "analysis" in queue and (is_ours or not ours) and group["reason"] in GUESSED_REASONS:
             reason = "see above"
-        cells = [plural(group["jobs"], "job"), *[reason] * has_reasons, time_text(group)]
+        jobs, when = plural(group["jobs"], "job"), time_text(group)
+        cells = [jobs, reason, when] if has_reasons else [jobs, when]
         table.append(TableRow(group["name"], cells, is_ours))
     if len(table) == 1 and (table[0].is_ours or not ours):
         return Panel("")
