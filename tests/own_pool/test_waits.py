@@ -234,9 +234,9 @@ def test_jobs_longer_than_the_window_get_a_time_from_their_length(start_node, un
     pool.submit(SCHEDD, 6, universe="scheduler")
     pool.submit(SCHEDD, 22, request_cpus=4)
     expected = {"queue.running": 8, "queue.wait.jobs": 20, "queue.wait.starts_per_hour": 0}
-    seconds = until(pool, expected)["queue"]["wait"]["clear_seconds"]
     lengths = pool.rows("history", "-name", SCHEDD, "-af", "RemoteWallClockTime")
-    assert seconds == pytest.approx(20 / 2 * mean(float(length) for (length,) in lengths), rel=0.5)
+    seconds = 20 / 2 * mean(float(length) for (length,) in lengths)
+    until(pool, expected | {"queue.wait.clear_seconds": [seconds * 0.5, seconds * 1.5]})
 
 
 def test_small_jobs_that_reuse_a_large_claim(start_node, until):
