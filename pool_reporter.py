@@ -412,7 +412,7 @@ examples:
   pool-reporter --print text --group cms --analyze    is it our jobs, or the pool?
   pool-reporter --print svg > pool.svg    draw it for a wiki or a status page
   pool-reporter --print                   show the record that would be posted
-  pool-reporter --quiet --strict --fullness cores    the crontab line
+  pool-reporter --quiet --strict          the crontab line
   pool-reporter --pool lab --collector cm1.example.org,cm2.example.org:9618
   condor_status -any -long | pool-reporter --ads - --print
   pool-reporter --detail --no-post --textfile /var/lib/node_exporter/pool.prom
@@ -473,7 +473,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="the settings file, which may be absent (default: %(default)s)")
     flag("--timeout", metavar="SECONDS", type=timeout_seconds, default=DEFAULT_TIMEOUT_SECONDS,
          help="bound on the whole run, delivery included (default: %(default)s)")
-    flag("--fullness", choices=("slots", "cores"), default="slots",
+    flag("--fullness", choices=("cores", "slots"), default="cores",
          help="what claimed_fraction is a share of (default: %(default)s)")
     flag("--group", metavar="GROUP", type=group_name,
          help="an accounting group, or one account: add queue.ours, and show its answer first")

@@ -11,9 +11,9 @@ from support.relay import Relay
 from support.waiting import free
 
 
-def test_fullness_chooses_what_the_top_level_share_is_of(reporter):
+def test_the_top_level_share_is_of_cores_unless_slots_are_asked_for(reporter):
     pool = (Path(__file__).parent / "pools/capacity/half-empty.ads").read_text()
-    by_slots, by_cores = reporter.read(pool), reporter.read(pool, "--fullness", "cores")
+    by_cores, by_slots = reporter.read(pool), reporter.read(pool, "--fullness", "slots")
     assert (by_slots["claimed_fraction"], by_slots["claimed_fraction_of"]) == (0.9412, "slots")
     assert (by_cores["claimed_fraction"], by_cores["claimed_fraction_of"]) == (0.5, "cores")
 
@@ -68,7 +68,7 @@ def test_children_are_fetched_when_their_parent_cannot_speak_for_them(read_both_
 def test_cloned_machines_that_share_a_name_are_not_counted_twice(reporter):
     first = ads.machine("clone.test", 4, [{}, {}], DaemonStartTime=100)
     second = ads.machine("clone.test", 4, [{}, {"Activity": "Idle"}], DaemonStartTime=200)
-    reading = reporter.read(first + second, "--fullness", "cores")
+    reading = reporter.read(first + second)
     assert_figures(reading, {"slots.total": 6, "cores.total": 8, "claimed_fraction": 0.5})
 
 

@@ -22,7 +22,7 @@ def sample(reporter):
     """The record behind the README's first command, less what differs from run to run."""
     command = re.search(r"bin/pool-reporter (--pool sample .*) text\n", README.read_text())[1]
     reporter.home = PROJECT
-    record = reporter(*shlex.split(command), "--fullness", "cores").record
+    record = reporter(*shlex.split(command)).record
     assert "warnings" not in record["reading"], "the manual must not be written from this"
     record["collected_at"], record["reading"]["collect_seconds"] = "2026-12-25T12:00:00Z", 0.05
     return record

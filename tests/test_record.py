@@ -25,7 +25,7 @@ def test_the_old_keys_keep_their_names_and_meanings(reporter, collector):
         "by_state": {"claimed": 3, "unclaimed": 2},
     }
     assert (reading["cores"]["total"], reading["cores"]["claimed"]) == (10, 4)
-    assert reading["claimed_fraction"] == 0.6
+    assert reading["claimed_fraction"] == 0.4
     assert reading["machine_domains"] == {"example.org": 5}
     counts = {"running": 3, "idle": 7, "held": 1}
     busiest = [

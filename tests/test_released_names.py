@@ -44,7 +44,7 @@ def test_a_program_can_take_each_step_itself(reporter, dump):
         settings = pool_reporter.check_settings(flags, soon())
         monitor = Monitor(f"{ingest.url}/api/host-reports/lab/", TOKEN, (), False)
         assert settings == Settings(
-            "lab", (), path, "slots", False, None, None, monitor, False, False, ()
+            "lab", (), path, "cores", False, None, None, monitor, False, False, ()
         )
         record = pool_reporter.make_record(settings, soon())
         assert pool_reporter.post(record, monitor, soon()) is None
