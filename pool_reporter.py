@@ -14,8 +14,8 @@ The parts stand in the order that data runs. Search for "====" to go from one to
 Parts 2 to 6 use only the tools and the parts above them, and never part 1.
 
 The token is read by choose_monitor and sent by post_once, to SWF_MONITOR_URL alone. Its only other
-use is in without_secrets, which removes it from what is printed. Every worker process inherits it,
-in its memory and its environment, as does any command that an HTCondor configuration runs.
+use is in without_secrets, which removes it from what is printed. Every worker process has it in its
+memory, but no command that an HTCondor configuration runs is given it.
 
 The three packages are imported in worker processes, where they are used: the bindings can hang or
 end the process that loads them, and a run should not pay for what it does not need.
@@ -361,10 +361,29 @@ def choose_monitor(flags: argparse.Namespace, inherited: Collection[str]) -> Mon
             "SWF_REPORT_TOKEN has a line break, a space or a character that is not ASCII;"
             " copy the token again, alone"
         )
-    verifies = url.lower().startswith("https") and not flags.insecure
-    bundles = choose_bundles(flags.env, inherited) if verifies else ()
+    if not (is_https(url) or is_loopback(url) or flags.insecure):
+        raise UsageError(
+            "SWF_MONITOR_URL is http:// and not on loopback, so the token would leave in clear;"
+            " give the monitor's https:// URL, or add --insecure to accept that"
+        )
+    bundles = choose_bundles(flags.env, inherited) if is_https(url) and not flags.insecure else ()
     endpoint = f"{url.rstrip('/')}/api/host-reports/{flags.pool}/"
     return Monitor(endpoint, token, tuple(dict.fromkeys(bundles)), flags.insecure)
+
+
+def is_https(url: str) -> bool:
+    return url.lower().startswith("https:")
+
+
+def is_loopback(url: str) -> bool:
+    """Decide by the text alone: a look-up could give another answer when the token is sent."""
+    from ipaddress import ip_address
+    from urllib.parse import urlsplit
+
+    with suppress(ValueError):
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ip_address(host).is_loopback
+    return False
 
 
 HOST_AND_PORT = r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
@@ -487,7 +506,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="print the record, as JSON unless another view is named, and post nothing")
     flag("--textfile", metavar="FILE", help="also write the metrics there, for node_exporter")
     flag("--no-post", action="store_true", help="post nothing; for sites that have no monitor")
-    flag("--insecure", action="store_true", help="do not verify the monitor's certificate")
+    flag("--insecure", action="store_true",
+         help="do not verify the monitor's certificate, and allow http:// beyond loopback")
     flag("--strict", action="store_true", help="exit 3 if the reading has an error or a warning")
     flag("--quiet", action="store_true", help="say nothing when all is well")
     flag("--debug", action="store_true",
@@ -531,8 +551,8 @@ def read_settings_file(path: str) -> Iterator[tuple[dict[str, str], list[str]]]:
         f"{path} sets {key} more than once and the first counts; remove the others"
         for key in sorted({key for key, value in pairs if value != keys[key]})
     ]
-    if os.path.isfile(path) and os.stat(path).st_mode & 0o044:
-        cautions.append(f"{path} can be read by others; run: chmod 600 {path}")
+    if os.path.isfile(path) and os.stat(path).st_mode & 0o066:
+        cautions.append(f"{path} can be read or changed by others; run: chmod 600 {path}")
     yield keys, cautions
 
 
@@ -5963,6 +5983,7 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
         return request
 
     session = requests.Session()
+    session.trust_env = is_https(monitor.url)  # a proxy could read the token in plain HTTP
     # With allow_redirects=False, requests still reads a redirect's whole body, however long.
     session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
     stores = trust_stores(monitor)
@@ -6083,8 +6104,9 @@ def refusal_for_error(
     retryable = isinstance(
         error, (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)
     )
-    if utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url)):
-        cure = "check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY, or put the monitor in NO_PROXY"
+    proxy = utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url))
+    if proxy and is_https(monitor.url):
+        cure = "check HTTPS_PROXY and ALL_PROXY, or put the monitor in NO_PROXY"
         return Refusal(f"no answer through the proxy ({detail}); {cure}", retryable)
     return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", retryable)
 
@@ -6662,6 +6684,7 @@ MAX_TIMEOUT_MULTIPLIER = MAX_TIMEOUT_SECONDS // 20  # HTCondor's shortest defaul
 @lru_cache
 def load_bindings() -> Any:
     """In a worker: import the bindings, turn on their log, and lift their own time-outs."""
+    os.environ.pop("SWF_REPORT_TOKEN", None)  # a configuration can run commands, and read $ENV()
     import htcondor2
 
     seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])

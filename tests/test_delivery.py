@@ -128,13 +128,29 @@ def test_netrc_does_not_replace_the_token(reporter, ingest, dump):
     assert reporter(*dump).status == 0 and ingest.bodies
 
 
-def test_a_proxy_that_points_nowhere_is_named(reporter, ingest, dump, closed_address):
-    proxy = {"http_proxy": f"http://someone:hunter2@{closed_address}"}
-    result = reporter(*dump, env=proxy)
+@pytest.mark.parametrize("key", ["https_proxy", "ALL_PROXY"])
+def test_https_goes_through_a_proxy_and_a_dead_one_is_named(
+    reporter, dump, tls_ingest, site_ca, closed_address, key
+):
+    env = {key: f"http://someone:hunter2@{closed_address}", "SSL_CERT_FILE": site_ca.bundle}
+    result = reporter(*dump, env=tls_ingest.settings | env)
     assert_failed(result, "proxy", "NO_PROXY")
     assert "hunter2" not in result.stderr
     reporter.save("NO_PROXY=127.0.0.1\n", ".swf-pool-reporter.env")
-    assert reporter(*dump, env=proxy).status == 0
+    assert reporter(*dump, env=tls_ingest.settings | env).status == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--insecure"]])
+@pytest.mark.parametrize("key", ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"])
+def test_plain_http_never_goes_through_a_proxy(reporter, ingest, dump, key, flags):
+    with Ingest() as proxy:
+        result = reporter(*dump, *flags, env={key: f"http://127.0.0.1:{proxy.server_port}"})
+    assert (result.status, proxy.requests, len(ingest.bodies)) == (0, [], 1)
+
+
+def test_a_proxy_is_not_blamed_for_plain_http(reporter, ingest, dump, closed_address):
+    nowhere = dict.fromkeys(["SWF_MONITOR_URL", "ALL_PROXY"], f"http://{closed_address}")
+    assert_failed(reporter(*dump, env=nowhere), "no answer from the monitor")
 
 
 @pytest.mark.parametrize("key", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])

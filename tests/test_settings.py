@@ -1,5 +1,6 @@
 """Flags and the settings file."""
 
+import os
 import subprocess
 import sys
 import time
@@ -8,6 +9,8 @@ import pytest
 
 import pool_reporter
 from support.command import PROJECT, TOKEN
+from support.daemons import BASE_CONFIG
+from support.host import FOREVER
 from support.ingest import Ingest
 
 SETTINGS_FILE = ".swf-pool-reporter.env"
@@ -126,8 +129,8 @@ def test_a_key_that_is_repeated_with_one_value_is_no_fault(reporter, ingest, dum
     assert reporter(*dump).stderr == ""
 
 
-@pytest.mark.parametrize("mode", [0o640, 0o604], ids=["group", "world"])
-def test_a_file_that_others_can_read_is_warned_about(reporter, ingest, dump, mode):
+@pytest.mark.parametrize("mode", [0o640, 0o604, 0o620, 0o602], ids=oct)
+def test_a_file_that_others_can_read_or_write_is_warned_about(reporter, ingest, dump, mode):
     reporter.save("A=b\n", SETTINGS_FILE).chmod(mode)
     result = reporter(*dump, "--strict")
     assert result.status == 0 and "chmod 600" in result.stderr
@@ -137,6 +140,47 @@ def test_the_example_file_lacks_only_the_token(reporter, dump):
     example = reporter.save((PROJECT / "pool_reporter.env.example").read_text(), "example.env")
     result = reporter(*dump, "--env", example, env={"SWF_MONITOR_URL": "http://127.0.0.1:9"})
     assert result.status == 2 and "set SWF_REPORT_TOKEN in" in result.stderr
+
+
+@pytest.fixture
+def monitor_at(monkeypatch):
+    """By the settings check alone, so that nothing is sent to these hosts."""
+
+    def check(url, *arguments):
+        monkeypatch.setenv("SWF_MONITOR_URL", url)
+        monkeypatch.setenv("SWF_REPORT_TOKEN", TOKEN)
+        flags = pool_reporter.parse_flags(["--ads", "unread", "--env", os.devnull, *arguments])
+        return pool_reporter.check_settings(flags, time.monotonic() + FOREVER).monitor
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["a.example.org", "127.0.0.1.example.org", "localhost.example.org", "192.0.2.1", "[::2]"],
+)
+def test_plain_http_beyond_loopback_is_refused_unless_insecure(monitor_at, host):
+    for scheme in "http", "HTTP":
+        with pytest.raises(pool_reporter.UsageError, match=r"in clear.*https://.*--insecure"):
+            monitor_at(f"{scheme}://{host}:80/localhost")
+    assert host in monitor_at(f"http://{host}", "--insecure").url
+    assert host in monitor_at(f"HTTPS://{host}").url
+    assert monitor_at(f"http://{host}", "--print") is None
+
+
+@pytest.mark.parametrize("host", ["localhost", "LocalHost:8000", "127.9.8.7", "[::1]:8000"])
+def test_plain_http_on_loopback_is_allowed(monitor_at, host):
+    assert monitor_at(f"http://{host}/x").url.startswith(f"http://{host}/x/")
+
+
+def test_a_command_of_the_htcondor_configuration_is_not_given_the_token(
+    reporter, ingest, closed_address
+):
+    script = reporter.save(f"env > {reporter.home}/seen\n", "script")
+    config = reporter.save(f"{BASE_CONFIG.read_text()}include command : /bin/sh {script}\n", "c")
+    assert reporter("--collector", closed_address, env={"CONDOR_CONFIG": config}).status == 0
+    seen = (reporter.home / "seen").read_text()
+    assert "SWF_MONITOR_URL" in seen and TOKEN not in seen
 
 
 def chosen_collectors(*arguments):
