@@ -304,8 +304,7 @@ LOG_WAIT_SECONDS = 0.3
 
 def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
     """Load the settings file into the environment, and check it with the flags."""
-    analyze = getattr(flags, "analyze", False)  # a program may make the flags of an older release
-    if analyze and flags.ads is not None:
+    if flags.analyze and flags.ads is not None:
         raise UsageError("--analyze needs live daemons; give --collector in place of --ads")
     inherited = set(os.environ)
     cautions = load_settings_file(os.path.expanduser(flags.env), deadline)
@@ -321,9 +320,9 @@ def check_settings(flags: argparse.Namespace, deadline: float) -> Settings:
         strict=flags.strict,
         quiet=flags.quiet,
         cautions=cautions,
-        group=getattr(flags, "group", None),
-        debug=getattr(flags, "debug", False),
-        analyze=analyze,
+        group=flags.group,
+        debug=flags.debug,
+        analyze=flags.analyze,
     )
 
 
@@ -487,7 +486,6 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
                 " COLLECTOR_HOST for any other pool)")
     source("--ads", metavar="FILE",
            help="read a saved 'condor_status -any' (-long, -json or -xml); - is standard input")
-    source("--a", dest="ads", help=argparse.SUPPRESS)  # this abbreviation is older than --analyze
     flag("--env", metavar="FILE", default=DEFAULT_SETTINGS_FILE,
          help="the settings file, which may be absent (default: %(default)s)")
     flag("--timeout", metavar="SECONDS", type=timeout_seconds, default=DEFAULT_TIMEOUT_SECONDS,
@@ -500,8 +498,6 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
          help="read the idle jobs (of the --group) from their schedds, and match them to the slots")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
-    flag("--d", "--de", dest="detail", action="store_true",
-         help=argparse.SUPPRESS)  # these abbreviations are older than --debug
     flag("--print", dest="view", nargs="?", const="json", choices=VIEW_NAMES,
          help="print the record, as JSON unless another view is named, and post nothing")
     flag("--textfile", metavar="FILE", help="also write the metrics there, for node_exporter")
@@ -5409,11 +5405,11 @@ def weight_text(weight: Number, wait: WaitSummary) -> str:
 
 def queue_sentence(queue: Queue) -> str:
     """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
-    wait, weight = queue.get("wait", WaitSummary()), queue.get("idle_cores")
+    wait, weight = queue["wait"], queue.get("idle_cores")
     totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
-    if queue.get("unmaterialized"):
+    if queue["unmaterialized"]:
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
-    if wait.get("jobs") in (None, queue["idle"]):
+    if wait["jobs"] in (None, queue["idle"]):
         return totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
     wanted = f", for {weight_text(weight, wait)}" if weight else ""
     return f"{amount(wait['jobs'])} waiting here{wanted}. The schedds, for all pools: {totals}"
@@ -5430,7 +5426,7 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
-        silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
+        silent = f", {count:,} silent" if (count := reading["silent_machines"]) else ""
         yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
     if slots["total"] and cores["available"] is not None:
         free = f"{plural(cores['available'], 'core')} free"
@@ -5451,13 +5447,13 @@ VERDICT_WORDS: dict[Verdict, str] = {
 
 def causes_panel(analysis: AnalysisSummary) -> Panel:
     facts = []
-    for row in analysis.get("causes", analysis.get("kinds", [])):  # a record of 2.3 has no causes
-        obstacle, most = row["obstacle"], row.get("most_on_offer")
+    for row in analysis.get("causes", []):
+        obstacle, most = row["obstacle"], row["most_on_offer"]
         cause = VERDICT_WORDS[row["verdict"]]
         if most is not None:
             cause += f": at most {offer_text(obstacle, most)}"
         elif obstacle in get_args(SlotTest):
-            cause += f": {obstacle}{about(row.get('attributes', []))}"
+            cause += f": {obstacle}{about(row['attributes'])}"
         elif obstacle:
             cause = obstacle.replace("_", " ")
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
@@ -5465,17 +5461,14 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
         named = row["name"], *sizes, gpus and plural(gpus, "GPU")
         job = ", ".join(str(part) for part in named if part)
         facts.append((f"{row['jobs']:7,}", f"{cause} ({job})"))
-    more = analysis.get("causes_other", analysis.get("kinds_other", 0))
+    more = analysis.get("causes_other", 0)
     return Panel("Jobs by what stops them, with one of each", facts, more=more)
 
 
 def time_text(group: WaitingGroupRow) -> str:
-    if "clear_seconds" not in group:  # a record of 2.1
-        return ""
     if (seconds := group["clear_seconds"]) is not None:
         return f"about {duration(seconds)}"
-    why = group.get("no_time_because")  # a record of 2.2 has none
-    return f"no estimate: {why}" if why else "no estimate"
+    return f"no estimate: {group['no_time_because']}"
 
 
 GUESSED_REASONS: list[Reason] = ["too_large", "not_matched"]  # --analyze shows more than these
@@ -5574,7 +5567,7 @@ def site_bar(site: Site) -> Bar:
 def schedd_panel(queue: Queue) -> Panel:
     bars = []
     for row in queue.get("busiest", []):
-        clear = f"; {duration(seconds)}" if (seconds := row.get("clear_seconds")) else ""
+        clear = f"; {duration(seconds)}" if (seconds := row["clear_seconds"]) else ""
         note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
         if row["running"] or row["idle"]:
             bars.append(
@@ -5593,10 +5586,10 @@ def job_facts(jobs: JobSummary) -> Iterator[tuple[str, str]]:
     yield "Cores", f"{idle} requested by idle jobs, {running} by running jobs"
     if (longest := jobs["waiting"]["longest_seconds"]) is not None:
         yield "Waited", f"{duration(longest)} at most"
-    if (blocked := jobs.get("blocked")) and any(blocked.values()):
+    if any((blocked := jobs["blocked"]).values()):
         no_room, limited = amount(blocked["no_room"]), amount(blocked["concurrency_limit"])
         yield "Blocked", f"{no_room} with no room in any slot, {limited} at a concurrency limit"
-    if holds := jobs.get("held_by_reason"):
+    if holds := jobs["held_by_reason"]:
         yield "Held", listed((row["name"], row["jobs"]) for row in holds)
     if (efficiency := jobs["efficiency"]["overall"]["efficiency"]) is not None:
         stalled = plural(jobs["efficiency"]["stalled_jobs"] or 0, "job")
@@ -5909,7 +5902,7 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         left_out["domains"] = reading.get("machine_domains_other", 0)
     if "schedds" in queue:
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
-        left_out["wait_groups"] = queue.get("wait", WaitSummary()).get("groups_other")
+        left_out["wait_groups"] = queue["wait"].get("groups_other")
     if jobs:
         left_out["hold_reasons"] = jobs.get("held_by_reason_other")
     return DerivedMetrics(

@@ -187,8 +187,3 @@ def test_a_group_that_cannot_be_counted_is_not_said_to_have_no_jobs(start_collec
 def test_a_dump_cannot_be_analyzed(reporter, dump):
     result = reporter(*dump, "--analyze", "--print")
     assert (result.status, result.stdout) == (2, "") and "give --collector" in result.stderr
-
-
-def test_an_abbreviation_of_ads_is_still_one():
-    flags = pool_reporter.parse_flags(["--a", "pool.ads"])
-    assert (flags.ads, flags.analyze) == ("pool.ads", False)

@@ -2,9 +2,6 @@
 
 import re
 
-import pytest
-
-import pool_reporter
 from support import ads
 from support.command import TOKEN, figures_of, timeless
 
@@ -58,9 +55,3 @@ def test_a_log_larger_than_a_pipe_holds_stops_nothing(reporter, start_collector)
 def test_the_token_stays_out(reporter, ingest, start_collector):
     address = start_collector([ads.slot(), ads.schedd(f"named-{TOKEN}")]).address
     assert "named-[token]" in reporter("--collector", address, "--detail", "--debug").stderr
-
-
-@pytest.mark.parametrize("flag", ["--d", "--de", "--det"])
-def test_an_abbreviation_of_detail_is_still_one(flag):
-    flags = pool_reporter.parse_flags([flag])
-    assert (flags.detail, flags.debug) == (True, False)

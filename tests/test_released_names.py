@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -77,25 +76,11 @@ def test_a_bad_setting_raises_a_usage_error(dump):
         pool_reporter.check_settings(flags, soon())
 
 
-@pytest.mark.parametrize(
-    ("release", "share", "idle"),
-    [
-        ("2.0.0", "40.0%", 7),
-        ("2.1.0", "35.6%", 644),
-        ("2.2.0", "35.6%", 644),
-        ("2.3.0", "35.6%", 644),
-    ],
-)
-def test_the_views_take_a_record_that_an_earlier_release_made(release, share, idle):
-    record = json.loads((Path(__file__).parent / f"golden/record-{release}.json").read_text())
-    assert share in pool_reporter.as_text(record) and share in pool_reporter.as_svg(record)
-    assert series_of(pool_reporter.as_prometheus(record))["queue_jobs idle"] == idle
-
-
-def test_the_views_take_an_analysis_that_has_only_kinds():
-    record = json.loads((Path(__file__).parent / "golden/analysis-2.3.0.json").read_text())
-    for view in pool_reporter.as_text, pool_reporter.as_svg:
-        assert "cannot start: memory (1.0 on submit1.test, 1 core, 62.5 GiB)" in view(record)
+def test_the_views_take_a_missing_part_for_unknown(reporter, dump):
+    record = reporter(*dump, "--print").record
+    del record["reading"]["queue"], record["reading"]["openings"]
+    assert "Queue    unknown" in pool_reporter.as_text(record)
+    assert "queue_jobs idle" not in series_of(pool_reporter.as_prometheus(record), "bnl-scdf")
 
 
 def test_main_leaves_the_process_as_it_found_it(reporter, dump):
