@@ -27,6 +27,7 @@ import argparse
 import copy
 import errno
 import gc
+import html
 import io
 import json
 import math
@@ -127,7 +128,7 @@ def take_reading(settings: Settings, deadline: float) -> Record:
     if settings.ads is None:
         survey = ask_collectors(settings, deadline)
     else:
-        survey = read_dump(settings.ads, settings.detail, deadline)
+        survey = read_dump(settings.ads, settings, deadline)
     if survey.slots is None:
         failure = f"startd query failed: {survey.failures['slots']}"
         return Record(reading=failed_reading(survey.source, failure))
@@ -524,7 +525,7 @@ def parse_settings(text: str) -> Iterator[tuple[str, str]]:
 
     if "\0" in text or len(text) > MAX_SETTINGS_CHARS:
         raise UsageError("it is not a short text file")
-    for key, value, (statement, line), failed in parse_stream(io.StringIO(text, newline=None)):
+    for key, value, (statement, line), failed in parse_stream(io.StringIO(text)):
         # An open quote loses its key, or swallows the lines up to the next quote.
         if (failed or "\n" in statement.strip()) and re.match(r"[\w\s]+=", statement):
             line += statement.removesuffix(statement.lstrip()).count("\n")
@@ -1654,9 +1655,12 @@ def outside_names(clause: str, ad: Ad, expressions: Expressions) -> tuple[str, .
 # No message here quotes the file: it may be the settings file, named by mistake.
 
 
-def read_dump(path: str, detail: bool, deadline: float) -> Survey:
+MAX_POSTED_AGE_SECONDS = 900  # a collector drops an ad of this age
+
+
+def read_dump(path: str, settings: Settings, deadline: float) -> Survey:
     try:
-        parts, failure = run_worker(partial(survey_dump, path, detail), deadline)
+        parts, failure = run_worker(partial(survey_dump, path, settings.detail), deadline)
     except UsageError as error:
         cure = "make one with: condor_status -any -long > FILE (or -json, or -xml)"
         cure += ", plain or compressed by gzip"
@@ -1664,7 +1668,14 @@ def read_dump(path: str, detail: bool, deadline: float) -> Survey:
     source = f"file:{path}"
     if failure:
         return Survey(source, {"slots": failure})
-    return Survey(source, {}, is_dump=True, **dict(parts))
+    survey = Survey(source, {}, is_dump=True, **dict(parts))
+    if settings.monitor and survey.now and time.time() - survey.now > MAX_POSTED_AGE_SECONDS:
+        raise UsageError(
+            f"--ads {path}: its newest ad is {duration(time.time() - survey.now)} old, and the"
+            f" monitor would show it as the present; post a dump from the last"
+            f" {duration(MAX_POSTED_AGE_SECONDS)}, or read this one with --print or --no-post"
+        )
+    return survey
 
 
 def survey_dump(path: str, detail: bool) -> Parts:
@@ -1672,24 +1683,23 @@ def survey_dump(path: str, detail: bool) -> Parts:
     os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
     load_bindings()
 
-    contents, gap, warnings = DumpContents(detail), Gap(), []
-    with open_bytes(0 if path == "-" else path) as raw:
-        jobs = add_up_by_category(contents.keep_all_but_jobs(saved_ads(raw, gap)))
-    parts = contents.parts
-    if not (jobs or parts["slots"] or parts["schedds"] or parts["submitters"]):
+    contents, gap = DumpContents(detail), Gap()
+    try:
+        with open_bytes(0 if path == "-" else path) as raw:
+            for number, ad in enumerate(saved_ads(raw, gap), 1):
+                contents.add(ad, number)
+    except RecursionError:
+        raise UsageError("an ad's lists are nested deeper than Python's recursion limit") from None
+    parts = contents.parts()
+    if not (parts["jobs"] or parts["slots"] or parts["schedds"] or parts["submitters"]):
         raise UsageError("it has no slot, schedd or submitter ads, and job ads need --detail")
-    if repeats := sum(contents.names.values()) - len(contents.names):
-        warnings.append(f"repeated names in the file, each counted again: {repeats}")
+    has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in parts["slots"])
+    if has_parents and not any(slot.is_dynamic for slot in parts["slots"]):
+        del parts["job_starts"]  # most are missing
     if gap.saw_failure:
-        warnings.append("the file says that a query failed, so it may lack some ads")
+        parts["warnings"] = ["the file says that a query failed, so it may lack some ads"]
     yield from parts.items()
-    yield "jobs", jobs
     yield "now", contents.now
-    yield "warnings", warnings
-    slots = parts["slots"]
-    has_parents = any(slot.allocation and slot.allocation.dynamic_slots for slot in slots)
-    if any(slot.is_dynamic for slot in slots) or not has_parents:  # else most starts are missing
-        yield "job_starts", contents.job_starts
 
 
 def type_in_dump(ad: Ad, number: int) -> str:
@@ -1700,48 +1710,70 @@ def type_in_dump(ad: Ad, number: int) -> str:
     return "slot" if my_type == "machine" else my_type or "job"
 
 
-# The attributes that tell one ad from another, for the types whose figures are added up.
-NAMED_BY = {
-    "slot": ["Name"],
-    "scheduler": ["Name"],
-    "submitter": ["Name", "ScheddName"],
-    "job": ["GlobalJobId"],
-}
+class SavedAd(NamedTuple):
+    """What one ad of a dump gives, with what tells its daemon from a namesake on the same host."""
+
+    parts: Sequence[tuple[Part, Any]]
+    date: float  # 0 if it has none
+    port: str
+    started: Number
+
+    def repeats(self, other: SavedAd) -> bool:
+        """Return whether one daemon sent both, perhaps before and after a restart."""
+        older, newer = sorted([self, other], key=lambda ad: ad.date)
+        was_restarted = 0 < older.date <= (newer.started or 0)
+        return was_restarted or (self.port, self.started) == (other.port, other.started)
 
 
 class DumpContents:
-    """The ads of a dump, sorted by their type."""
+    """The ads of a dump. Of those that it repeats, the newest is kept, or else the last."""
 
     def __init__(self, detail: bool) -> None:
         self.detail = detail
-        self.parts: dict[Part, list[Any]] = {"slots": [], **{part: [] for part in QUERIES}}
         self.now: Number = None
-        self.job_starts: list[JobStart] = []
-        self.names: Counter[int] = Counter()  # hashed, since there is one for each job
+        self.namesakes: dict[Hashable, list[SavedAd]] = {}
 
-    def keep_all_but_jobs(self, ads: Iterable[Ad]) -> Iterator[Job]:
-        """Yield the jobs, which are too many to keep, and put the other ads in `parts`."""
-        queries = {query.my_type: (part, query) for part, query in QUERIES.items()}
-        for number, ad in enumerate(ads, 1):
-            my_type = type_in_dump(ad, number)
-            if heard := ad.without_warnings().number("LastHeardFrom"):
-                self.now = max(self.now or 0, heard)
-            if my_type == "job" and self.detail:
-                yield read_job(ad)
-            elif my_type == "slot":
-                self.parts["slots"].append(read_slot(ad, self.detail))
-                if (start := read_job_start(ad.without_warnings())).time:
-                    self.job_starts.append(start)
-            elif my_type in queries:
-                part, query = queries[my_type]
-                self.parts[part].append(query.read(ad))
-            names = [ad.text(name).lower() for name in NAMED_BY.get(my_type, ())]
-            if any(names) and (self.detail or my_type != "job"):
-                self.names[hash((my_type, *names))] += 1
+    def add(self, ad: Ad, number: int) -> None:
+        my_type, labels = type_in_dump(ad, number), ad.without_warnings()
+        if heard := labels.number("LastHeardFrom"):
+            self.now = max(self.now or 0, heard)
+        if not (parts := self.read(ad, my_type)):
+            return
+        name = labels.text("GlobalJobId" if my_type == "job" else "Name") or number
+        host, _, port = labels.text("MyAddress").partition("?")[0].strip("<>").rpartition(":")
+        date = heard or labels.number("ServerTime") or 0
+        owners = [labels.text(owner) for owner in ("ScheddName", "NegotiatorName")]
+        if my_type == "slot" and not date:  # neither of two sites can be called the newer
+            owners.append(parts[0][1].site)
+        saved = SavedAd(parts, date, port, labels.number("DaemonStartTime"))
+        namesakes = self.namesakes.setdefault((my_type, name, host, *owners), [])
+        if not any(saved.repeats(other) and other.date > date for other in namesakes):
+            namesakes[:] = [*(other for other in namesakes if not saved.repeats(other)), saved]
+
+    def read(self, ad: Ad, my_type: str) -> list[tuple[Part, Any]]:
+        if my_type == "job":
+            return [("jobs", read_job(ad))] if self.detail else []
+        if my_type == "slot":
+            start = read_job_start(ad.without_warnings())
+            return [("slots", read_slot(ad, self.detail)), ("job_starts", start)]
+        return [
+            (part, query.read(ad)) for part, query in QUERIES.items() if query.my_type == my_type
+        ]
+
+    def parts(self) -> dict[Part, list[Any]]:
+        parts: dict[Part, list[Any]] = {"slots": [], "job_starts": [], "jobs": []}
+        parts |= {part: [] for part in QUERIES}
+        for saved in chain(*self.namesakes.values()):
+            for part, value in saved.parts:
+                parts[part].append(value)
+        parts["job_starts"] = [start for start in parts["job_starts"] if start.time]
+        parts["jobs"] = add_up_by_category(parts["jobs"])
+        return parts
 
 
 MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
 MAX_AD_CHARS = 2**24  # a real ad has about 20,000
+OVER_AD_LIMIT = f"over the limit of {MAX_AD_CHARS // MIB} MiB"
 
 
 def dump_lines(raw: io.BufferedReader, gap: Gap) -> Iterator[str]:
@@ -1816,14 +1848,18 @@ class Gap:
 def long_value(text: str) -> Any:
     if re.fullmatch(r"-?[0-9]+", text):  # ClassAds would read an integer that overflows as 0
         return int(text) if len(text) < 19 else float(text)
-    if re.fullmatch(r'".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
+    if re.fullmatch(r'(?s)".*"', text) and not re.search(r'(?<!\\)"', text[1:-1]):
         return text[1:-1].replace('\\"', '"')  # the only escape that -long has
     expression = Expression(text.replace("\\", "\\\\").replace('\\\\"', '\\"'))
     return {"true": True, "false": False}.get(text.lower(), expression)
 
 
+OPEN_STRING = re.compile(r'"(\\"|[^"])*(?<!.")')  # -long does not escape a line break in a string
+
+
 def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
     attributes: dict[str, str] = {}
+    name = ""
     for number, line in enumerate(lines, first_number):
         attribute = ATTRIBUTE_LINE.match(line)
         if attribute and line.endswith("\n"):
@@ -1832,6 +1868,12 @@ def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
                 raise UsageError(f"two ads run together at line {number}")
             attributes[name] = attribute[2].strip()
             gap.in_warning = False
+        elif len(line) >= MAX_AD_CHARS - 1:  # less a BOM
+            raise UsageError(f"line {number} is {OVER_AD_LIMIT}")
+        elif (
+            line.endswith("\n") and line.strip() and OPEN_STRING.fullmatch(attributes.get(name, ""))
+        ):
+            attributes[name] += f"\n{line.rstrip()}"
         elif attribute or not gap.allows(line):
             fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
             raise UsageError(f"line {number} {fault}")
@@ -1867,7 +1909,7 @@ def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
     pending, in_list = "", False
     while len(pending) < MAX_AD_CHARS and (more := "".join(islice(lines, 4096))):
         pending, end = pending + more, 0
-        with suppress(ValueError, RecursionError):  # the rest of the ad may be yet to come
+        with suppress(ValueError):  # the rest of the ad may be yet to come
             while start := JSON_AD_START.search(pending, end):
                 brace = start.end() - 1
                 attributes, next_end = JSON_DECODER.raw_decode(pending, brace)
@@ -1875,8 +1917,9 @@ def json_ads(lines: Iterator[str], gap: Gap) -> Iterator[Ad]:
                 end = next_end
                 yield json_ad(attributes)
         pending = pending[end:]
-    is_unfinished = JSON_AD_START.search(pending) or len(pending) >= MAX_AD_CHARS
-    if is_in_list_after(pending, in_list, gap) or is_unfinished:
+    if len(pending) >= MAX_AD_CHARS:
+        raise UsageError(f"an ad is {OVER_AD_LIMIT}, or is damaged so that it has no end")
+    if is_in_list_after(pending, in_list, gap) or JSON_AD_START.search(pending):
         raise UsageError(DAMAGED_JSON)
 
 
@@ -1935,7 +1978,7 @@ def xml_document_ads(lines: Iterable[str]) -> Generator[Ad, None, str]:
             if end:
                 return after
             if size > MAX_AD_CHARS:
-                break
+                raise UsageError(f"an ad is {OVER_AD_LIMIT}")
     raise UsageError("its XML is cut off or damaged")
 
 
@@ -4642,15 +4685,6 @@ def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator
         yield Aside(f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,}).")
 
 
-def duration(seconds: float) -> str:
-    """Return, for instance, "9 minutes" or "1.5 hours"."""
-    for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
-        if seconds / length < up_to:
-            digits = 1 if unit == "hour" else 0
-            return plural(rounded(round(seconds / length, digits)), unit)
-    return plural(round(seconds / 86_400), "day")
-
-
 def amount(number: Number) -> str:
     if number is None:
         return "?"
@@ -5405,11 +5439,11 @@ def weight_text(weight: Number, wait: WaitSummary) -> str:
 
 def queue_sentence(queue: Queue) -> str:
     """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
-    wait, weight = queue["wait"], queue.get("idle_cores")
+    wait, weight = queue.get("wait", WaitSummary()), queue.get("idle_cores")
     totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
-    if queue["unmaterialized"]:
+    if queue.get("unmaterialized"):
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
-    if wait["jobs"] in (None, queue["idle"]):
+    if wait.get("jobs") in (None, queue["idle"]):
         return totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
     wanted = f", for {weight_text(weight, wait)}" if weight else ""
     return f"{amount(wait['jobs'])} waiting here{wanted}. The schedds, for all pools: {totals}"
@@ -5426,7 +5460,7 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
-        silent = f", {count:,} silent" if (count := reading["silent_machines"]) else ""
+        silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
         yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
     if slots["total"] and cores["available"] is not None:
         free = f"{plural(cores['available'], 'core')} free"
@@ -5448,12 +5482,12 @@ VERDICT_WORDS: dict[Verdict, str] = {
 def causes_panel(analysis: AnalysisSummary) -> Panel:
     facts = []
     for row in analysis.get("causes", []):
-        obstacle, most = row["obstacle"], row["most_on_offer"]
+        obstacle, most = row["obstacle"], row.get("most_on_offer")
         cause = VERDICT_WORDS[row["verdict"]]
         if most is not None:
             cause += f": at most {offer_text(obstacle, most)}"
         elif obstacle in get_args(SlotTest):
-            cause += f": {obstacle}{about(row['attributes'])}"
+            cause += f": {obstacle}{about(row.get('attributes', []))}"
         elif obstacle:
             cause = obstacle.replace("_", " ")
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
@@ -5567,7 +5601,7 @@ def site_bar(site: Site) -> Bar:
 def schedd_panel(queue: Queue) -> Panel:
     bars = []
     for row in queue.get("busiest", []):
-        clear = f"; {duration(seconds)}" if (seconds := row["clear_seconds"]) else ""
+        clear = f"; {duration(seconds)}" if (seconds := row.get("clear_seconds")) else ""
         note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
         if row["running"] or row["idle"]:
             bars.append(
@@ -5586,10 +5620,10 @@ def job_facts(jobs: JobSummary) -> Iterator[tuple[str, str]]:
     yield "Cores", f"{idle} requested by idle jobs, {running} by running jobs"
     if (longest := jobs["waiting"]["longest_seconds"]) is not None:
         yield "Waited", f"{duration(longest)} at most"
-    if any((blocked := jobs["blocked"]).values()):
+    if (blocked := jobs.get("blocked")) and any(blocked.values()):
         no_room, limited = amount(blocked["no_room"]), amount(blocked["concurrency_limit"])
         yield "Blocked", f"{no_room} with no room in any slot, {limited} at a concurrency limit"
-    if holds := jobs["held_by_reason"]:
+    if holds := jobs.get("held_by_reason"):
         yield "Held", listed((row["name"], row["jobs"]) for row in holds)
     if (efficiency := jobs["efficiency"]["overall"]["efficiency"]) is not None:
         stalled = plural(jobs["efficiency"]["stalled_jobs"] or 0, "job")
@@ -5743,15 +5777,11 @@ BAR_LEFT, BAR_WIDTH, NOTE_LEFT = 252, 250, 512
 LAST_NARROW_LETTER = "\u04ff"  # Latin, Greek and Cyrillic
 
 
-def svg_escaped(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
 def svg_text(
     x: int, text: str, y: int, right: int = PICTURE_WIDTH - MARGIN, style: str = ""
 ) -> str:
     shown = clipped(one_column_each(text, LAST_NARROW_LETTER), (right - x) // CHAR_WIDTH)
-    return f'<text x="{x}" y="{y}"{style} xml:space="preserve">{svg_escaped(shown)}</text>'
+    return f'<text x="{x}" y="{y}"{style} xml:space="preserve">{html.escape(shown, False)}</text>'
 
 
 def svg_box(x: int, width: int, meaning: Meaning, y: int) -> str:
@@ -5811,7 +5841,7 @@ def as_svg(record: Record) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"',
         f' viewBox="0 0 {width} {height}" role="img" fill="#1a1a1a" font-size="13"',
         ' font-family="DejaVu Sans Mono, Menlo, Consolas, monospace">',
-        f"<title>{svg_escaped(one_column_each(first.title, LAST_NARROW_LETTER))}</title>",
+        f"<title>{html.escape(one_column_each(first.title, LAST_NARROW_LETTER), False)}</title>",
         f'<rect width="{width}" height="{height}" fill="#ffffff"/>',
     ]
     return "\n".join([*head, *picture.elements, "</svg>"])
@@ -5902,7 +5932,7 @@ def derive_metrics(record: Record) -> DerivedMetrics:
         left_out["domains"] = reading.get("machine_domains_other", 0)
     if "schedds" in queue:
         left_out["schedds"] = queue["schedds"] - len(queue["busiest"])
-        left_out["wait_groups"] = queue["wait"].get("groups_other")
+        left_out["wait_groups"] = queue.get("wait", WaitSummary()).get("groups_other")
     if jobs:
         left_out["hold_reasons"] = jobs.get("held_by_reason_other")
     return DerivedMetrics(
@@ -5991,12 +6021,10 @@ def post_once(monitor: Monitor, body: bytes, deadline: float) -> Iterator[Refusa
                 timeout=max((deadline - time.monotonic()) * 0.9, 0.001),
                 stream=True,
             )
-            content = b""
-            chunks = reply.iter_content(MAX_REPLY_BYTES) if reply.status_code < 300 else ()
-            for chunk in chunks:
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    break
+            is_success = reply.status_code < 300  # of any other reply, the status is enough
+            content = (
+                reply.raw.read(MAX_REPLY_BYTES + 1, decode_content=True) if is_success else b""
+            )
         except (OSError, ValueError, HTTPError) as error:
             if shortage(error):
                 raise
@@ -6036,13 +6064,12 @@ class Refusal(NamedTuple):
 
 
 def retry_after(header: str) -> float:
-    """Return the seconds to wait. The header holds seconds or a date."""
-    from email.utils import parsedate_to_datetime
+    """Return the seconds to wait, or 0 if the header is missing or not valid."""
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
 
-    with suppress(TypeError, ValueError, OverflowError):
-        if header.strip().isdigit():
-            return float(header)
-        return parsedate_to_datetime(header).timestamp() - time.time()
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        return Retry().parse_retry_after(header)
     return 0
 
 
@@ -6080,6 +6107,7 @@ def refusal_for_error(
 ) -> Refusal:
     """Explain an error that requests raised before there was a reply."""
     from requests import exceptions, utils
+    from urllib3.exceptions import ProtocolError, ReadTimeoutError  # from reading the body
 
     root = error
     # urllib3 before 2 reads every reply while it handles a TypeError of its own.
@@ -6095,7 +6123,7 @@ def refusal_for_error(
             " the certificate is current and names the host in SWF_MONITOR_URL"
         )
     retryable = isinstance(
-        error, (exceptions.ConnectionError, exceptions.Timeout, exceptions.ChunkedEncodingError)
+        error, (exceptions.ConnectionError, exceptions.Timeout, ProtocolError, ReadTimeoutError)
     )
     proxy = utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url))
     if proxy and is_https(monitor.url):
@@ -6203,6 +6231,15 @@ def plural(count: float, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def duration(seconds: float) -> str:
+    """Return, for instance, "9 minutes" or "1.5 hours"."""
+    for unit, length, up_to in ("second", 1, 59.5), ("minute", 60, 59.5), ("hour", 3600, 48):
+        if seconds / length < up_to:
+            digits = 1 if unit == "hour" else 0
+            return plural(rounded(round(seconds / length, digits)), unit)
+    return plural(round(seconds / 86_400), "day")
+
+
 PIECE_CHARS = select.PIPE_BUF // len(r"\udcff")  # a pipe that is not full takes this many at once
 
 
@@ -6246,11 +6283,9 @@ def open_bytes(file: str | int) -> io.BufferedReader:
 
 def decoded(raw: io.BufferedReader) -> io.TextIOWrapper:
     """Read UTF-8 or UTF-16, with or without a BOM. Bytes that are not UTF-8 are kept."""
-    start = raw.peek()
-    encoding = json.detect_encoding(start)
+    encoding = json.detect_encoding(raw.peek())
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    # Where LF ends the lines, a lone CR is part of a name.
-    return io.TextIOWrapper(raw, encoding, errors, newline="\n" if b"\n" in start else None)
+    return io.TextIOWrapper(raw, encoding, errors)
 
 
 # ---- Numbers and collections ---------------------------------------------------------------------

@@ -2,6 +2,7 @@
 
 import datetime
 import email.utils
+import gzip
 import time
 
 import pytest
@@ -54,6 +55,10 @@ FINAL_REPLIES = {
     "page": (answer(200, b"Sign in", Content_Type="text/html"), "HTML"),
     "mislabelled page": (answer(200, b"\n<!doctype html>"), "HTML"),
     "not stored": (answer(201, b'{"stored": false}'), "not stored"),
+    "packed": (
+        answer(201, gzip.compress(b'{"stored": false}'), Content_Encoding="gzip"),
+        "not stored",
+    ),
     "flood": (endless(b"HTTP/1.1 200 OK\r\n\r\n", b"x" * 9000, 0), "too long"),
     "endless redirect": (endless(b"HTTP/1.1 302 x\r\nLocation: /x\r\n\r\n", b"x", 0.1), "redirect"),
 }
@@ -66,7 +71,22 @@ def test_a_reply_that_cannot_pass_is_tried_once(reporter, ingest, dump, reply, c
     assert [method for method, _ in ingest.requests] == ["POST"]
 
 
-@pytest.mark.parametrize("faults", [[answer(429), answer(503)], [hang_up, answer(408)]])
+def cut_body(handler):
+    handler.wfile.write(b"HTTP/1.1 201 Created\r\nTransfer-Encoding: chunked\r\n\r\n9\r\n{")
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        [answer(429), answer(503)],
+        [hang_up, answer(408)],
+        [
+            answer(503, Retry_After="soon"),
+            answer(503, Retry_After="Fri, 31 Dec 99999 23:59:59 GMT"),
+        ],
+        [cut_body, cut_body],
+    ],
+)
 def test_faults_that_pass_are_retried(reporter, ingest, dump, faults):
     ingest.script = list(faults)
     assert reporter(*dump).status == 0

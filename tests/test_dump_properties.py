@@ -11,7 +11,7 @@ from support import ads
 from support.daemons import bindings
 
 # -long has no way to write a line break in a string, or a backslash before a quote.
-LETTERS = st.characters(exclude_categories=["Cs"], exclude_characters="\n\0\\")
+LETTERS = st.characters(exclude_categories=["Cs"], exclude_characters="\r\n\0\\")
 VALUES = st.one_of(st.integers(-(2**53), 2**53), st.booleans(), st.text(LETTERS))
 NAMES = st.text("ab_1", max_size=4).map("A{}".format)
 ADS = st.lists(
@@ -33,7 +33,7 @@ def read_back(content):
 
 
 @settings(max_examples=150)
-@given(ADS, WRITERS, HEADINGS, st.sampled_from(["\n", "\r\n"]), ENCODINGS)
+@given(ADS, WRITERS, HEADINGS, st.sampled_from(["\n", "\r\n", "\r"]), ENCODINGS)
 def test_what_was_written_is_read(pool, write, heading, line_end, encoding):
     found = read_back((heading + write(pool)).replace("\n", line_end).encode(encoding))
     assert len(found) == len(pool)

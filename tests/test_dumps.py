@@ -4,6 +4,9 @@ import bz2
 import gzip
 import lzma
 import os
+import re
+import time
+from itertools import chain, repeat
 
 import pytest
 
@@ -21,6 +24,8 @@ SAVINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "BOM": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "mixed line ends": lambda text: text.replace("\n", "\r", 9).replace("\r\n", "\r\r"),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a BOM": lambda text: text.encode("utf-16-be"),
     "Latin-1 comment": lambda text: f"# Zürich\n{text}".encode("latin-1"),
@@ -52,14 +57,11 @@ def test_the_daemons_own_ads_are_not_slots(reporter, clean):
     assert figures_of(reporter.read(ads.small_pool() + others)) == clean
 
 
-def test_a_dump_appended_to_itself_is_warned_about(reporter):
-    assert "repeated names" in reporter.read(LONG * 2)["warnings"][0]
-
-
-def test_so_are_repeated_jobs(reporter):
-    jobs = [ads.idle_job(5, GlobalJobId=f"submit1#1.{n % 3}#1") for n in range(5)]
-    warnings = reporter.read(ads.small_pool() + jobs, "--detail")["warnings"]
-    assert warnings == ["repeated names in the file, each counted again: 2"]
+@pytest.mark.parametrize("line_break", ["\r", "\n", "\r\n"], ids=ascii)
+@pytest.mark.parametrize("text", ["a{}b", "{}b", "a{}", "a{0}# b{0}c", 'a"b{}c'])
+def test_a_line_break_in_a_string_of_the_long_form(reporter, clean, text, line_break):
+    pool = [{"Note": text.format(line_break)} | ad for ad in ads.small_pool()]
+    assert reporter.read(pool) == clean
 
 
 @pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
@@ -143,7 +145,7 @@ REFUSED = {
     "no blank lines": (LONG.replace("\n\n", "\n"), "run together"),
     "double spaced": (LONG.replace("\n", "\n\n"), "no MyType"),
     "settings file": (f"SWF_REPORT_TOKEN={TOKEN}\n", "no MyType"),
-    "deep JSON": ('[{"a": ' + "[" * 100_000, "damaged"),
+    "deep JSON": ('[{"a": ' + "[" * 100_000, "recursion limit"),
 }
 
 
@@ -153,6 +155,51 @@ def test_a_bad_dump_is_refused_with_the_command_for_a_right_one(reporter, ingest
     assert (result.status, result.stdout, ingest.requests) == (2, "", [])
     assert cause in result.stderr.partition("pool.ads: ")[2]
     assert "condor_status -any -long" in result.stderr
+
+
+NESTED = {"long": ("{", "}"), "json": ("[", "]"), "xml": ("<l>", "</l>")}
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+@pytest.mark.parametrize("name", ["Start", "ChildDisk", "Unread"])
+@pytest.mark.parametrize("form", FORMS)
+def test_lists_that_are_nested_deep_are_read_or_refused_in_words(reporter, form, name, depth):
+    text = FORMS[form]([ads.machine("h.test", 8, [{}])[0] | {name: 7777}])
+    opening, closing = NESTED[form]
+    text = re.sub("<i>7777</i>|7777", opening * depth + closing * depth, text)
+    result = reporter("--ads", reporter.save(text), "--print")
+    if result.status == 2:
+        assert "nested deeper than Python's recursion limit" in result.stderr
+    else:
+        assert result.reading["cores"]["total"] == 8
+
+
+@pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
+def test_an_ad_over_the_limit_is_refused_with_the_limit_named(reporter, write):
+    text = write([ads.slot(Note="HUGE", **{f"A{n}": n for n in range(5000)})])
+    result = reporter("--ads", reporter.save(text.replace("HUGE", "x" * 2**25)), "--print")
+    assert result.status == 2 and "over the limit of 16 MiB" in result.stderr
+    assert "cut off" not in result.stderr
+
+
+def dated(reporter, *ages):
+    """The small pool, whose first ads are that old. The others have the last age."""
+    ages = chain(ages, repeat(ages[-1]))
+    pool = [ad | {"LastHeardFrom": int(time.time()) - next(ages)} for ad in ads.small_pool()]
+    return "--ads", reporter.save(pool)
+
+
+def test_an_old_dump_is_read_but_not_posted(reporter, ingest):
+    result = reporter(*dated(reporter, 365 * 86_400))
+    assert result.status == 2 and re.search("365 days old.* --print or --no-post", result.stderr)
+    just_too_old = dated(reporter, 901)
+    assert reporter(*just_too_old, "--textfile", "pool.prom").status == 2
+    assert [reporter(*just_too_old, flag).status for flag in ("--print", "--no-post")] == [0, 0]
+    assert not ingest.requests and not (reporter.home / "pool.prom").exists()
+
+
+def test_a_dump_is_as_old_as_its_newest_ad(reporter, ingest):
+    assert reporter(*dated(reporter, 9000, 600, 9000)).status == 0 and ingest.bodies
 
 
 def test_a_missing_dump_is_named(reporter):

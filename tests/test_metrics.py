@@ -87,7 +87,8 @@ def test_the_number_of_series_does_not_grow_with_the_pool(metrics):
 
 
 def test_awkward_and_repeated_names_pass_promtool(metrics, prometheus):
-    pool = [ads.slot(CloudSite=AWKWARD), ads.schedd(AWKWARD, idle=1), ads.schedd(AWKWARD, idle=2)]
+    pool = [ads.slot(CloudSite=AWKWARD), ads.schedd(AWKWARD, idle=1)]
+    pool += [ads.schedd(AWKWARD, idle=2, MyAddress="<127.0.0.2:9>")]
     text = metrics(pool + JOBS, "--detail")
     assert series_of(text)['schedd_jobs Zürich "a\\b"\\n\\x1b idle'] == 3
     command = [prometheus["promtool"], "check", "metrics"]

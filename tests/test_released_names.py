@@ -4,6 +4,7 @@ import gc
 import json
 import multiprocessing
 import os
+import re
 import signal
 import time
 
@@ -78,9 +79,9 @@ def test_a_bad_setting_raises_a_usage_error(dump):
 
 def test_the_views_take_a_missing_part_for_unknown(reporter, dump):
     record = reporter(*dump, "--print").record
-    del record["reading"]["queue"], record["reading"]["openings"]
-    assert "Queue    unknown" in pool_reporter.as_text(record)
-    assert "queue_jobs idle" not in series_of(pool_reporter.as_prometheus(record), "bnl-scdf")
+    del record["reading"]["queue"]["wait"], record["reading"]["openings"]
+    assert not re.search("Waiting|opening", pool_reporter.as_text(record))
+    assert "wait_jobs" not in series_of(pool_reporter.as_prometheus(record), "bnl-scdf")
 
 
 def test_main_leaves_the_process_as_it_found_it(reporter, dump):

@@ -31,7 +31,10 @@ def generated_pool(random):
         pool.append(
             ads.negotiator(NOW - pick([0, 0, 500, 900]), pick([5, 60]), Name=negotiator, **failed)
         )
-        pool.append(ads.user("secret.secret2@x", ceiling=count(), used=count()))
+        pool.append(
+            ads.user("secret.secret2@x", ceiling=count(), used=count())
+            | {"NegotiatorName": negotiator}
+        )
         for name in random.sample(["<none>", *GROUPS], pick([0, 3, 6])):
             pool.append(
                 ads.group(name, count(), pick(["no", "byquota"]), NegotiatorName=negotiator)

@@ -1,0 +1,72 @@
+"""An ad that a dump repeats counts once. Daemons that only share a name stay apart."""
+
+import pytest
+
+from support import ads
+from support.ads import NOW
+from support.waiting import claimed, own_schedd, pool_with, young_jobs
+
+FORMS = pytest.mark.parametrize("write", [ads.as_long, ads.as_json, ads.as_xml])
+
+
+def heard(ago, *pool):
+    return [ad | {"LastHeardFrom": NOW - ago} for ad in pool]
+
+
+@FORMS
+def test_a_dump_appended_to_itself_reads_as_one(read_ads, write):
+    pool = pool_with(
+        *ads.machine("h.test", 8, [{}, {"Activity": "Idle"}]),
+        *young_jobs("a", *range(6)),
+        *own_schedd("a", 6, 99, 100),
+        ads.group("a", 6),
+        *(ads.negotiator(NOW - age, Name=f"n{age}") for age in (9, 900)),
+        *(ads.idle_job(5, GlobalJobId=f"a#1.{n}#1") for n in range(3)),
+    )
+    once = read_ads(write(pool), "--detail")
+    assert read_ads(write(pool) * 3, "--detail") == once and "warnings" not in once
+    assert (once["cores"]["total"], once["jobs"]["by_status"]["idle"]) == (14, 3)
+
+
+@FORMS
+@pytest.mark.parametrize("order", [1, -1], ids=["newest last", "newest first"])
+def test_the_newest_wins(read_ads, write, order):
+    def pool(ago, slot, idle, job):
+        demand = ads.schedd(idle=idle), ads.submitter("a.u@x", idle=idle), ads.group("a", idle)
+        job |= {"GlobalJobId": "a#1.0#1", "ServerTime": NOW - ago}
+        return write([*heard(ago, slot, *demand), job])
+
+    old = pool(60, ads.slot("slot1@busy.test", CloudSite="old"), 9, ads.job(1))
+    new = pool(0, claimed(1), 2, ads.job(5))
+    assert read_ads("".join([old, new][::order]), "--detail") == read_ads(new, "--detail")
+
+
+def test_with_no_dates_the_last_wins(read_ads):
+    assert read_ads([ads.slot(), ads.schedd(idle=9), ads.schedd(idle=2)])["queue"]["idle"] == 2
+
+
+SECOND_ADS = {
+    "on another host": ({"MyAddress": "<127.0.0.2:9>", "DaemonStartTime": NOW - 5}, 3),
+    "on another port": ({"MyAddress": "<127.0.0.1:10>"}, 3),
+    "started while the first ran": ({"DaemonStartTime": NOW - 61}, 3),
+    "restarted": ({"MyAddress": "<127.0.0.1:10>", "DaemonStartTime": NOW - 60}, 2),
+    "with other parameters": ({"MyAddress": "<127.0.0.1:9?sock=schedd_2>"}, 2),
+}
+
+
+@pytest.mark.parametrize(("changes", "idle"), SECOND_ADS.values(), ids=SECOND_ADS)
+def test_two_schedds_of_one_name(read_ads, changes, idle):
+    first, second = (ads.schedd(idle=n, DaemonStartTime=NOW - 999) for n in (1, 2))
+    pool = [ads.slot(), *heard(60, first), *heard(0, second | changes)]
+    assert read_ads(pool)["queue"]["idle"] == read_ads(pool[::-1])["queue"]["idle"] == idle
+
+
+def test_a_user_has_an_ad_for_each_schedd_and_a_group_for_each_negotiator(read_ads):
+    pool = [ads.submitter("a.u@x", idle=1, at=at) for at in "st"]
+    pool += [ads.group("a", 7, NegotiatorName="y"), ads.group("a", 5, NegotiatorName="x")]
+    (row,) = read_ads(pool_with(*pool))["queue"]["wait"]["groups"]
+    assert (row["jobs"], row["quota_cores"]) == (2, 7)
+
+
+def test_jobs_with_no_id_cannot_be_called_repeats(read_ads):
+    assert read_ads([ads.job(1)] * 2, "--detail")["jobs"]["by_status"]["idle"] == 2
