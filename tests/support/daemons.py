@@ -21,7 +21,7 @@ from support.host import FOREVER
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
     collector negotiator schedd startd shadow starter history status q qedit submit rm drain
-    userprio hold
+    userprio hold procd
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
@@ -167,6 +167,7 @@ class Pool:
             "STARTER": self.programs["condor_starter"],
             "STARTER_LOCAL": self.programs["condor_starter"],
             "SHADOW": self.programs["condor_shadow"],
+            "PROCD": self.programs["condor_procd"],
             "HISTORY_HELPER": self.programs["condor_history"],
             "COLLECTOR_HOST": self.address,
             "CONDOR_IDS": f"{DAEMON_ID}.{DAEMON_ID}" if IS_ROOT else f"{os.getuid()}.{os.getgid()}",
