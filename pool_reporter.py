@@ -596,6 +596,25 @@ class Survey(NamedTuple):
     def groups(self) -> list[Account]:
         return [account for account in self.accounts or [] if account.is_group]
 
+    def dates(self) -> list[float]:
+        ads = chain(*(getattr(self, part) or () for part in ("slots", *QUERIES)))
+        return [ad.last_heard for ad in ads if ad.last_heard]
+
+    def is_after_restart(self) -> bool:
+        """Return whether the collector is too new to have heard from all of an older pool."""
+        collectors, now = self.collectors or [], self.now or max(self.dates(), default=0)
+        pool_started = min((s.daemon_started or now for s in self.schedds or []), default=now)
+        # Of several collectors that advertise, the one that was read has no ad older than itself.
+        return any(
+            now - c.started < ALL_HEARD_AFTER_SECONDS and c.started - pool_started > 3600
+            for c in collectors
+            if c.started and (len(collectors) == 1 or c.started <= min(self.dates(), default=now))
+        )
+
+
+ALL_HEARD_AFTER_SECONDS = 360  # every daemon sends its ads at least every 300 s
+RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
+
 
 Part = Literal[
     "slots", "schedds", "submitters", "accounts", "negotiators", "collectors", "job_starts", "jobs",
@@ -619,23 +638,22 @@ class Resources(NamedTuple):
 
 
 def ask_collectors(settings: Settings, deadline: float) -> Survey:
-    """Return the first collector that has slots, else the first empty one, else every failure."""
+    """Return the first collector that knows the pool, else the best answer, else every failure."""
     surveys = []
     for turn, address in enumerate(settings.collectors):
         until = share_of(deadline, 1 / (len(settings.collectors) - turn))
         surveys.append(ask_collector(address, settings, until))
-        if surveys[-1].slots:
+        if surveys[-1].slots and not surveys[-1].is_after_restart():
             break
     if not (answered := [survey for survey in surveys if survey.slots is not None]):
         reasons = "; ".join(f"{survey.source}: {survey.failures['slots']}" for survey in surveys)
         return Survey(",".join(settings.collectors), {"slots": reasons})
-    chosen = max(answered, key=lambda survey: bool(survey.slots))
-    warnings = [
-        f"collector {other.source} was passed over: "
-        + other.failures.get("slots", "it is empty, with no slots advertised")
-        for other in surveys
-        if other is not chosen
-    ]
+    chosen = max(answered, key=lambda survey: (bool(survey.slots), not survey.is_after_restart()))
+    warnings = []
+    for other in (survey for survey in surveys if survey is not chosen):
+        fault = f"it {RESTARTED}" if other.slots else "it is empty, with no slots advertised"
+        fault = other.failures.get("slots", fault)
+        warnings.append(f"collector {other.source} was passed over: {fault}")
     return chosen._replace(warnings=warnings)
 
 
@@ -2563,6 +2581,7 @@ class Schedd:
 
         hints = ad.without_warnings()  # without one of these, a rule about waits is skipped
         self.last_heard = hints.number("LastHeardFrom")
+        self.daemon_started = hints.number("DaemonStartTime")
         shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
@@ -2739,14 +2758,24 @@ class GroupNames:
         prefixes = (re.match(r"(?i)(group_[^.@]+)\.", submitter.name) for submitter in submitters)
         guessed = sorted(prefix[1] for prefix in prefixes if prefix)
         self.spellings = {name.lower(): escape_and_truncate(name) for name in guessed + advertised}
+        self.asked = ours.lower() if ours else ""
         self.account: Text = None  # that --group names, which is a group below its real one
-        if ours and ours.lower() not in (*self.spellings, NO_GROUP_NAME):
+        self.is_known = True
+        if ours and self.asked not in (*self.spellings, NO_GROUP_NAME):
             users = sorted(submitter.name.partition("@")[0] for submitter in submitters)
-            if spelled := [user for user in users if user.lower() == ours.lower()]:
+            if spelled := [user for user in users if user.lower() == self.asked]:
                 self.account = escape_and_truncate(spelled[0])
             elif not advertised and any(is_within(user, ours) for user in users):
-                self.spellings[ours.lower()] = escape_and_truncate(ours)  # the operator's word
-        self.asked = ours.lower() if ours else ""
+                self.spellings[self.asked] = escape_and_truncate(ours)  # the operator's word
+            elif not self.is_misspelled(users):  # the collector forgets an account with no jobs
+                self.account, self.is_known = escape_and_truncate(ours), False
+
+    def is_misspelled(self, users: list[str]) -> bool:
+        """Return whether --group has a domain, or is only a part of a name that is known."""
+        known = (f".{name}.".lower() for name in (*self.spellings, *users))
+        is_part = any(f".{self.asked}." in name or f"group_{self.asked}." in name for name in known)
+        lacks_prefix = f"group_{self.asked}".partition(".")[0] in self.spellings
+        return is_part or lacks_prefix or "@" in self.asked
 
     def path_of(self, account: str) -> list[str]:
         """Return the groups of group.user@domain, from the top level down, or [NO_GROUP]."""
@@ -3224,8 +3253,7 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
 
 def with_time_settled(survey: Survey) -> Survey:
     """Settle the time, for which the newest ad can stand in, and drop the leftover submitters."""
-    ads = chain(*(getattr(survey, part) or () for part in ("slots", *QUERIES)))
-    now = survey.now or max((ad.last_heard for ad in ads if ad.last_heard), default=None)
+    now = survey.now or max(survey.dates(), default=None)
     submitters = survey.submitters and current_submitters(survey.submitters, survey.schedds or [])
     return survey._replace(now=now, submitters=submitters)
 
@@ -3260,6 +3288,8 @@ def survey_warnings(
 ) -> Iterator[str]:
     if not slots:
         yield "no slots are advertised"
+    if survey.is_after_restart():
+        yield f"the collector {RESTARTED}; it fills within {duration(ALL_HEARD_AFTER_SECONDS)}"
     if survey.schedds == []:
         yield "no schedds are advertised"
     yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
@@ -3268,7 +3298,7 @@ def survey_warnings(
     if ours and not names.our_groups():
         meant = names.spellings.get(f"group_{ours.lower()}")
         cure = f"did you mean {quoted(meant)}?" if meant else HOW_TO_FIND_A_GROUP
-        yield f"--group {quoted(ours)} is no group of this pool, nor an account with jobs; {cure}"
+        yield f"--group {quoted(ours)} is not the whole name of a group or an account; {cure}"
     demand = survey.schedds or [], survey.submitters or [], names
     for part, what in FAILED_QUERIES.items():
         if part in survey.failures and (part != "job_starts" or Sharing(*demand).schedds):
@@ -3972,6 +4002,8 @@ def summarise_ours(evidence: WaitEvidence, line: WaitEvidence, survey: Survey, a
         no_time_because = NONE_IN_LINE if analysis.kinds and not in_line else no_time_because
     elif unknown_because:
         sentences = iter([describe_unknown(unknown_because)])
+    elif not evidence.names.is_known:
+        sentences = iter(["this account or group has no jobs in this pool, or the name is wrong."])
     else:
         sentences = describe_wait(evidence, line, members)
     return Ours(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pool_reporter
-from support import ads
+from support import ads, analysis
 from support.command import assert_figures, read_in_process
 from support.waiting import claimed, own_schedd, pool_with, waiting
 
@@ -31,11 +31,14 @@ def test_its_group_still_has_all_its_jobs_and_names_no_account(read_ads):
     assert reading["queue"]["ours"]["idle"] == 606 and "pilots" not in json.dumps(reading)
 
 
-@pytest.mark.parametrize("name", ["group_eic.pil", "pilots", "group_eic.pilots@example.org"])
-def test_part_of_a_name_matches_nothing(read_ads, name):
+@pytest.mark.parametrize(
+    "name", ["Pilots", "eic.pilots", "eic.gone", "group_eic.pilots@example.org"]
+)
+def test_a_name_that_lacks_a_part_or_has_a_domain_gets_a_warning(read_ads, name):
     reading = read_ads(SERVICE.read_text(), "--group", name)
     (warning,) = reading["warnings"]
     assert "condor_status -submitters" in warning and "analyst" not in warning
+    assert warning.lower().count("pilots") == name.lower().count("pilots")
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
 
 
@@ -44,7 +47,25 @@ def test_an_account_in_a_pool_with_no_groups(read_ads):
     expected = {"queue.ours.idle": 7, "groups.other.idle": 14, "warnings": None}
     expected["queue.ours.no_time_because"] = "the account runs nothing"
     assert_figures(read_ads(pool, "--group", "svc"), expected)
-    assert "is no group" in read_ads(pool, "--group", "sv")["warnings"][0]
+
+
+@pytest.mark.parametrize("name", ["group_eic.pil", "group_eic.gone", "svc", "group_new"])
+def test_a_name_with_no_jobs_is_no_fault(reporter, ingest, name):
+    pool = [ads.without(ad, "LastHeardFrom") for ad in pool_with(waiting(5, "group_eic.pilots"))]
+    result = reporter("--ads", reporter.save(pool), "--group", name, "--quiet", "--strict")
+    assert (result.status, result.stdout, result.stderr) == (0, "", "")
+    ours = ingest.reading["queue"]["ours"]
+    assert_figures(ours, {"name": name, "idle": 0, "running": 0, "reason": "nothing_waiting"})
+    assert "has no jobs in this pool, or the name is wrong" in ours["summary"]
+    assert "pilots" not in json.dumps(ingest.reading)
+
+
+def test_a_name_with_no_jobs_has_none_to_analyze(start_collector, queue):
+    queue.add(3)
+    pool = start_collector([claimed(1), queue.ad, analysis.ours(3)])
+    found = analysis.analyze(pool, group="group_sphenix.gone")
+    assert_figures(found, {"queue.analysis.jobs": 0, "queue.ours.idle": 0, "warnings": None})
+    assert "or the name is wrong" in found["queue"]["ours"]["summary"]
 
 
 def test_a_group_wins_over_an_account_of_the_same_name(read_ads):

@@ -57,9 +57,10 @@ def test_a_group_too_small_for_a_row_is_still_answered(read_ads):
     assert_figures(reading, {"queue.wait.groups.group_x": None, "queue.ours.reason": "not_matched"})
 
 
-def test_a_name_that_the_pool_lacks_gets_a_warning_and_no_zeros(read_ads):
-    reading = read_ads(pool_with(*POOL), "--group", "lbb")
-    assert re.match("--group lbb is no group .*condor_status -submitters", reading["warnings"][0])
+@pytest.mark.parametrize("name", ["c", "unlisted"], ids=["a subgroup", "not advertised"])
+def test_a_part_of_a_known_name_gets_a_warning_and_no_zeros(read_ads, name):
+    reading = read_ads(pool_with(*POOL, waiting(name="unlisted.u")), "--group", name)
+    assert re.match(f"--group {name} is not .*condor_status -submitters", reading["warnings"][0])
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None, "running": None})
 
 
@@ -74,7 +75,7 @@ def test_the_name_is_trusted_if_the_pool_advertises_no_groups(read_ads):
 def test_a_missing_prefix_is_suggested(read_ads, advertised):
     reading = read_ads(pool_with(*advertised, waiting(name="group_Eic.u")), "--group", "eic")
     assert reading["warnings"] == [
-        "--group eic is no group of this pool, nor an account with jobs; did you mean group_Eic?"
+        "--group eic is not the whole name of a group or an account; did you mean group_Eic?"
     ]
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
 

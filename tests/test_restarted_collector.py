@@ -1,0 +1,51 @@
+"""A collector that has just restarted knows only a part of the pool."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from support import ads
+from support.ads import NOW
+from support.waiting import pool_with
+
+MIXED = Path(__file__).with_name("pools") / "mixed"
+
+
+def collector_ad(age, name="cm"):
+    return {"MyType": "Collector", "Name": name, "DaemonStartTime": NOW - age}
+
+
+@pytest.mark.parametrize(("name", "status"), [("just-restarted", 3), ("all-just-started", 0)])
+def test_it_does_not_pass_strict_unless_the_whole_pool_is_new(reporter, name, status):
+    result = reporter("--ads", MIXED / f"{name}.ads", "--print", "--strict")
+    assert (result.status, "may be incomplete" in result.stderr) == (status, bool(status))
+
+
+@pytest.mark.parametrize(
+    ("collector", "schedd", "is_warned"),
+    [(359, 3960, True), (360, 9999, False), (359, 3959, False)],
+)
+def test_the_ages_that_give_a_warning(read_ads, collector, schedd, is_warned):
+    schedds = ads.schedd(DaemonStartTime=NOW - schedd), ads.schedd("new", DaemonStartTime=NOW)
+    reading = read_ads(pool_with(collector_ad(collector), *schedds, ads.schedd("undated")))
+    assert ("warnings" in reading) == is_warned
+
+
+@pytest.mark.parametrize(("oldest_ad", "is_warned"), [(50, True), (51, False)])
+def test_another_collectors_restart_gives_none(read_ads, oldest_ad, is_warned):
+    schedd = ads.schedd(DaemonStartTime=1, LastHeardFrom=NOW - oldest_ad)
+    reading = read_ads(pool_with(collector_ad(50), collector_ad(9999, "standby"), schedd))
+    assert ("warnings" in reading) == is_warned
+
+
+def test_a_real_collector_is_warned_about_and_passed_over_for_a_better_one(
+    reporter, start_collector, collector
+):
+    restarted = start_collector([ads.slot(), ads.schedd(DaemonStartTime=int(time.time()) - 9999)])
+    restarted.wait_for_own_ad()
+    (warning,) = reporter("--collector", restarted.address, "--print").reading["warnings"]
+    assert "may be incomplete" in warning
+    reading = reporter("--collector", f"{restarted.address},{collector.address}", "--print").reading
+    assert reading["slots"]["total"] == 5
+    assert "passed over: it has just restarted" in reading["warnings"][0]
