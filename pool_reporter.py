@@ -586,7 +586,7 @@ class Survey(NamedTuple):
     accounts: list[Account] | None = None
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
-    job_starts: list[JobStart] | None = None  # only needed where groups share a schedd
+    job_starts: list[JobStart] | None = None  # only needed if a group that waits has a rate
     answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
     jobs: Sequence[Job] = ()  # with --detail, from a dump
     analysis: Analysis | None = None  # with --analyze, if it is known whose jobs wait where
@@ -775,16 +775,18 @@ def on_machines(machines: set[str]) -> str:
 
 
 def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
-    """Ask for the slots whose jobs have just started, if groups share a schedd."""
+    """Ask for the slots whose jobs have just started, if a group that waits has a rate."""
     parts: list[Part] = ["schedds", "submitters", "accounts"]
     schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
     submitters = current_submitters(submitters, schedds)
-    sharing = Sharing(schedds, submitters, GroupNames(accounts, submitters, ours))
-    if not sharing.schedds:
+    young = YoungJobs(schedds, submitters, GroupNames(accounts, submitters, ours))
+    if not young.schedds:
         return []
     attributes = attributes_read_by(read_job_start)
-    constraint = sharing.young_jobs_constraint()
-    classads = download(address, "Startd", "jobs that just started", constraint, *attributes)
+    ask = partial(download, address, "Startd")
+    classads = ask("jobs that just started", young.constraint(), *attributes)
+    # With none, either every job is old, or the collector has no job's age.
+    classads = classads or ask("older jobs", "JobStart > 0", *attributes)
     return [read_job_start(downloaded_ad(classad)) for classad in classads]
 
 
@@ -1046,7 +1048,7 @@ def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
         job_id=job_id,
         account=ad.text("AccountingGroup") or ad.text("User"),
         match_key=(alike, str(routing), ad.number("JobUniverse"), is_cooling_down(ad)),
-        turn=(*(-p if type(p) in NUMBERS else math.inf for p in priorities), *job_id),
+        turn=(*(-p if type(p) in NUMBERS else 0 for p in priorities), *job_id),
         cores=None if type(cores) is Expression else ad.number("RequestCpus"),
         waited=seconds_waited(ad),
         rejection=read_rejection(ad),
@@ -1056,6 +1058,16 @@ def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
 Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
 SlotTest = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]  # in this order
 Obstacle = Optional[Literal[SlotTest, "concurrency_limit", "behind", "deferred", "not_offered"]]
+Fate = Literal[
+    "in_line",  # most running jobs make room for it
+    "in_own_line",  # only its group's do
+    "unchecked",  # it is not known which do, so it counts as in line
+    "scarce",  # too few do
+    "too_early",  # no slot would take it until time has passed
+    "outranked",  # it fits, but its account's first jobs wait for room
+    "set_aside",  # it cannot start as things are
+]
+IN_LINE: tuple[Fate, ...] = ("in_line", "in_own_line", "unchecked")
 
 
 class Match(NamedTuple):
@@ -1069,6 +1081,12 @@ class Match(NamedTuple):
     most_on_offer: Number = None
     attributes: tuple[str, ...] = ()
     is_offered: bool = True  # by its schedd, to the negotiator
+    fate: Fate = "unchecked"
+    open_cores: float = 0  # that are free in slots where it lacks nothing else
+    can_reuse_claim: bool = False  # a running job of its account makes room for it
+
+    def is_too_wide(self) -> bool:
+        return self.obstacle == "cores" and (self.request["cores"] or 0) > 1
 
 
 class IdleKind(NamedTuple):
@@ -1080,15 +1098,20 @@ class IdleKind(NamedTuple):
     jobs: int
     longest_wait: Number
     first_turns: list[tuple[float, ...]]  # of the jobs that the schedd would offer first
-    was_rejected: bool  # so the negotiator has seen it
     at_concurrency_limit: bool
     match: Match
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
-    is_in_line: bool = True
+    job_weight: float = 1
 
     def cluster(self) -> tuple[str, int]:
         return self.schedd, self.job_id[0]
+
+    def is_judged(self) -> bool:
+        return self.match.verdict != "not_analyzed" or bool(self.match.obstacle)
+
+    def with_match(self, **changes: Any) -> IdleKind:
+        return self._replace(match=self.match._replace(**changes))
 
 
 JOBS_OFFERED = 20  # of one account in a cycle, by default, from HTCondor 25.11
@@ -1103,7 +1126,6 @@ def idle_kind(schedd: str, jobs: list[IdleJob]) -> IdleKind:
         jobs=len(jobs),
         longest_wait=oldest.waited,
         first_turns=sorted(job.turn for job in jobs)[:JOBS_OFFERED],
-        was_rejected=any(job.rejection for job in jobs),
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
         match=Match(request={"cores": oldest.cores}),
     )
@@ -1198,7 +1220,7 @@ def with_analysis(
             kinds += failed(answer.idle_kinds, f"the query for their ads failed: {answer.failure}")
     kinds = in_judging_order(kinds)
     chosen = [kind for kind in kinds if kind.classad][:MAX_JUDGED_KINDS]
-    task = partial(match_kinds, survey.source, kinds[:MAX_KINDS])
+    task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {(k.schedd, k.job_id): k for k in judge_all(task, chosen, settings, deadline)}
     kinds = most_jobs_first(judged.get((kind.schedd, kind.job_id), kind) for kind in kinds)
     return survey._replace(analysis=Analysis(scope, kinds, failures))
@@ -1241,7 +1263,7 @@ STUCK_AFTER_SECONDS, STUCK_AFTER_SECONDS_PER_SLOT = 2, 0.005
 
 
 def match_kinds(
-    address: str, largest: list[IdleKind], kinds: list[IdleKind]
+    address: str, names: GroupNames, largest: list[IdleKind], kinds: list[IdleKind]
 ) -> Iterator[Match | None]:
     """In a worker: yield None once the slots are there, and then each kind's Match."""
     load_bindings()
@@ -1254,7 +1276,7 @@ def match_kinds(
     wanted = {name for job in jobs.values() for name in job.slot_attributes}
     if not (slots := download_slots_to_match(address, wanted)):
         raise QueryError("the collector lists none that is current; it may have just restarted")
-    advertised = {name for slot in slots for name in slot.empty.ad.attributes}
+    pool = PoolToMatch(slots, names)
     yield None
 
     steps_left = MAX_STEPS
@@ -1263,7 +1285,7 @@ def match_kinds(
         match, max_steps = kind.match, max(steps_left, MIN_STEPS_PER_KIND)
         if job := jobs.pop(number, None):
             with suppress(*odd):
-                match = job.match(slots, advertised, None if kind in largest else max_steps)
+                match = job.match(pool, kind.account, math.inf if kind in largest else max_steps)
             steps_left -= job.steps
         yield match
 
@@ -1278,7 +1300,12 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
     resources = {name.lower() for name in SIZES.values()}
     resources |= {name.removeprefix("request") for name in wanted if name.startswith("request")}
     attributes = {"requirements", "state", "draining", "partitionableslot", *wanted, *resources}
-    attributes |= {f"totalslot{name}" for name in resources}
+    attributes |= {f"{prefix}{name}" for prefix in ("totalslot", "child") for name in resources}
+    attributes |= {
+        "numdynamicslots",
+        *ACCOUNT_ATTRIBUTES,
+        *(f"child{a}" for a in ACCOUNT_ATTRIBUTES),
+    }
     # A projection brings the properties of a parent's free GPUs, but not of those in use.
     for name in sorted(name for name in resources if f"available{name}" in wanted):
         in_use = f"{constraint} && TotalSlot{name} > {name}"
@@ -1286,8 +1313,23 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
         devices = set(chain(*(devices_of(downloaded_ad(parent), name) for parent in parents)))
         attributes |= {f"assigned{name}", *sorted(devices)[:MAX_DEVICES]}
     classads = download(address, "Startd", "matching", constraint, *sorted(attributes - {""}))
-    slots = [read_slot_to_match(alike) for _, alike in sorted(grouped(classads, repr).items())]
+    by_text = grouped(((take_account(ad), ad) for ad in classads), lambda pair: repr(pair[1]))
+    slots = [read_slot_to_match(*zip(*alike)) for _, alike in sorted(by_text.items())]
     return sorted(slots, key=lambda slot: (slot.now is None, slot.is_closed))
+
+
+ACCOUNT_ATTRIBUTES = ("accountinggroup", "remoteuser")  # of a running job; the first one counts
+
+
+def take_account(classad: Any) -> str:
+    """Remove whose job a static slot runs, so that slots which differ only in that are alike."""
+    with suppress(UnicodeDecodeError):
+        return first_text([classad.pop(name, None) for name in ACCOUNT_ATTRIBUTES])
+    return ""
+
+
+def first_text(values: Iterable[Any]) -> str:
+    return next((value for value in values if type(value) is str and value), "")
 
 
 def devices_of(ad: Ad, resource: str) -> list[str]:
@@ -1301,6 +1343,13 @@ def devices_of(ad: Ad, resource: str) -> list[str]:
 # The sizes that are tested before any expression: X in the slot, and RequestX in the job.
 SIZES: dict[SlotTest, str] = {"cores": "Cpus", "memory": "Memory", "gpus": "GPUs", "disk": "Disk"}
 SIZE_LIMITS = "withinresourcelimits"
+# A whole comparison of a size with its request, in either ad and either way round.
+SIZE_TEST = re.compile(
+    r"(?<![^(])(?:(?:\w+\.)?(cpus|memory|gpus|disk) >= (?:\w+\.)?request\1"
+    r"|(?:\w+\.)?request(cpus|memory|gpus|disk) <= (?:\w+\.)?\2)(?![^)])",
+    re.IGNORECASE,
+)
+GPU_COUNT = re.compile(r"(?i)(?<=AvailableGPUs\) >= )RequestGPUs$")  # as require_gpus writes it
 
 
 @lru_cache(maxsize=1024)
@@ -1326,10 +1375,9 @@ class Expressions:
     def __init__(self, sources: frozenset[tuple[str, str]]) -> None:
         self.sources = dict(sources)
 
-    @cached_property
-    def clauses(self) -> list[str]:
-        """Return the terms that Requirements needs, less those that only repeat a size's test."""
-        clauses, pending, unopened = [], ["Requirements"], self.sources.keys() - {SIZE_LIMITS}
+    def opened(self, name: str, closed: Collection[str] = ()) -> list[str]:
+        """Return the terms that an attribute needs, through those that it names."""
+        clauses, pending, unopened = [], [name], self.sources.keys() - closed
         while pending:
             source = pending.pop()
             if (name := source.lower().removeprefix("my.")) in unopened:
@@ -1339,15 +1387,35 @@ class Expressions:
                 clauses.append(source)
             else:
                 pending += reversed(terms_of(source))
+        return clauses
+
+    @cached_property
+    def clauses(self) -> list[str]:
+        """Return the terms of Requirements, less those that only repeat a plain size's test."""
+        clauses = self.opened("Requirements", closed={SIZE_LIMITS})
         plain = {name.lower() for name in SIZES.values()}
         tested = {f"target.{n} >= request{n}" for n in plain if f"request{n}" not in self.sources}
         return [clause for clause in clauses if clause.lower() not in tested]
 
     @cached_property
+    def sizeless_clauses(self) -> list[str]:
+        """Return the clauses as they would be if the slot were large enough."""
+        clauses = (clause for clause in self.clauses if clause.lower() != SIZE_LIMITS)
+        return [GPU_COUNT.sub("1", SIZE_TEST.sub("true", clause)) for clause in clauses]
+
+    @cached_property
     def conditions(self) -> list[str]:
         """Join the clauses. The size limits stand apart, so that many jobs share the rest."""
         parts = grouped(self.clauses, lambda clause: clause.lower() == SIZE_LIMITS)
-        return [" && ".join(f"({clause})" for clause in parts[key]) for key in sorted(parts)]
+        return [conjunction(parts[key]) for key in sorted(parts)]
+
+    @cached_property
+    def sizeless_conditions(self) -> list[str]:
+        return [conjunction(self.sizeless_clauses)] if self.sizeless_clauses else []
+
+
+def conjunction(clauses: list[str]) -> str:
+    return " && ".join(f"({clause})" for clause in clauses)
 
 
 shared_expressions = lru_cache(maxsize=None)(Expressions)
@@ -1356,6 +1424,7 @@ shared_expressions = lru_cache(maxsize=None)(Expressions)
 def expressions_of(ad: Ad) -> Expressions:
     written = {"requirements": True} | {name: ad.as_written(name) for name in ad.attributes}
     names = {name for name, value in written.items() if type(value) in (Expression, list, dict)}
+    names -= {name for name in names if name.startswith("child") and type(written[name]) is list}
     sources = ((name, classad_source(written[name])) for name in names | {"requirements"})
     return shared_expressions(frozenset(sources))
 
@@ -1375,7 +1444,8 @@ OWN_AD = "my|self|parent|root|toplevel"  # as in MY["Name"], where a subscript h
 # Names that have another value, or none, here. A clause that reaches one of them passes.
 UNKNOWN_HERE = (
     r"submitt[eo]r(user|group|prio|negotiating|autoregroup)\w*"  # the negotiator adds these
-    r"|remote(userprio|userresources|group|negotiating)\w*|(random|eval|usermap|userhome)\("
+    r"|remote(userprio|userresources|group|negotiating)\w*|negotiatormatchexpr\w+"
+    r"|(random|eval|usermap|userhome)\("
     f"|{OWN_AD}|target|other|'.*"  # a name in quotes cannot go into a projection
 )
 CHANGES_WITH_TIME = (
@@ -1406,7 +1476,7 @@ class SlotView(NamedTuple):
 
     ad: Ad
     copies: int
-    offers: dict[SlotTest, Number]
+    offers: dict[str, Number]  # by the keys of SIZES
     expressions: Expressions
     unknown: str  # a pattern for the names that cannot be judged in this view
     hides_policy: bool
@@ -1418,9 +1488,15 @@ class SlotToMatch(NamedTuple):
     now: SlotView | None  # None if it has no room for any job
     empty: SlotView
     is_closed: bool
+    accounts: list[str]  # of each job that it and its copies run, in the order of its lists
 
 
-def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
+def child_value(ad: Ad, name: str, place: int) -> Any:
+    values = ad.attributes.get(f"child{name}".lower())
+    return values[place % len(values)] if type(values) is list and values else None
+
+
+def read_slot_to_match(accounts: Sequence[str], alike: Sequence[Any]) -> SlotToMatch:
     """Copying an ad is slow, so only a parent that is partly used is copied."""
     import classad2
 
@@ -1428,7 +1504,7 @@ def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
     state = ad.text("State").lower()
     is_draining = state == "drained" or ad.flag("Draining")
     is_closed = is_draining or state == "owner"
-    offers = {test: ad.number(name) for test, name in SIZES.items()}
+    offers: dict[str, Number] = {test: ad.number(name) for test, name in SIZES.items()}
     offers["gpus"] = ad.number_or_zero("GPUs")
     expressions = expressions_of(ad)
     # At such a subscript, the collector stops adding what a policy refers to.
@@ -1459,14 +1535,70 @@ def read_slot_to_match(alike: list[Any]) -> SlotToMatch:
         is_as_if_empty=True,
         answers={},
     )
-    return SlotToMatch(now if has_room else None, empty, is_closed)
+    if type(listed := ad.attributes.get("childcpus")) is list:
+        places = range(len(listed) * len(alike))
+        running = [first_text(child_value(ad, a, n) for a in ACCOUNT_ATTRIBUTES) for n in places]
+    else:
+        running = sorted(accounts) if state == "claimed" and not divisible else []
+    return SlotToMatch(now if has_room else None, empty, is_closed, running)
 
 
-FAILS, ERRS, HOLDS = range(3)  # what a clause gives
+class RunningJob(NamedTuple):
+    slot: SlotToMatch
+    room: dict[str, Number]  # what it holds, with what is free in its slot
+
+
+MAX_SAMPLED_JOBS = 100
+
+
+class PoolToMatch:
+    """The slots, and evenly spaced samples of the jobs that they run."""
+
+    def __init__(self, slots: list[SlotToMatch], names: GroupNames) -> None:
+        self.slots, self.group_of = slots, lru_cache(maxsize=None)(names.group_of)
+        self.with_room = [slot.now for slot in slots if slot.now]
+        self.advertised = {name for slot in slots for name in slot.empty.ad.attributes}
+        totals = {n.removeprefix("totalslot") for n in self.advertised if n.startswith("totalslot")}
+        self.custom_resources = totals - {name.lower() for name in SIZES.values()}
+        jobs = [(slot, place) for slot in slots for place in range(len(slot.accounts))]
+        unlisted = [slot.empty for slot in slots if not slot.accounts]
+        if len(jobs) < sum(s.copies * (s.ad.number("NumDynamicSlots") or 0) for s in unlisted):
+            jobs = []  # those that are listed cannot stand for the pool
+        self.of_pool = self.sample(jobs)
+        by_group = grouped(jobs, lambda job: self.group_of(job[0].accounts[job[1]]))
+        by_user = grouped(jobs, lambda job: user_of(job[0].accounts[job[1]]))
+        self.of_group = lru_cache(lambda group: self.sample(by_group[group]))
+        self.of_user = lru_cache(lambda user: self.sample(by_user[user]))
+
+    def sample(self, jobs: list[tuple[SlotToMatch, int]]) -> list[RunningJob]:
+        size = min(len(jobs), MAX_SAMPLED_JOBS)
+        return [self.running_job(*jobs[n * len(jobs) // size]) for n in range(size)]
+
+    def running_job(self, slot: SlotToMatch, place: int) -> RunningJob:
+        """A static slot's job holds all of it, as may a job that a list leaves out."""
+        ad, room = slot.empty.ad, {}
+        for resource, name in chain(SIZES.items(), ((n, n) for n in self.custom_resources)):
+            if type(held := child_value(ad, name, place)) in NUMBERS:
+                room[resource] = held + (ad.number(name) or 0)
+            elif resource in self.custom_resources:
+                room[resource] = ad.first_number(f"TotalSlot{name}", name) or 0
+        return RunningJob(slot, slot.empty.offers | room)
+
+
+FAILS, ERRS, HOLDS_LATER, HOLDS = range(4)  # what a clause gives
 # How far a slot gets with a job. An error may come from a function that only the daemons have.
-Stop = Literal["closed", SlotTest, "error", "passed"]
+Stop = Literal["later", "closed", SlotTest, "error", "passed"]
 PROGRESS: dict[Stop, int] = {stop: number for number, stop in enumerate(get_args(Stop))}
 ByStop = dict[Stop, list[SlotView]]
+
+
+def furthest(by_stop: ByStop) -> tuple[Stop, list[SlotView]]:
+    return max(by_stop.items(), key=lambda pair: PROGRESS[pair[0]])
+
+
+class OverBoundError(Exception):
+    """A job has used up its steps."""
+
 
 PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
 CRON_ATTRIBUTES = {"cronminute", "cronhour", "crondayofmonth", "cronmonth", "crondayofweek"}
@@ -1490,9 +1622,10 @@ def is_deferred(ad: Ad) -> bool:
 class JobToMatch:
     def __init__(self, ad: Ad) -> None:
         self.ad, self.expressions = ad, expressions_of(ad)
-        self.wants: dict[SlotTest, float] = {}
+        self.sizes: dict[SlotTest, float] = {}  # that it requests, in the order of the tests
+        self.needs: dict[str, float] = {}  # the same with custom resources, in the order of blame
         self.questions: dict[tuple[SlotTest, str, Expressions], str] = {}
-        self.steps = 0
+        self.steps, self.max_steps = 0, math.inf
         # Any of its expressions may refer to the slot, and a policy compares each Request...
         names = names_in_all(self.expressions.sources.values())
         names.update(name for name in ad.attributes if name.startswith("request"))
@@ -1509,78 +1642,206 @@ class JobToMatch:
             return None
         return self.ad.number_or_zero(name) if test == "gpus" else self.ad.number(name, True)
 
-    def match(self, slots: list[SlotToMatch], advertised: set[str], max_steps: int | None) -> Match:
-        """With no bound on the steps, the slots are also counted."""
+    def read_needs(self, request: Mapping[SlotTest, Number], pool: PoolToMatch) -> None:
         ad = self.ad.without_warnings()
+        self.sizes = {test: amount for test, amount in request.items() if amount}
+        custom = {name: ad.number(f"Request{name}") for name in sorted(pool.custom_resources)}
+        needs = chain([("gpus", request["gpus"])], custom.items(), request.items())
+        self.needs = {name: amount for name, amount in needs if amount}
+
+    def match(self, pool: PoolToMatch, account: str, max_steps: float) -> Match:
+        """With no bound on the steps, the slots are also counted."""
+        ad, self.max_steps = self.ad.without_warnings(), max_steps
         ad.classad.externalRefs(parsed("Requirements"))  # it raises an error for a circle
-        found = Match(request={test: self.read_request(test, advertised) for test in SIZES})
+        found = Match(request={test: self.read_request(test, pool.advertised) for test in SIZES})
         if ad.number("JobUniverse") == PARALLEL_UNIVERSE:
             return found._replace(is_offered=False)
         if ad.text("Managed") == "External" or ad.value("WantParallelScheduling", (bool, int)):
             return found._replace(obstacle="not_offered", is_offered=False)
         if is_cooling_down(ad) or is_deferred(ad):
             return found._replace(obstacle="deferred", is_offered=not is_cooling_down(ad))
-        self.wants = {test: amount for test, amount in found.request.items() if amount}
-        stops = None if self.ad.invalid_attributes else self.sort_slots(slots, max_steps)
-        return self.with_verdict(found, *stops, is_counted=not max_steps) if stops else found
+        if not self.ad.invalid_attributes:
+            self.read_needs(found.request, pool)
+            with suppress(OverBoundError):
+                return self.with_verdict(found, pool, account)
+        return found
 
-    def sort_slots(
-        self, slots: list[SlotToMatch], max_steps: int | None
-    ) -> tuple[ByStop, ByStop] | None:
+    # Which slots would take it
+
+    def sort_slots(self, slots: list[SlotToMatch]) -> tuple[ByStop, ByStop]:
         """Return the slots that would take the job, by their stop now, and the rest by theirs."""
         suitable: ByStop = defaultdict(list)
         refusing: ByStop = defaultdict(list)
-        furthest_now = -1
-        for now, empty, is_closed in slots:
-            stop_now: Stop = self.stop_at(now) if now else "closed" if is_closed else "cores"
-            if max_steps and self.steps > max_steps:
-                return None
-            if max_steps and PROGRESS[stop_now] <= furthest_now:  # it cannot change the answer
+        furthest_now, is_counting = -1, self.max_steps == math.inf
+        for now, empty, is_closed, _ in slots:
+            stop: Stop = self.stop_at(now) if now else "closed" if is_closed else "cores"
+            if PROGRESS[stop] <= furthest_now and not is_counting:  # it cannot change the answer
                 if now and "passed" not in suitable:
                     continue
                 break
-            # Some policies take a job only on a machine that is partly used.
-            if stop_now == "passed" or (stop := self.stop_at(empty)) == "passed":
-                suitable[stop_now].append(now or empty)
-                furthest_now = max(furthest_now, PROGRESS[stop_now])
-            else:
-                refusing[stop].append(empty)
+            if stop != "passed":  # some policies take a job only on a machine that is partly used
+                if (refusal := self.stop_at(empty, HOLDS_LATER)) != "passed":
+                    refusing[refusal].append(empty)
+                    continue
+                if self.stop_at(empty) != "passed":
+                    stop, now = "later", None
+            suitable[stop].append(now or empty)
+            furthest_now = max(furthest_now, PROGRESS[stop])
         return suitable, refusing
 
-    def with_verdict(
-        self, found: Match, suitable: ByStop, refusing: ByStop, is_counted: bool
-    ) -> Match:
-        """The obstacle is the test that stops the slot which gets furthest."""
-        stop, slots = max((suitable or refusing).items(), key=lambda pair: PROGRESS[pair[0]])
+    def with_verdict(self, found: Match, pool: PoolToMatch, account: str) -> Match:
+        suitable, refusing = self.sort_slots(pool.slots)
+        stop, slots = furthest(suitable or refusing)
         if stop == "error":
             return found
-        if is_counted:
+        if self.max_steps == math.inf:
             counts = Counter({stop: copies_in(some) for stop, some in suitable.items()})
             found = found._replace(slots=sum(counts.values()), slots_with_room=counts["passed"])
-        if stop == "passed":
-            return found._replace(verdict="could_start")
-        if stop == "closed":
-            return found._replace(verdict="no_room", obstacle="policy")
-        found = found._replace(verdict="no_room" if suitable else "no_machine", obstacle=stop)
-        if stop == "requirements":
-            return found._replace(attributes=self.lacking_in(slots))
-        if stop == "policy":
-            return found._replace(attributes=self.refused_by(slots[:MAX_POLICY_SLOTS]))
-        most = max(slot.offers[stop] or 0 for slot in slots) // (KIB if stop == "disk" else 1)
-        return found if suitable else found._replace(most_on_offer=rounded(most))
+        if not suitable:
+            return self.with_blame(found._replace(verdict="no_machine"), refusing)
+        if stop == "later":
+            found = found._replace(verdict="no_room", fate="too_early")
+            return self.with_obstacle(found, *furthest(grouped(slots, self.stop_at)))
+        found = found._replace(verdict="could_start" if stop == "passed" else "no_room")
+        found = self.with_fate(found, pool, account)
+        if found.fate == "scarce" and stop not in ("passed", "closed"):
+            return self.with_scarcity(found, pool.of_pool)
+        return found if stop == "passed" else self.with_obstacle(found, stop, slots)
 
-    def stop_at(self, slot: SlotView) -> Stop:
+    def stop_at(self, slot: SlotView, enough: int = HOLDS) -> Stop:
         self.steps += 1
-        for test, wanted in self.wants.items():
+        if self.steps > self.max_steps:
+            raise OverBoundError
+        for test, wanted in self.sizes.items():
             if (offered := slot.offers[test]) is not None and wanted > offered:
                 return test
         for condition in self.expressions.conditions:
-            if (answer := self.answer("requirements", condition, slot)) != HOLDS:
+            if (answer := self.answer("requirements", condition, slot)) < enough:
                 return "error" if answer == ERRS else "requirements"
         for condition in () if slot.hides_policy else slot.expressions.conditions:
-            if (answer := self.answer("policy", condition, slot)) != HOLDS:
+            if (answer := self.answer("policy", condition, slot)) < enough:
                 return "error" if answer == ERRS else "policy"
         return "passed"
+
+    def sizeless_stop_at(self, slot: SlotView, enough: int = HOLDS) -> Stop:
+        """Return what would stop the job if the slot were large enough. An error passes."""
+        if self.steps > self.max_steps:
+            raise OverBoundError
+        for condition in self.expressions.sizeless_conditions:
+            if ERRS != self.answer("requirements", condition, slot) < enough:
+                return "requirements"
+        for condition in () if slot.hides_policy else slot.expressions.sizeless_conditions:
+            if ERRS != self.answer("policy", condition, slot) < enough:
+                return "policy"
+        return "passed"
+
+    def lacks(self, offers: Mapping[str, Number]) -> list[Any]:
+        """Return the resources of which it requests more than that, in the order of blame."""
+        self.steps += 1
+        return [
+            name
+            for name, wanted in self.needs.items()
+            if (offered := offers.get(name)) is not None and wanted > offered
+        ]
+
+    # Which running jobs make room for it
+
+    def makes_room(self, job: RunningJob) -> bool:
+        return not self.lacks(job.room) and self.what_rules_out(job) == "passed"
+
+    def what_rules_out(self, job: RunningJob) -> Stop:
+        """Return why the running job's slot would not take this job, even if it were empty."""
+        sizes: list[Stop] = self.lacks(job.slot.empty.offers)
+        stop = sizes[0] if sizes else self.sizeless_stop_at(job.slot.empty)
+        return "closed" if stop == "passed" and job.slot.is_closed else stop
+
+    def with_fate(self, found: Match, pool: PoolToMatch, account: str) -> Match:
+        can_reuse_claim = any(map(self.makes_room, pool.of_user(user_of(account))))
+        fate: Fate = "in_line" if pool.of_pool else "unchecked"
+        if sum(map(self.makes_room, pool.of_pool)) < len(pool.of_pool) / 2:
+            own = pool.of_group(pool.group_of(account))
+            is_served = own and 10 * sum(map(self.makes_room, own)) >= 9 * len(own)
+            fate = "in_own_line" if is_served else "scarce"
+        open_cores = 0.0
+        for now in pool.with_room if fate in IN_LINE else ():
+            if self.lacks(now.offers) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
+                open_cores += now.copies * (now.offers["cores"] or 0)
+        return found._replace(fate=fate, open_cores=open_cores, can_reuse_claim=can_reuse_claim)
+
+    # What to blame
+
+    def with_scarcity(self, found: Match, running: list[RunningJob]) -> Match:
+        """Blame what the running jobs do not free, or else what rules out their slots."""
+        others = grouped(running, self.what_rules_out)
+        suitable = others.pop("passed", [])
+        short = Counter(chain(*(self.lacks(job.room) for job in suitable)))
+        most = len(suitable) // 2 + 1
+        if others and max(short.values(), default=0) < most:
+            stop, jobs = max(others.items(), key=lambda pair: (len(pair[1]), PROGRESS[pair[0]]))
+            return self.with_obstacle(found, stop, [job.slot.empty for job in jobs])
+        resource: Any = max(self.needs, key=lambda name: min(short[name], most))
+        if resource in SIZES:
+            return found._replace(obstacle=resource)
+        (request,) = (name for name in self.ad.classad if name.lower() == f"request{resource}")
+        name = escape_and_truncate(request[len("Request") :], MAX_ATTRIBUTE_BYTES)
+        return found._replace(obstacle="requirements", attributes=(name,))
+
+    def with_blame(self, found: Match, refusing: ByStop) -> Match:
+        """Blame a size only of a slot that would otherwise take the job, so that less would do."""
+
+        def nearness(slot: SlotView) -> tuple[int, int, Number]:
+            first, *others = self.lacks(slot.offers)
+            return order[first], -len(others), slot.offers[first]
+
+        order = {name: place for place, name in enumerate(self.needs)}
+        too_small = chain(*(refusing.pop(size, ()) for size in SIZES))
+        also_refusing: ByStop = defaultdict(list)
+        for slot in sorted(too_small, key=nearness, reverse=True):
+            if (stop := self.sizeless_stop_at(slot, HOLDS_LATER)) == "passed":
+                size = self.lacks(slot.offers)[0]
+                most = (slot.offers[size] or 0) // (KIB if size == "disk" else 1)
+                return found._replace(obstacle=size, most_on_offer=rounded(most))
+            also_refusing[stop].append(slot)
+        return self.with_obstacle(found, *furthest(refusing or also_refusing), HOLDS_LATER)
+
+    def with_obstacle(
+        self, found: Match, stop: Any, slots: list[SlotView], enough: int = HOLDS
+    ) -> Match:
+        if stop == "requirements":
+            found = found._replace(attributes=self.lacking_in(slots, enough))
+        elif stop == "policy":
+            found = found._replace(attributes=self.refused_by(slots[:MAX_POLICY_SLOTS], enough))
+        return found._replace(obstacle="policy" if stop == "closed" else stop)
+
+    def lacking_in(self, slots: list[SlotView], enough: int) -> tuple[str, ...]:
+        """Return the slots' attributes in the job's clause that stops the last of them."""
+        for clause in *self.expressions.sizeless_clauses, *self.expressions.clauses:
+            slots = [slot for slot in slots if self.answer("requirements", clause, slot) >= enough]
+            if not slots:
+                return outside_names(clause, self.ad, self.expressions)
+        return ()
+
+    def refused_by(self, slots: list[SlotView], enough: int) -> tuple[str, ...]:
+        """Return the job's attributes in the clause that most of these policies fail on."""
+
+        def failing(slot: SlotView, clauses: list[str]) -> list[str]:
+            return [clause for clause in clauses if self.answer("policy", clause, slot) < enough]
+
+        by_clause = defaultdict(list)
+        for slot in slots:
+            own = slot.expressions
+            # The size limits can refuse a job that fits, as when a request is rounded up.
+            clauses = failing(slot, own.sizeless_clauses) or failing(
+                slot, own.opened("Requirements")
+            )
+            for clause in clauses:
+                by_clause[clause].append(slot)
+        for clause, (slot, *_) in sorted(by_clause.items(), key=lambda pair: -copies_in(pair[1])):
+            if names := outside_names(clause, slot.ad, slot.expressions):
+                return names
+        return ()
+
+    # What one clause gives
 
     def answer(self, test: SlotTest, source: str, slot: SlotView) -> int:
         """A slot remembers each answer, for every job that has the same values for the source."""
@@ -1596,7 +1857,7 @@ class JobToMatch:
         return slot.answers[question]
 
     def work_out(self, test: SlotTest, source: str, slot: SlotView) -> int:
-        """A clause passes if it cannot be judged, or if time alone may open an empty slot."""
+        """A clause holds if it cannot be judged, and later if time alone opens an empty slot."""
         names = names_reached(source, self.expressions, slot.expressions)
         is_unknown = has_any(slot.unknown, names)
         if not is_unknown:
@@ -1607,10 +1868,12 @@ class JobToMatch:
         own = slot.expressions if test == "policy" else self.expressions
         if (terms := terms_of(own.sources.get(source.lower(), source))) != [source]:
             return min(self.answer(test, term, slot) for term in terms)
-        if is_unknown or self.evaluate(test, source, self.a_day_older, slot) == HOLDS:
+        if is_unknown:
             return HOLDS
+        if self.evaluate(test, source, self.a_day_older, slot) == HOLDS:
+            return HOLDS_LATER
         tomorrow = without_this_host(source, int(time.time()) + DAY)
-        return self.evaluate(test, tomorrow, self.ad.classad, slot)
+        return min(self.evaluate(test, tomorrow, self.ad.classad, slot), HOLDS_LATER)
 
     @cached_property
     def a_day_older(self) -> Any:
@@ -1635,26 +1898,6 @@ class JobToMatch:
             return ERRS
         return HOLDS if type(value) in (bool, *NUMBERS) and value else FAILS
 
-    def lacking_in(self, slots: list[SlotView]) -> tuple[str, ...]:
-        """Return the slots' attributes in the job's clause that stops the last of them."""
-        for clause in self.expressions.clauses:
-            slots = [slot for slot in slots if self.answer("requirements", clause, slot) == HOLDS]
-            if not slots:
-                return outside_names(clause, self.ad, self.expressions)
-        return ()
-
-    def refused_by(self, slots: list[SlotView]) -> tuple[str, ...]:
-        """Return the job's attributes in the clause that most of these policies fail on."""
-        failing = defaultdict(list)
-        for slot in slots:
-            for clause in slot.expressions.clauses:
-                if clause.lower() != SIZE_LIMITS and self.answer("policy", clause, slot) != HOLDS:
-                    failing[clause].append(slot)
-        for clause, (slot, *_) in sorted(failing.items(), key=lambda pair: -copies_in(pair[1])):
-            if names := outside_names(clause, slot.ad, slot.expressions):
-                return names
-        return ()
-
 
 def copies_in(slots: list[SlotView]) -> int:
     return sum(slot.copies for slot in slots)
@@ -1664,7 +1907,7 @@ def outside_names(clause: str, ad: Ad, expressions: Expressions) -> tuple[str, .
     """Return the attributes that a clause of this ad looks for in the other ad of a match."""
     own, references = names_reached(clause, expressions), ad.classad.externalRefs(parsed(clause))
     outside = (name for name in references if name and f"my.{name.lower()}" not in own)
-    names = sorted({re.sub(r"(?i)^(target|other)\.", "", name) for name in outside})
+    names = sorted({re.sub(r"(?i)^(target|other)\.(_cp_orig_)?", "", name) for name in outside})
     return tuple(escape_and_truncate(name, MAX_ATTRIBUTE_BYTES) for name in names[:MAX_ATTRIBUTES])
 
 
@@ -2559,6 +2802,8 @@ def count_requeued(ad: Ad, prefix: str) -> float:
 
 
 MIN_JOBS_FOR_A_LENGTH = 10
+MIN_TURNOVER_JOBS = 3  # fewer give no rate
+MIN_SHARE_OF_PREDICTED = 1 / 3  # if the window shows fewer exits, today's jobs are longer
 
 
 def mean_job_seconds(ad: Ad, prefix: str) -> Number:
@@ -2607,6 +2852,19 @@ class Schedd:
         turnover = self.turnover(now)
         return None if turnover is None else turnover * 3600 / self.window
 
+    def rate_here(self, running_here: float, now: Number) -> float:
+        """Return its hourly starts in this pool, by its jobs' length if the window bears it out."""
+        if (turnover := self.turnover(now)) is None or not running_here:
+            return 0
+        if length := self.job_seconds:
+            predicted = self.slot_jobs * self.window / length
+            if turnover + 1 >= MIN_SHARE_OF_PREDICTED * predicted:
+                return running_here * 3600 / length
+        if turnover < MIN_TURNOVER_JOBS:
+            return 0
+        # A schedd that flocks runs some of its jobs in other pools.
+        return turnover * 3600 / self.window * running_here / max(running_here, self.slot_jobs)
+
 
 class Submitter:
     """One user's jobs on one schedd. A weight is slot weight, which is cores by default."""
@@ -2621,7 +2879,17 @@ class Submitter:
         self.running_weight = self.read_weight(ad, "WeightedRunningJobs", self.running)
         self.idle_weight = self.read_weight(ad, "WeightedIdleJobs", self.idle)
         self.last_heard = ad.without_warnings().number("LastHeardFrom")
-        self.is_judged = False  # --analyze has found a slot that would take its idle jobs
+        # With --analyze. If its schedd lists its jobs, `idle` counts only those that are in line.
+        self.is_in_scope = False
+        self.kinds: list[IdleKind] = []
+
+    def kinds_with(self, *fates: Fate) -> list[IdleKind]:
+        return [kind for kind in self.kinds if kind.match.fate in fates]
+
+    def leading_kinds(self) -> list[IdleKind]:
+        """Return the judged kinds that its reason is about: those that are nearest to starting."""
+        kinds = self.kinds_with(*IN_LINE) or self.kinds_with("scarce") or self.kinds
+        return list(filter(IdleKind.is_judged, kinds))
 
     @property
     def job_weight(self) -> Number:
@@ -2806,7 +3074,7 @@ def user_of(account: str) -> str:
     return account.partition("@")[0].lower()
 
 
-def why_group_is_uncounted(survey: Survey, groups: set[str]) -> str:
+def why_group_is_uncounted(survey: Survey, groups: Collection[str]) -> str:
     """Return why the Submitter ads cannot give the jobs of the --group, or "" if they can."""
     if not groups:
         return "the pool advertises no such group or account"
@@ -2821,41 +3089,42 @@ SMALL_GROUP_JOBS = 100  # a group that runs fewer starts too few in one window t
 SMALL_GROUP_WINDOWS = 3
 
 
-class Sharing:
-    """The schedds that run the jobs of several groups, one of which has waiting jobs."""
+class YoungJobs:
+    """Which running jobs are young. They divide a schedd's rate, and must bear it out."""
 
     def __init__(
         self, schedds: list[Schedd], submitters: list[Submitter], names: GroupNames
     ) -> None:
         self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
         self.running_jobs: dict[str, float] = {}
-        groups_on, waiting = defaultdict(set), set()
+        groups_on, self.waiting = defaultdict(set), set()
         for group, members in self.members.items():
             self.running_jobs[group] = known_total(member.running for member in members)
             if any(member.idle for member in members):
-                waiting.add(group)
+                self.waiting.add(group)
             for member in members:
                 if member.running:
                     groups_on[member.schedd.lower()].add(group)
-        self.schedds = {
+        self.schedds = {  # that have a rate, and run the jobs of a group that waits
             schedd: groups_on[name]
             for name, schedd in schedds_by_name(schedds).items()
-            if schedd.window and len(groups_on[name]) > 1 and groups_on[name] & waiting
+            if schedd.rate_here(1, None) and groups_on[name] & self.waiting
         }
         self.window = max((schedd.window for schedd in self.schedds), default=0)
+        groups = chain(*self.schedds.values())
+        self.small = {group for group in groups if self.running_jobs[group] < SMALL_GROUP_JOBS}
 
     def windows_of(self, group: str) -> int:
-        """Return over how many of a schedd's windows the group's jobs count as young."""
-        return SMALL_GROUP_WINDOWS if self.running_jobs.get(group, 0) < SMALL_GROUP_JOBS else 1
+        """Return over how many of a schedd's windows the group's ages are taken."""
+        return SMALL_GROUP_WINDOWS if group in self.small else 1
 
-    def young_jobs_constraint(self) -> str:
+    def constraint(self) -> str:
         young = f"JobStart >= time() - {self.window}"
-        small = {g for groups in self.schedds.values() for g in groups if self.windows_of(g) > 1}
-        if not small:
+        if not self.small:
             return young
-        users = {user_of(member.name) for group in small for member in self.members[group]}
+        users = {user_of(member.name) for group in self.small for member in self.members[group]}
         user = 'splitUserName(AccountingGroup ?: RemoteUser ?: "")[0]'
-        is_small = may_be_one_of(user, users | {""} if NO_GROUP in small else users)
+        is_small = may_be_one_of(user, users | {""} if NO_GROUP in self.small else users)
         longer = SMALL_GROUP_WINDOWS * self.window
         return f"JobStart >= time() - {longer} && ({young} || {is_small})"
 
@@ -3248,6 +3517,9 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
     while len(json.dumps(reading)) > MAX_READING_BYTES and reading.get("groups"):
         reading["groups"].pop()
         reading["groups_other"] += 1
+    busiest = reading.get("queue", Queue()).get("busiest")
+    while len(json.dumps(reading)) > MAX_READING_BYTES and busiest:
+        busiest.pop()
     return reading
 
 
@@ -3273,7 +3545,7 @@ FAILED_QUERIES: dict[Part, str] = {
     "accounts": "accounting query failed, so no quotas, and only groups named group_...",
     "negotiators": "negotiator query failed, so its state is not known",
     "collectors": "collector query failed, so a missing negotiator is not called down",
-    "job_starts": "the query for recently started slots failed, so no times on shared schedds",
+    "job_starts": "the query for recently started slots failed, so times are unchecked or missing",
     "slots_in_full": "the query for slots that take no job failed, so no free cores or GPUs",
     "now": "the query for the collector's clock failed, so the newest ad gives the time",
     "busy_slots": "the query for the dynamic slots of odd machines failed, so some are left out",
@@ -3301,7 +3573,7 @@ def survey_warnings(
         yield f"--group {quoted(ours)} is not the whole name of a group or an account; {cure}"
     demand = survey.schedds or [], survey.submitters or [], names
     for part, what in FAILED_QUERIES.items():
-        if part in survey.failures and (part != "job_starts" or Sharing(*demand).schedds):
+        if part in survey.failures and (part != "job_starts" or YoungJobs(*demand).schedds):
             yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
@@ -3733,24 +4005,53 @@ def summarise_demand(
     survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames, ours: str | None
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
-    evidence = line = WaitEvidence(survey, slots, capacity, names)
-    if analysis := survey.analysis:  # the reasons and counts of `wait` stay the collector's
-        analysis = analysis._replace(kinds=with_fates(analysis.kinds, evidence))
-        in_line = submitters_in_line(analysis, evidence)
-        line = WaitEvidence(survey._replace(submitters=in_line), slots, capacity, names)
-    queue = summarise_queue(schedds, line.times_by_schedd(), survey.now)
-    queue["wait"] = summarise_wait(evidence, line) | {
+    # The counts and reasons of `wait` are the collector's. Every time and sentence is the answer's.
+    counts = answer = WaitEvidence(survey, slots, capacity, names)
+    if analysis := survey.analysis:
+        with_kinds = submitters_with_kinds(analysis, counts)
+        answer = WaitEvidence(survey._replace(submitters=with_kinds), slots, capacity, names)
+    queue = summarise_queue(schedds, answer.times_by_schedd(), survey.now)
+    queue["wait"] = summarise_wait(counts, answer) | {
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
-        "weight_is_cores": evidence.weight_is_cores,
+        "weight_is_cores": counts.weight_is_cores,
     }
     if analysis:
-        queue["analysis"] = summarise_analysis(line, analysis)
+        queue["analysis"] = summarise_analysis(answer, analysis)
     if ours:
-        queue["ours"] = summarise_ours(evidence, line, survey._replace(analysis=analysis), ours)
+        queue["ours"] = summarise_ours(counts, answer, survey, ours)
     if survey.submitters is None:
         return Reading(queue=queue)
     queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
     return summarise_groups(submitters, names) | {"queue": queue}
+
+
+ROUGH_FACTOR = 3
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    is_rough: bool  # few jobs have started lately, so it is given with its range
+
+
+Range = Optional[dict[str, float]]
+
+
+class Time(TypedDict):
+    clear_seconds: Number
+    clear_range_seconds: Range
+
+
+def as_time(estimate: Estimate | None) -> Time:
+    seconds, is_rough = estimate or (0, False)
+    bounds = {"low": round(seconds / ROUGH_FACTOR), "high": seconds * ROUGH_FACTOR}
+    return Time(
+        clear_seconds=seconds if estimate else None,
+        clear_range_seconds=bounds if is_rough else None,
+    )
+
+
+def range_figure(whose: str, metric: str = "") -> Figure:
+    return Figure(f"Range of {whose} time, if it is rough", metric, by="bound", cap=2)
 
 
 MAX_SCHEDD_ROWS = 40
@@ -3770,6 +4071,7 @@ class ScheddRow(TypedDict):
     clear_seconds: Annotated[
         Number, Figure("Longest time of the groups that wait on a schedd", "schedd_clear_seconds")
     ]
+    clear_range_seconds: Annotated[Range, range_figure("a schedd's", "schedd_clear_range_seconds")]
 
 
 class Queue(TypedDict, total=False):
@@ -3788,7 +4090,9 @@ class Queue(TypedDict, total=False):
     analysis: AnalysisSummary
 
 
-def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Number) -> Queue:
+def summarise_queue(
+    schedds: list[Schedd], times: Mapping[str, Estimate | None], now: Number
+) -> Queue:
     """`times` is how long each schedd's waiting jobs will take to start, by lower-cased name."""
 
     def idle_plus_running(row: ScheddRow) -> float:
@@ -3801,7 +4105,7 @@ def summarise_queue(schedds: list[Schedd], times: Mapping[str, Number], now: Num
             idle=schedd.idle,
             held=schedd.held,
             starts_per_hour=rounded_if_known(schedd.starts_per_hour(now)),
-            clear_seconds=times.get(schedd.name.lower()),
+            **as_time(times.get(schedd.name.lower())),
         )
         for schedd in schedds
     ]
@@ -3868,7 +4172,6 @@ REASONS_WITH_NO_TIME: dict[Reason, str] = {
     "machines_closed": "it needs machines to open",
     "too_large": "it needs a larger opening",
 }
-NONE_IN_LINE = "none of its jobs is in line"
 MAX_WAIT_GROUPS = 12
 
 
@@ -3888,6 +4191,7 @@ class WaitSummary(TypedDict, total=False):
         Number,
         Figure("Longest estimate for a group that waits for a full pool", "wait_clear_seconds"),
     ]
+    clear_range_seconds: Annotated[Range, range_figure("the pool's", "wait_clear_range_seconds")]
     age_seconds: Annotated[
         Number, Figure("Age of the oldest count of waiting jobs", "wait_age_seconds")
     ]
@@ -3900,23 +4204,24 @@ class WaitSummary(TypedDict, total=False):
     groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
 
 
-def summarise_wait(evidence: WaitEvidence, line: WaitEvidence) -> WaitSummary:
-    """`line` gives the times. It differs with --analyze, where it has only the jobs in line."""
-    if evidence.unknown_because:
-        summary = paragraph([describe_unknown(evidence.unknown_because)])
+def summarise_wait(counts: WaitEvidence, answer: WaitEvidence) -> WaitSummary:
+    if counts.unknown_because:
+        summary = paragraph([describe_unknown(counts.unknown_because)])
         return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
-    waiting = list(evidence.reasons)
-    by_name = grouped(waiting, lambda submitter: evidence.group_of(submitter) or NO_GROUP_NAME)
-    rows = [summarise_wait_group(evidence, line, *group) for group in by_name.items()]
+    waiting = list(counts.reasons)
+    by_name = grouped(waiting, lambda submitter: counts.group_of(submitter) or NO_GROUP_NAME)
+    rows = [summarise_wait_group(counts, answer, *group) for group in by_name.items()]
     kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
-    for_room = (some for some in line.waiting.values() if line.main_reason(some) == "pool_full")
+    for_room = (some for some in answer.in_line.values() if answer.main_reason(some) == "pool_full")
+    time = as_time(answer.longest_time(chain(*for_room)))
     return WaitSummary(
         jobs=idle_jobs(waiting),
-        by_reason=evidence.jobs_by_reason(waiting),
-        reason=evidence.main_reason(waiting),
-        summary=paragraph(describe_wait(evidence, line, list(evidence.paths))),
-        clear_seconds=line.longest_time(chain(*for_room)),
-        age_seconds=evidence.age_of_counts(waiting),
+        by_reason=counts.jobs_by_reason(waiting),
+        reason=counts.main_reason(waiting),
+        summary=paragraph(describe_wait(answer, list(answer.paths))),
+        clear_seconds=time["clear_seconds"],
+        clear_range_seconds=time["clear_range_seconds"],
+        age_seconds=counts.age_of_counts(waiting),
         groups=kept,
         groups_other=len(rows) - len(kept),
     )
@@ -3927,8 +4232,13 @@ class WaitingGroupRow(TypedDict):
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
     reason: Annotated[MainReason, Figure("The reason with most of them")]
     clear_seconds: Annotated[
-        Number, Figure("Time until a group's waiting jobs have started", "wait_group_clear_seconds")
+        Number,
+        Figure("Time to start a group's jobs at the recent rate", "wait_group_clear_seconds"),
     ]
+    clear_range_seconds: Annotated[
+        Range, range_figure("a group's", "wait_group_clear_range_seconds")
+    ]
+    young_jobs: Annotated[Number, Figure("Its running jobs that started within a schedd's window")]
     no_time_because: Annotated[Text, Figure("Why it has no time, in words; else null")]
     starts_per_hour: Annotated[
         Number, Figure("Jobs that a group starts per hour", "wait_group_starts_per_hour")
@@ -3942,19 +4252,20 @@ class WaitingGroupRow(TypedDict):
 
 
 def summarise_wait_group(
-    evidence: WaitEvidence, line: WaitEvidence, name: str, waiting: list[Submitter]
+    counts: WaitEvidence, answer: WaitEvidence, name: str, waiting: list[Submitter]
 ) -> WaitingGroupRow:
-    groups = {evidence.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
-    in_line = line.waiting_in(groups)
+    groups = {counts.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
+    members = [member for group in sorted(groups) for member in answer.own_members[group]]
     return WaitingGroupRow(
         name=name,
         jobs=idle_jobs(waiting),
-        reason=evidence.main_reason(waiting),
-        clear_seconds=line.clear_seconds(in_line),
-        no_time_because=line.no_time_because(in_line) if in_line else NONE_IN_LINE,
-        starts_per_hour=total(map(evidence.starts_per_hour, groups)) or None,
-        running_cores=total(evidence.held[group] for group in groups),
-        quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
+        reason=counts.main_reason(waiting),
+        **as_time(answer.time_for(members)),
+        young_jobs=total(map(counts.turnover.count_young, groups)),
+        no_time_because=answer.no_time_because(members),
+        starts_per_hour=total(map(counts.starts_per_hour, groups)) or None,
+        running_cores=total(counts.held[group] for group in groups),
+        quota_cores=None if NO_GROUP in groups else rounded_if_known(counts.quota(name)),
     )
 
 
@@ -3976,46 +4287,42 @@ class Ours(TypedDict):
         MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
     ]
     clear_seconds: Annotated[
-        Number, Figure("Time until the --group's waiting jobs have started", "ours_clear_seconds")
+        Number, Figure("Time to start the --group's jobs at the recent rate", "ours_clear_seconds")
     ]
+    clear_range_seconds: Annotated[Range, range_figure("the --group's", "ours_clear_range_seconds")]
     no_time_because: Annotated[Text, Figure("Why its waiting jobs have no time; else null")]
     summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
 
-def summarise_ours(evidence: WaitEvidence, line: WaitEvidence, survey: Survey, asked: str) -> Ours:
-    groups, analysis = evidence.names.our_groups(), survey.analysis
-    name = max(groups, default="") or escape_and_truncate(asked)
-    members = [member for group in sorted(groups) for member in evidence.members[group]]
+def summarise_ours(counts: WaitEvidence, answer: WaitEvidence, survey: Survey, asked: str) -> Ours:
+    groups = sorted(counts.names.our_groups())
+    name = groups[-1] if groups else escape_and_truncate(asked)
+    counted = [member for group in groups for member in counts.members[group]]
+    members = [member for group in groups for member in answer.members[group]]
     uncounted_because = why_group_is_uncounted(survey, groups)
-    unknown_because = uncounted_because or evidence.unknown_because
-    if not uncounted_because and total(member.idle for member in members) is None:
+    unknown_because = uncounted_because or counts.unknown_because
+    if not uncounted_because and total(member.idle for member in counted) is None:
         unknown_because = "its submitter ads could not be read"
-    in_line = [] if unknown_because else [s for g in groups for s in line.members[g] if s.idle]
+    waiting = [] if unknown_because else answer.that_wait(members)
 
     def add_up(amounts: Iterable[Number]) -> Number:
-        return None if uncounted_because or (unknown_because and not members) else total(amounts)
+        return None if uncounted_because or (unknown_because and not counted) else total(amounts)
 
-    reason, no_time_because = line.main_reason(in_line), line.no_time_because(in_line)
-    if analysis and analysis.scope.by_schedd:
-        sentences = describe_analysis(line, analysis)
-        reason = reason_shown(reason, analysis.kinds)
-        no_time_because = NONE_IN_LINE if analysis.kinds and not in_line else no_time_because
-    elif unknown_because:
-        sentences = iter([describe_unknown(unknown_because)])
-    elif not evidence.names.is_known:
-        sentences = iter(["this account or group has no jobs in this pool, or the name is wrong."])
-    else:
-        sentences = describe_wait(evidence, line, members)
+    sentences: Iterable[str] = describe_wait(answer, members)
+    if unknown_because and not kinds_of(members):
+        sentences = [describe_unknown(unknown_because)]
+    elif not counts.names.is_known:
+        sentences = ["this account or group has no jobs in this pool, or the name is wrong."]
     return Ours(
         name=name,
-        running=add_up(member.running for member in members),
-        idle=add_up(member.idle for member in members),
-        held=add_up(member.held for member in members),
-        running_cores=add_up(evidence.held.get(group, 0) for group in groups),
-        quota_cores=rounded_if_known(evidence.quota(name)),
-        reason="unknown" if unknown_because else reason,
-        clear_seconds=line.clear_seconds(in_line),
-        no_time_because=None if unknown_because else no_time_because,
+        running=add_up(member.running for member in counted),
+        idle=add_up(member.idle for member in counted),
+        held=add_up(member.held for member in counted),
+        running_cores=add_up(counts.held.get(group, 0) for group in groups),
+        quota_cores=rounded_if_known(counts.quota(name)),
+        reason="unknown" if unknown_because else answer.main_reason(waiting),
+        **as_time(answer.time_for(waiting)),
+        no_time_because=answer.no_time_because(waiting) if waiting else None,
         summary=paragraph(sentences, name),
     )
 
@@ -4054,7 +4361,8 @@ class WaitEvidence:
         self.negotiator_down = is_negotiator_down(survey, self.cycles)
         heard = [n for n in survey.negotiators or [] if not is_silent(n.last_heard, self.now)]
         self.failed_submitters = {name for n in heard for name in n.failed_submitters}
-        self.schedds_waited_on = Counter(s.name.lower() for s in submitters if s.idle)  # by user
+        waiting = [] if self.unknown_because else [s for s in submitters if s.idle or s.kinds]
+        self.schedds_waited_on = Counter(submitter.name.lower() for submitter in waiting)  # by user
         self.schedds_at_limit = {s.name.lower() for s in survey.schedds or [] if s.at_limit} - {""}
 
         self.quotas = quotas_of(survey.groups(), names)
@@ -4083,18 +4391,20 @@ class WaitEvidence:
         self.mean_claimed_cores = fraction(cores["claimed"], sum(slot.copies for slot in claimed))
         self.largest_slot = largest_slot_cores(slots)
         self.largest_opening = capacity["openings"]["largest_cores"] if self.free_cores else 0
-        self.is_full = self.lacks_cores(submitters) or self.lacks_memory()
+        self.demand = self.demand_of(submitters)
+        self.is_full = self.is_full_with(self.free_cores)
         self.nearly_at_quota = set(filter(self.is_nearly_at_quota, self.members))
 
-        waiting = [] if self.unknown_because else [s for s in submitters if s.idle]
         self.reasons = {submitter: self.reason_for(submitter) for submitter in waiting}
-        self.waiting = grouped(self.reasons, self.group_of)
-        stopped = {g for g, some in self.waiting.items() if self.main_reason(some) == "quota"}
+        self.in_line = grouped((s for s in waiting if s.idle), self.group_of)
+        self.stale = {g for g in list(self.own_members) if self.turnover.is_stale(g, self.period)}
         # What a group that is stopped by its quota frees goes back to that group.
-        others = (s for s in submitters if self.group_of(s) not in stopped)
+        stopped = {g for g, some in self.in_line.items() if self.main_reason(some) == "quota"}
+        left_out = stopped | self.stale
+        others = (s for s in submitters if self.group_of(s) not in left_out)
         self.weight_freed_for_all = self.turnover.weight_freed(others)
-        self.no_time = {group: self.why_no_time(group) for group in self.waiting}
-        self.times = {g: None if self.no_time[g] else self.estimate(g) for g in self.waiting}
+        self.no_time = {group: self.why_no_time(group) for group in self.in_line}
+        self.times = {g: self.estimate(g) for g in self.in_line if not self.no_time[g]}
 
     # The evidence
 
@@ -4127,8 +4437,7 @@ class WaitEvidence:
 
     def job_cores(self, submitter: Submitter) -> float:
         """Return its idle jobs' usual size, or 0. One large job must not make the others large."""
-        is_useful = self.weight_is_cores and not submitter.is_judged  # a match shows more
-        return round(submitter.job_weight or 0) if is_useful else 0
+        return round(submitter.job_weight or 0) if self.weight_is_cores else 0
 
     def cores_wanted(self, submitters: list[Submitter]) -> float:
         return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
@@ -4139,11 +4448,21 @@ class WaitEvidence:
         few = min(max(FULL_BELOW_FREE_SHARE * whole, refilling), MAX_FULL_BELOW_FREE_SHARE * whole)
         return round(room, 3) < round(min(few, wanted), 3)
 
-    def lacks_cores(self, submitters: list[Submitter]) -> bool:
+    def demand_of(self, submitters: list[Submitter]) -> tuple[float, float]:
+        """Return the cores that their jobs free in an hour, and the cores that they want."""
         hourly = self.turnover.weight_freed if self.weight_is_cores else self.turnover.jobs_started
-        free, cores = self.free_cores, self.capacity["cores"]["total"]
-        wanted = self.cores_wanted(submitters)
-        return not free or self.is_too_little(free, cores, hourly(submitters), wanted)
+        return hourly(submitters), self.cores_wanted(submitters)
+
+    def is_full_with(self, open_cores: float) -> bool:
+        """Return whether the pool is full for jobs that can use only those of its free cores."""
+        whole = self.capacity["cores"]["total"] - self.free_cores + open_cores
+        lacks_cores = not open_cores or self.is_too_little(open_cores, whole, *self.demand)
+        return lacks_cores or self.lacks_memory()
+
+    def open_cores(self, waiting: list[Submitter]) -> float:
+        """Return the free cores that their jobs in line can use, as far as that is known."""
+        kinds = (kind for submitter in waiting for kind in submitter.leading_kinds())
+        return min(max((k.match.open_cores for k in kinds), default=math.inf), self.free_cores)
 
     def lacks_memory(self) -> bool:
         memory = self.capacity["memory_mib"]
@@ -4183,7 +4502,8 @@ class WaitEvidence:
 
     def group_at_quota(self, submitter: Submitter) -> str:
         """Return the lowest group whose quota stops its jobs, or ""."""
-        if weight := submitter.job_weight:
+        scarce = (kind.job_weight for kind in submitter.kinds_with("scarce"))
+        if weight := submitter.job_weight or min(scarce, default=0):
             for group, room in self.hard_quotas(submitter):
                 if round(weight - room, 3) > 0 or group in self.nearly_at_quota:
                     return group
@@ -4200,7 +4520,9 @@ class WaitEvidence:
         return user in self.failed_submitters and not (may_be_another or is_flowing)
 
     def age_of_counts(self, waiting: list[Submitter]) -> Number:
-        heard = (s.last_heard for s in waiting if self.reasons[s] != "schedd_silent")
+        heard = (
+            s.last_heard for s in waiting if self.reasons[s] != "schedd_silent" and not s.kinds
+        )
         oldest = min(filter(None, heard), default=None)
         return max(self.now - oldest, 0) if oldest and self.now else None
 
@@ -4216,8 +4538,8 @@ class WaitEvidence:
 
     # The answers
 
-    def reason_for(self, submitter: Submitter) -> Reason:
-        """Return the first reason that fits. A test that lacks its evidence is skipped."""
+    def fault_of(self, submitter: Submitter) -> Reason | None:
+        """Return what stops its jobs whatever the slots hold."""
         if is_silent(submitter.last_heard, self.now):
             return "schedd_silent"
         if self.negotiator_down:
@@ -4226,8 +4548,17 @@ class WaitEvidence:
             return "negotiation_failed"
         if submitter.schedd.lower() in self.schedds_at_limit:
             return "schedd_limit"
-        if self.group_at_quota(submitter) or self.is_at_ceiling(submitter):
-            return "quota"
+        return "quota" if self.group_at_quota(submitter) or self.is_at_ceiling(submitter) else None
+
+    def reason_for(self, submitter: Submitter) -> Reason:
+        """Return the first reason that fits. A test that lacks its evidence is skipped."""
+        judged = submitter.leading_kinds()
+        if not (submitter.idle or submitter.kinds_with("scarce")):  # nothing else would help them
+            return "too_large" if judged and commonest(judged).is_too_wide() else "not_matched"
+        if fault := self.fault_of(submitter):
+            return fault
+        if judged:
+            return self.reason_by_matching(submitter, commonest(judged))
         if self.fits_no_slot(submitter) or self.is_starved(submitter):
             return "too_large"
         if self.is_full:
@@ -4236,42 +4567,67 @@ class WaitEvidence:
             return "too_large"
         return "not_matched"
 
+    def reason_by_matching(self, submitter: Submitter, match: Match) -> Reason:
+        """Go by its commonest cause, and by the cores that are open to its jobs."""
+        cores, members = self.open_cores([submitter]), self.own_members[self.group_of(submitter)]
+        if match.fate == "in_own_line":  # the other groups want other slots
+            held = (m.running_weight if self.weight_is_cores else m.running for m in members)
+            whole = known_total(held) + cores
+            is_full = not cores or self.is_too_little(cores, whole, *self.demand_of(members))
+        else:
+            is_full = match.fate in IN_LINE and self.is_full_with(cores)
+        if (is_full and self.is_closed) or (match.obstacle == "policy" and not match.attributes):
+            return "machines_closed"
+        if match.is_too_wide() and not is_full:
+            return "too_large"
+        return "pool_full" if is_full or match.verdict == "no_room" else "not_matched"
+
+    def that_wait(self, members: Iterable[Submitter]) -> list[Submitter]:
+        return [member for member in members if member in self.reasons]
+
     def jobs_by_reason(self, waiting: Iterable[Submitter]) -> dict[Reason, float]:
         by_reason = grouped(waiting, lambda submitter: self.reasons[submitter])
         return {reason: idle_jobs(by_reason[reason]) for reason in REASONS}
 
+    def by_reason(self, waiting: list[Submitter]) -> list[tuple[Reason, list[Submitter]]]:
+        """Put first the reason with most jobs in line, then with most jobs, then as in REASONS."""
+
+        def rank(pair: tuple[Reason, list[Submitter]]) -> tuple[float, int, int]:
+            return -idle_jobs(pair[1]), -jobs_in(kinds_of(pair[1])), REASONS.index(pair[0])
+
+        return sorted(grouped(waiting, self.reasons.__getitem__).items(), key=rank)
+
     def main_reason(self, waiting: list[Submitter]) -> MainReason:
-        """Return the reason with most jobs. A tie goes to the first in REASONS."""
-        jobs = self.jobs_by_reason(waiting)
-        return max(REASONS, key=lambda reason: jobs[reason]) if waiting else "nothing_waiting"
+        return self.by_reason(waiting)[0][0] if waiting else "nothing_waiting"
 
     def with_main_reason(self, waiting: list[Submitter]) -> list[Submitter]:
-        reason = self.main_reason(waiting)
-        return [submitter for submitter in waiting if self.reasons[submitter] == reason]
-
-    def waiting_in(self, groups: Iterable[str]) -> list[Submitter]:
-        return [submitter for group in groups for submitter in self.waiting.get(group, ())]
+        return self.by_reason(waiting)[0][1] if waiting else []
 
     def starts_per_hour(self, group: str) -> float:
         """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
         is_known = group not in self.turnover.unknown_groups
         return rounded(self.turnover.jobs_started(self.own_members[group])) if is_known else 0
 
+    def can_have_time(self, submitter: Submitter) -> bool:
+        """Wide jobs that are in line have one, since running jobs make room for them."""
+        reason = self.reasons[submitter]
+        is_in_line = reason == "too_large" and bool(submitter.leading_kinds())
+        return reason not in REASONS_WITH_NO_TIME or is_in_line
+
     def why_no_time(self, group: str) -> str:
         """Return why the group's jobs get no estimate, or "" if they get one."""
-        waiting = self.with_main_reason(self.waiting[group])
-        reason = self.reasons[waiting[0]]
+        reason, waiting = self.by_reason(self.in_line[group])[0]
         if any(map(self.is_at_ceiling, waiting)):
             return "a user is at their ceiling"
         runs_unweighed = any(m.running and not m.running_weight for m in self.members[group])
         if self.held[group] == 0 and not runs_unweighed:  # parallel jobs have no weight
             return f"the {'account' if group == self.names.account else 'group'} runs nothing"
-        if reason in REASONS_WITH_NO_TIME:
+        if not all(map(self.can_have_time, waiting)):
             return REASONS_WITH_NO_TIME[reason]
-        if reason == "not_matched" and self.cores_wanted(waiting) <= self.free_cores:
+        if reason == "not_matched" and self.cores_wanted(waiting) <= self.open_cores(waiting):
             return "the pool is not short of cores"
         if self.starts_per_hour(group):
-            return ""
+            return "its jobs no longer start at their recent rate" if group in self.stale else ""
         if group in self.turnover.unknown_groups:
             return "it shares a schedd, and the ages of its running jobs are not known"
         running = {self.group_of(member) for member in self.members[group] if member.running}
@@ -4279,45 +4635,68 @@ class WaitEvidence:
             return "only its subgroups run jobs"
         return "too few of its jobs have ended lately"
 
-    def estimate(self, group: str) -> float:
-        """Return the seconds until the jobs that wait for the group's main reason have started.
+    def estimate(self, group: str) -> Estimate:
+        """Return how long it takes to start the jobs that wait for the group's main reason.
 
         In a full pool, the demand that fits under its quota is first in line for whatever the pool
         frees. The rest starts at the group's own rate, which grows with what it then holds:
 
             first / pool_rate + (demand - first) / (own_rate * (held + first) / held)
         """
-        waiting, members = self.with_main_reason(self.waiting[group]), self.own_members[group]
+        waiting, members = self.with_main_reason(self.in_line[group]), self.own_members[group]
         demand, first, hours = idle_weight(waiting), 0.0, 0.0
         if self.reasons[waiting[0]] == "pool_full" and (room := self.room_under_quota(group)):
             rooms_above = (above for _, above in self.hard_quotas(waiting[0]))
-            first = max(min(demand, room, *rooms_above), 0)
+            own = (kind for submitter in waiting for kind in submitter.kinds_with("in_own_line"))
+            first = max(min(demand - weight_of(own), room, *rooms_above), 0)
             hours = first / self.weight_freed_for_all
         held = math.fsum(member.running_weight or member.running or 0 for member in members)
         hours += (demand - first) / (self.turnover.weight_started(members) * (held + first) / held)
-        return round(min(max(hours * 3600, self.period), MAX_NUMBER))
+        seconds = round(min(max(hours * 3600, self.period), MAX_NUMBER))
+        return Estimate(seconds, self.turnover.is_rough(group))
 
-    def no_time_because(self, waiting: list[Submitter]) -> Text:
-        """Return why one of the groups with the main reason has no time, the largest first."""
-        groups = with_most_jobs(self.with_main_reason(waiting), self.group_of)
-        return next(filter(None, (self.no_time[group] for group in groups)), None)
+    def group_without_time(self, members: list[Submitter]) -> Text:
+        """Return the largest of the groups in line for the main reason that has no time."""
+        chief = self.with_main_reason([s for s in self.that_wait(members) if s.idle])
+        return next((g for g in with_most_jobs(chief, self.group_of) if g not in self.times), None)
 
-    def clear_seconds(self, waiting: list[Submitter]) -> Number:
+    def no_time_because(self, members: list[Submitter]) -> Text:
+        if (group := self.group_without_time(members)) is not None:
+            return self.no_time[group]
+        if idle_jobs(members):
+            return None
+        is_scarce = any(member.kinds_with("scarce") for member in members)
+        return (
+            "few running jobs make room for its jobs"
+            if is_scarce
+            else "none of its jobs is in line"
+        )
+
+    def time_for(self, members: list[Submitter]) -> Estimate | None:
         """Return the longest time of their groups; None if one with the main reason has none."""
-        return None if self.no_time_because(waiting) else self.longest_time(waiting)
+        return self.longest_time(members) if self.group_without_time(members) is None else None
 
-    def longest_time(self, waiting: Iterable[Submitter]) -> Number:
-        return max(filter(None, (self.times[self.group_of(s)] for s in waiting)), default=None)
+    def longest_time(self, members: Iterable[Submitter]) -> Estimate | None:
+        groups = {self.group_of(member) for member in members if member.idle}
+        return max((self.times[group] for group in groups & self.times.keys()), default=None)
 
-    def times_by_schedd(self) -> dict[str, Number]:
+    def times_by_schedd(self) -> dict[str, Estimate | None]:
         """Return, for each schedd, the longest time of the groups that wait there."""
-        in_line = (s for s, reason in self.reasons.items() if reason not in REASONS_WITH_NO_TIME)
-        by_schedd = grouped(in_line, lambda submitter: submitter.schedd.lower())
+        by_schedd = grouped(filter(self.can_have_time, self.reasons), lambda s: s.schedd.lower())
         return {name: self.longest_time(by_schedd[name]) for name in self.schedds}
 
+    def times_by_kind(self) -> dict[tuple[str, JobId], Estimate]:
+        """Return each group's time for the kinds that it covers."""
+        return {
+            (kind.schedd, kind.job_id): time
+            for group, time in self.times.items()
+            for submitter in self.with_main_reason(self.in_line[group])
+            for kind in submitter.kinds_with(*IN_LINE)
+        }
 
-MIN_TURNOVER_JOBS = 3  # fewer give no rate
-MIN_SHARE_OF_PREDICTED = 1 / 3  # if the window shows fewer exits, today's jobs are longer
+
+MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
+ROUGH_BELOW_YOUNG_JOBS = 10
 
 
 class Turnover:
@@ -4326,14 +4705,12 @@ class Turnover:
     def __init__(self, survey: Survey, names: GroupNames) -> None:
         schedds, submitters = survey.schedds or [], survey.submitters or []
         self.now, self.names = survey.now, names
-        self.sharing = Sharing(schedds, submitters, names)
-        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's young jobs
+        self.young = YoungJobs(schedds, submitters, names)
+        self.knows_ages = bool(survey.job_starts and survey.now)
+        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's jobs
         for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
-            group = names.group_of(account)
-            limit = self.sharing.window * self.sharing.windows_of(group)
             ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
-            if young := [age for age in ages if age <= limit]:
-                self.ages[group] += young
+            self.ages[names.group_of(account)] += ages
 
         self.rates: dict[Submitter, float] = {}
         self.starts_per_exit: dict[Submitter, float] = {}  # on its schedd
@@ -4342,7 +4719,7 @@ class Turnover:
         by_schedd = grouped((s for s in submitters if s.running), lambda s: s.schedd.lower())
         for name, schedd in schedds_by_name(schedds).items():
             members, turnover = by_schedd[name], schedd.turnover(self.now) or 0
-            if rate := self.rate_in_this_pool(schedd, members):
+            if rate := schedd.rate_here(known_total(s.running for s in members), self.now):
                 rates = self.divide(rate, schedd, members)
                 self.rates |= rates
                 starts_per_exit = max((schedd.started or 0) / max(turnover, 1), 1)
@@ -4350,40 +4727,48 @@ class Turnover:
                 if turnover >= MIN_TURNOVER_JOBS:
                     self.flowing.update(rates)
 
-    def rate_in_this_pool(self, schedd: Schedd, members: list[Submitter]) -> float:
-        """Go by the length of its jobs if the window bears that out, else by the window alone."""
-        if (turnover := schedd.turnover(self.now)) is None or not members:
-            return 0
-        here = known_total(member.running for member in members)
-        if length := schedd.job_seconds:
-            predicted = schedd.slot_jobs * schedd.window / length
-            if turnover + 1 >= MIN_SHARE_OF_PREDICTED * predicted:
-                return here * 3600 / length
-        if turnover < MIN_TURNOVER_JOBS:
-            return 0
-        # A schedd that flocks runs some of its jobs in other pools.
-        return turnover * 3600 / schedd.window * here / max(here, schedd.slot_jobs)
-
     def divide(
         self, rate: float, schedd: Schedd, members: list[Submitter]
     ) -> dict[Submitter, float]:
         """Share the rate by running jobs, and by each group's pace where groups share a schedd."""
-        groups = self.sharing.schedds.get(schedd, set())
-        if not self.ages:
+        groups, paces = self.young.schedds.get(schedd, set()), {}
+        if len(groups) > 1 and self.knows_ages:
+            paces = {group: self.pace(group, schedd.window) for group in groups}
+        elif len(groups) > 1:
             self.unknown_groups |= groups
-        paces = {group: self.pace(group, schedd.window) for group in groups if self.ages}
         shares = {m: (m.running or 0) * paces.get(self.names.group_of(m.name), 1) for m in members}
         whole = math.fsum(shares.values())
         return {member: rate * share / whole for member, share in shares.items() if share}
 
     def pace(self, group: str, window: float) -> float:
         """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        limit = window * self.sharing.windows_of(group)
-        ages = [age for age in self.ages.get(group, ()) if age <= limit]
+        limit = window * self.young.windows_of(group)
+        ages = [age for age in self.ages[group] if age <= limit]
         if len(ages) < MIN_TURNOVER_JOBS:
             return 0
         mean_age = max(math.fsum(ages) / len(ages), 1)
-        return len(ages) / mean_age / self.sharing.running_jobs[group]
+        return len(ages) / mean_age / self.young.running_jobs[group]
+
+    def is_stale(self, group: str, period: float) -> bool:
+        """Return whether its rate is that of earlier jobs: too many should have started since."""
+        newest = min([self.young.window * self.young.windows_of(group), *self.ages[group]])
+        missing = (newest - 2 * period) * self.jobs_started(self.young.members[group]) / 3600
+        # With none waiting, jobs end and none starts. But they would not all be running still.
+        explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
+        return self.knows_ages and missing > max(MAX_MISSING_STARTS, explained)
+
+    def schedds_of(self, group: str) -> list[Schedd]:
+        return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
+
+    def count_young(self, group: str) -> Number:
+        """Return how many of a waiting group's running jobs started within its schedds' window."""
+        window = max((schedd.window for schedd in self.schedds_of(group)), default=0)
+        return sum(a <= window for a in self.ages[group]) if window and self.knows_ages else None
+
+    def is_rough(self, group: str) -> bool:
+        if (jobs := self.count_young(group)) is None:
+            jobs = known_total(schedd.turnover(self.now) for schedd in self.schedds_of(group))
+        return jobs < ROUGH_BELOW_YOUNG_JOBS
 
     def jobs_started(self, submitters: Iterable[Submitter]) -> float:
         return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
@@ -4496,10 +4881,110 @@ def idle_weight(submitters: Iterable[Submitter]) -> float:
     return math.fsum(submitter.idle_weight or submitter.idle or 0 for submitter in submitters)
 
 
+def kinds_of(submitters: Iterable[Submitter]) -> list[IdleKind]:
+    return most_jobs_first(kind for submitter in submitters for kind in submitter.kinds)
+
+
 def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], str]) -> list[str]:
     """Return the values of `key`, such as schedds or groups, with the most idle jobs first."""
     by_key = grouped(submitters, key)
     return sorted(by_key, key=lambda name: (-idle_jobs(by_key[name]), name))
+
+
+# ---- Each submitter's kinds of job, with --analyze -----------------------------------------------
+
+OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
+
+
+def submitters_with_kinds(analysis: Analysis, counts: WaitEvidence) -> list[Submitter]:
+    """Give each submitter whose schedd was read its kinds, and as idle jobs those in line."""
+    read = analysis.scope.by_schedd.keys() - map(str.lower, analysis.failures)
+    submitters, by_account = list(map(copy.copy, counts.paths)), {}
+    for submitter in submitters:
+        submitter.is_in_scope, submitter.kinds = analysis.scope.includes(submitter.name), []
+        if submitter.is_in_scope and submitter.schedd.lower() in read:
+            by_account[submitter.schedd.lower(), user_of(submitter.name)] = submitter
+    for kind in with_fates(analysis.kinds, counts.schedds):
+        own, shared = ((kind.schedd.lower(), user_of(name)) for name in (kind.account, ALL_USERS))
+        if own not in by_account and shared not in by_account:  # its ad has yet to arrive
+            by_account[own] = empty_submitter(kind.account, kind.schedd)
+            submitters.append(by_account[own])
+        submitter = by_account.get(own) or by_account[shared]
+        weight = kind.match.request["cores"] if counts.weight_is_cores else None
+        weight = weight or fraction(submitter.running_weight, submitter.running) or 1
+        submitter.kinds.append(kind._replace(job_weight=weight))
+    for submitter in by_account.values():
+        in_line, submitter.is_in_scope = submitter.kinds_with(*IN_LINE), True
+        submitter.idle, submitter.idle_weight = jobs_in(in_line), weight_of(in_line)
+    return submitters
+
+
+def with_fates(kinds: list[IdleKind], schedds: Mapping[str, Schedd]) -> Iterator[IdleKind]:
+    """Add the obstacles that no single match shows."""
+    marked = []
+    for (schedd, _), some in grouped(kinds, lambda kind: (kind.schedd, kind.account)).items():
+        first = offered_first(some, schedds.get(schedd.lower()))
+        marked += [with_fate(kind, first) for kind in some]
+    # So that a large mistake does not count as a long line once it has passed the bound.
+    judged = grouped(filter(IdleKind.is_judged, marked), IdleKind.cluster)
+    stuck = {c for c, some in judged.items() if not any(k.match.fate in IN_LINE for k in some)}
+    for kind in marked:
+        is_out = kind.cluster() in stuck and not kind.is_judged()
+        yield kind.with_match(fate="set_aside") if is_out else kind
+
+
+def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind]:
+    """Return the kind of each job that a schedd offers of one account, or none if it offers all."""
+    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
+    turns = [(turn, k) for k in kinds if k.match.is_offered for turn in k.first_turns]
+    first = [kind for _, kind in sorted(turns, key=lambda pair: pair[0])[:JOBS_OFFERED]]
+    return first if tuple(map(int, version[:2])) >= OFFERS_FEW_FROM else []
+
+
+def is_stuck(kind: IdleKind) -> bool:
+    cannot_match = kind.match.verdict == "no_machine" or kind.match.obstacle == "deferred"
+    return cannot_match or kind.at_concurrency_limit
+
+
+def with_fate(kind: IdleKind, first: list[IdleKind]) -> IdleKind:
+    match = kind.match
+    if match.verdict == "no_machine" or match.obstacle == "deferred" or not match.is_offered:
+        return kind.with_match(fate="set_aside")
+    behind = {"obstacle": "behind", "attributes": ()} if kind.is_judged() else {}
+    if first and not match.can_reuse_claim and all(k.job_id != kind.job_id for k in first):
+        if all(map(is_stuck, first)):
+            return kind.with_match(fate="set_aside", **behind)
+        must_wait = all(is_stuck(other) or other.match.verdict == "no_room" for other in first)
+        if must_wait and match.verdict == "could_start":
+            return kind.with_match(fate="outranked", **behind)
+    if kind.at_concurrency_limit:
+        limited = {"obstacle": "concurrency_limit", "attributes": ()} if kind.is_judged() else {}
+        return kind.with_match(fate="set_aside", **limited)
+    return kind
+
+
+def cause_of(kind: IdleKind) -> Hashable:
+    return kind.match.verdict, kind.match.obstacle, kind.match.most_on_offer, kind.match.attributes
+
+
+def merged(kinds: Iterable[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
+    """Let the first of the kinds that agree stand for them all."""
+    return most_jobs_first(
+        alike[0]._replace(jobs=jobs_in(alike), longest_wait=longest_wait(alike))
+        for alike in grouped(kinds, key).values()
+    )
+
+
+def commonest(kinds: list[IdleKind]) -> Match:
+    return merged(kinds, cause_of)[0].match
+
+
+def jobs_in(kinds: Iterable[IdleKind]) -> int:
+    return sum(kind.jobs for kind in kinds)
+
+
+def weight_of(kinds: Iterable[IdleKind]) -> float:
+    return math.fsum(kind.jobs * kind.job_weight for kind in kinds)
 
 
 # ---- The same, in sentences ----------------------------------------------------------------------
@@ -4513,55 +4998,102 @@ class Aside(str):
     """A sentence that is left out of a paragraph that it would make long."""
 
 
+PRIORITIES = {Vital: 0, str: 1, Aside: 2}
 MAX_WORDS = 59
 
 
 def paragraph(sentences: Iterable[str], name: str = "") -> str:
     """Join the sentences that fit, after the group's name if one is given."""
-    given, kept = list(sentences), [f"{quoted(name)}:"] if name else []
-    for sentence in sorted(given, key=lambda s: (isinstance(s, Aside), not isinstance(s, Vital))):
-        text = " ".join([*kept, sentence])
-        is_long = isinstance(sentence, Aside) and len(text.split()) > MAX_WORDS
+    given, head = list(sentences), [f"{quoted(name)}:"] if name else []
+    kept: dict[int, str] = {}
+    for place in sorted(range(len(given)), key=lambda n: PRIORITIES[type(given[n])]):
+        text = " ".join([*head, *kept.values(), given[place]])
+        is_long = isinstance(given[place], Aside) and len(text.split()) > MAX_WORDS
         if json_bytes(text) <= MAX_SENTENCE_BYTES and not is_long:
-            kept.append(sentence)
-    text = " ".join(sentence for sentence in given if sentence in kept)
-    return f"{quoted(name)}: {text}" if name else text[:1].upper() + text[1:]
+            kept[place] = given[place]
+    text = " ".join([*head, *(kept[place] for place in sorted(kept))])
+    return text if name else text[:1].upper() + text[1:]
+
+
+def form(count: float, for_one: str, for_many: str) -> str:
+    return for_one if count == 1 else for_many
 
 
 def jobs_that(count: float, singular_verb: str, plural_verb: str) -> str:
-    return f"{plural(count, 'job')} {singular_verb if count == 1 else plural_verb}"
+    return f"{plural(count, 'job')} {form(count, singular_verb, plural_verb)}"
 
 
 def describe_unknown(because: str) -> str:
     return f"it is unknown whether or why jobs wait: {because}."
 
 
-NOTHING_WAITS = "no job waits for a slot in this pool."
-
-
-def describe_wait(
-    evidence: WaitEvidence, line: WaitEvidence, members: list[Submitter]
-) -> Iterator[str]:
-    """Yield the main reason, the time, the next reason, and the rest."""
-    if not (waiting := [member for member in members if member.idle]):
-        yield NOTHING_WAITS
-        yield from describe_notes(evidence, members)
-        return
-    chief = evidence.with_main_reason(waiting)
-    jobs, all_jobs = idle_jobs(chief), idle_jobs(waiting)
-    share = "" if jobs == all_jobs else f", {jobs:,} of them"
-    cause = describe_cause(evidence, chief)
-    yield f"{jobs_that(all_jobs, 'waits', 'wait')}{share} because {cause}."
-    if evidence.reasons[chief[0]] == "not_matched" and line is evidence:
+def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
+    """Yield how many jobs wait, the main reason, the time, the other reasons, and the rest."""
+    kinds, waiting = kinds_of(members), evidence.that_wait(members)
+    unlisted = [member for member in members if member.idle and not member.kinds]
+    jobs, shares = jobs_in(kinds) + idle_jobs(unlisted), list(describe_shares(evidence, waiting))
+    count, reason = shares[0] if shares else (0, "")
+    if not jobs:
+        yield "no job waits for a slot in this pool."
+    elif kinds or not shares:
+        longest = None if unlisted else longest_wait(kinds)
+        oldest = "" if longest is None else f", the oldest for {duration(longest)}"
+        yield f"{jobs_that(jobs, 'waits', 'wait')}{oldest}."
+        if shares:
+            yield f"{form(jobs, 'It', 'They') if count == jobs else f'{count:,}'} {reason}."
+    elif count == jobs:
+        yield f"{plural(jobs, 'job')} {reason}."
+    else:
+        yield f"{jobs_that(jobs, 'waits', 'wait')}. {count:,} of them {reason}."
+    if evidence.main_reason(waiting) == "not_matched" and not any(m.is_in_scope for m in members):
         yield describe_possible_causes(evidence)
-    groups = with_most_jobs(waiting, evidence.group_of)
-    yield from describe_times(line, line.waiting_in(groups), all_jobs)
-    if rest := evidence.with_main_reason(list(set(waiting) - set(chief))):
-        others = jobs_that(idle_jobs(rest), "waits", "wait")
-        yield f"Another {others} because {describe_cause(evidence, rest)}."
+    yield from describe_times(evidence, [member for member in waiting if member.idle], jobs)
+    for number, (count, reason) in enumerate(shares[1:]):
+        yield (Aside if number else str)(f"Another {plural(count, 'job')} {reason}.")
+    yield from describe_scarcity(
+        [k for m in waiting if not has_fault(evidence, m) for k in m.kinds]
+    )
+    yield from describe_faults(kinds)
+    yield from describe_unjudged(members)
     if (evidence.age_of_counts(waiting) or 0) > 60:
         yield Aside("Some may have started since they were counted.")
     yield from describe_notes(evidence, members)
+
+
+# These are told before whatever --analyze finds.
+FAULTS: tuple[Reason, ...] = (
+    "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota",
+)  # fmt: skip
+
+
+def has_fault(evidence: WaitEvidence, submitter: Submitter) -> bool:
+    """Return whether a fault is told for its jobs, though none of them is in line."""
+    return not submitter.idle and evidence.reasons[submitter] in FAULTS
+
+
+def describe_shares(
+    evidence: WaitEvidence, waiting: list[Submitter]
+) -> Iterator[tuple[float, str]]:
+    """Yield how many jobs wait for each reason, the main one first, with the words that follow."""
+    told = [member for member in waiting if member.idle or has_fault(evidence, member)]
+    for reason, some in evidence.by_reason(told):
+        is_plain = reason in FAULTS or (
+            evidence.is_full and reason in ("pool_full", "machines_closed")
+        )
+        matched = [] if is_plain else [member for member in some if member.leading_kinds()]
+        shares: list[tuple[float, str]] = []
+        for kind in merged((k for member in matched for k in member.leading_kinds()), need_of):
+            shares.append((kind.jobs, describe_kind_in_line(kind, reason)))
+        if rest := [member for member in some if member not in matched]:
+            jobs = math.fsum(m.idle or jobs_in(m.kinds_with("scarce")) for m in rest)
+            is_in_line = all(member.idle and member.leading_kinds() for member in rest)
+            verb = (
+                form(jobs, "is in line", "are in line")
+                if is_in_line
+                else form(jobs, "waits", "wait")
+            )
+            shares.append((rounded(jobs), f"{verb} because {describe_cause(evidence, rest)}"))
+        yield from sorted(shares, key=lambda share: -share[0])
 
 
 def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
@@ -4571,16 +5103,17 @@ def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     named = f"schedd {quoted(schedds[0])}"
     if len(schedds) > 1:
         named += f", like {plural(len(schedds) - 1, 'other')},"
-    if reason == "schedd_silent":
-        return f"{named} has sent no update for {duration(SILENT_AFTER_SECONDS)} or more"
+    schedd_faults = {
+        "schedd_silent": f"has sent no update for {duration(SILENT_AFTER_SECONDS)} or more",
+        "negotiation_failed": "failed to negotiate in the last cycle that was reported",
+        "schedd_limit": "is at its limit of running jobs, or overloaded",
+    }
+    if reason in schedd_faults:
+        return f"{named} {schedd_faults[reason]}"
     if reason == "negotiator_down":
         cycles = evidence.cycles
         since = f"for {duration(cycles[0].age)}" if cycles else "and is not advertised"
         return f"the negotiator has reported no cycle {since}"
-    if reason == "negotiation_failed":
-        return f"{named} failed to negotiate in the last cycle that was reported"
-    if reason == "schedd_limit":
-        return f"{named} is at its limit of running jobs, or overloaded"
     if reason == "quota":
         return describe_quota(evidence, waiting)
     if reason == "pool_full":
@@ -4589,6 +5122,8 @@ def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
         return describe_closure(evidence)
     if reason == "too_large":
         return describe_size(evidence, waiting)
+    if all(submitter.is_in_scope and not submitter.kinds for submitter in waiting):
+        return f"of an unknown cause: {named} could not be read, and may be down"
     free = plural(evidence.free_cores, "free core")
     return f"of something that the collector's ads do not show ({free})"
 
@@ -4608,10 +5143,13 @@ def describe_closure(evidence: WaitEvidence) -> str:
 
 def describe_size(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
     """The ads give only the mean size, so they cannot show how many jobs are too large."""
+    jobs = idle_jobs(waiting)
     if any(map(evidence.fits_no_slot, waiting)):
-        return f"some want more cores than the largest slot has ({evidence.largest_slot:,})"
-    size = plural(rounded(round(idle_weight(waiting) / idle_jobs(waiting), 1)), "core")
-    return f"they want {size} on average, and the largest opening is {evidence.largest_opening:,}"
+        want = form(jobs, "it wants", "some want")
+        return f"{want} more cores than the largest slot has ({evidence.largest_slot:,})"
+    size = plural(rounded(round(idle_weight(waiting) / jobs, 1)), "core")
+    want = form(jobs, f"it wants {size}", f"they want {size} on average")
+    return f"{want}, and the largest opening is {evidence.largest_opening:,}"
 
 
 def describe_fullness(evidence: WaitEvidence) -> str:
@@ -4639,52 +5177,60 @@ def describe_holding(evidence: WaitEvidence, group: str) -> str:
     return f"{quoted(group)} holds {evidence.held[group]:,} of its {limit}"
 
 
-def describe_shares(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
+def describe_holdings(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
     """Name each group that is under its quota in a full pool, and the furthest over its own."""
     rooms = {g: room for g in evidence.held if (room := evidence.room_under_quota(g)) is not None}
-    for group in with_most_jobs(waiting, evidence.group_of):
-        path = evidence.paths[evidence.waiting[group][0]]
+    for group in with_most_jobs((member for member in waiting if member.idle), evidence.group_of):
+        in_line = evidence.in_line[group]
+        path = evidence.paths[in_line[0]]
         ours = next((above for above in reversed(path) if above in rooms), None)
-        if (
-            ours
-            and rooms[ours] > 0
-            and evidence.main_reason(evidence.waiting[group]) == "pool_full"
-        ):
+        if ours and rooms[ours] > 0 and evidence.main_reason(in_line) == "pool_full":
             room, other = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
             if round(room, 3) < 0 and not is_within(other, ours):
                 held = f"{evidence.held[other]:,} of its {rounded(evidence.quota(other) or 0):,}"
                 yield Aside(f"{describe_holding(evidence, ours)}, and {quoted(other)} {held}.")
 
 
-def describe_times(line: WaitEvidence, waiting: list[Submitter], jobs: float) -> Iterator[str]:
+def describe_time(time: Time) -> str:
+    """Return, for instance, "40 minutes (13 minutes to 2 hours)"."""
+    text, bounds = duration(time["clear_seconds"] or 0), time.get("clear_range_seconds")
+    return f"{text} ({duration(bounds['low'])} to {duration(bounds['high'])})" if bounds else text
+
+
+def describe_times(evidence: WaitEvidence, in_line: list[Submitter], jobs: float) -> Iterator[str]:
     """Give the slowest group's time, and why a group has none. `jobs` wait in all."""
-    groups = with_most_jobs(waiting, line.group_of)
+    groups = with_most_jobs(in_line, evidence.group_of)
 
-    def subject(group: str) -> str:
-        count = idle_jobs(line.with_main_reason(line.waiting[group]))
-        if len(groups) > 1:
-            return f"{quoted(group or NO_GROUP_NAME)}'s {plural(count, 'job')}"
-        if count < idle_jobs(waiting):
-            return f"Those {count:,}"
-        if count != jobs:
-            return "Those in line"
-        return "It" if count == 1 else "They"
+    def share(group: str) -> tuple[list[Submitter], float, str]:
+        chief = evidence.with_main_reason(evidence.in_line[group])
+        return chief, idle_jobs(chief), f"{quoted(group or NO_GROUP_NAME)}'s" if groups[1:] else ""
 
-    if seconds := line.longest_time(waiting):
-        slowest = next(group for group in groups if line.times[group] == seconds)
-        timed = line.with_main_reason(line.waiting[slowest])
-        text = f"{subject(slowest)} should start within about {duration(seconds)}"
-        if slowest == line.names.account:
-            text += ", or sooner if the account runs little"
-        # A time comes with what it does not cover, so that neither is shown without the other.
-        if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(line, timed)):
-            text += f", not counting {plural(to_come, 'job')} yet to come on the same schedd"
-        yield Vital(f"{text}.")
-        if len({submitter.name.lower() for submitter in timed}) > 1:
+    if timed := [group for group in groups if group in evidence.times]:
+        slowest = max(timed, key=evidence.times.__getitem__)
+        (chief, count, whose), time = (
+            share(slowest),
+            describe_time(as_time(evidence.times[slowest])),
+        )
+        # Only the matching shows that jobs can start, and not why one that fits has not.
+        is_checked = all(s.kinds_with("in_line", "in_own_line") for s in chief)
+        if is_checked and evidence.reasons[chief[0]] != "not_matched":
+            those = form(count, "The one in line", "Those in line")
+            those = those if count == idle_jobs(in_line) else f"Of those in line, {count:,}"
+            those = f"{whose} {plural(count, 'job')}" if whose else those
+            those = form(jobs, "It", "They") if count == jobs else those
+            text = f"{those} should start within about {time}"
+        else:
+            many = "that many start" if count == jobs > 1 else jobs_that(count, "starts", "start")
+            text = f"At {whose or 'the'} recent rate, {many} in about {time}"
+        is_account = slowest == evidence.names.account
+        yield Vital(text + (", or sooner if the account runs little." if is_account else "."))
+        if len({submitter.name.lower() for submitter in chief}) > 1:
             yield Aside("A user who runs little goes first.")
-    if why := line.no_time_because(waiting):
-        untimed = next(group for group in groups if line.no_time[group] == why)
-        yield f"No estimate{f' for {subject(untimed)}' if len(groups) > 1 else ''}: {why}."
+    if (untimed := evidence.group_without_time(in_line)) is not None:
+        chief, count, whose = share(untimed)
+        if not all(s.leading_kinds() and evidence.reasons[s] == "not_matched" for s in chief):
+            subject = f" for {whose} {plural(count, 'job')}" if whose else ""
+            yield f"No estimate{subject}: {evidence.no_time[untimed]}."
 
 
 def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Schedd]:
@@ -4697,9 +5243,13 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these submitters' jobs from running."""
+    if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(evidence, members)):
+        yield Vital(
+            f"That is not counting {plural(to_come, 'job')} yet to come on the same schedd."
+        )
     if held := known_total(member.held for member in members):
         yield f"{jobs_that(held, 'is', 'are')} held; see condor_q -hold."
-    if not (waiting := [member for member in members if member in evidence.reasons]):
+    if not (waiting := evidence.that_wait(members)):
         return
     # One that has stopped may be the only one that serves some jobs or slots.
     overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
@@ -4709,9 +5259,12 @@ def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator
     schedds = schedds_of(evidence, waiting)
     if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
-    yield from islice(describe_shares(evidence, waiting), 1)
+    yield from islice(describe_holdings(evidence, waiting), 1)
     gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
-    if gpus["total"] and gpus["claimed"] == gpus["total"]:
+    want_none = all(
+        m.kinds and all(k.match.request.get("gpus") == 0 for k in m.kinds) for m in waiting
+    )
+    if gpus["total"] and gpus["claimed"] == gpus["total"] and not want_none:
         yield Aside("All GPUs are claimed.")
     if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
         yield Aside(f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,}).")
@@ -4737,94 +5290,146 @@ def quoted(name: str) -> str:
     return escape_and_truncate(name, MAX_QUOTED_BYTES)
 
 
-# ---- Which jobs are really in line, with --analyze -----------------------------------------------
-
-OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
+# ---- What --analyze found, in sentences ----------------------------------------------------------
 
 
-def with_fates(kinds: list[IdleKind], evidence: WaitEvidence) -> list[IdleKind]:
-    """Add the obstacles that no single match shows, and mark the kinds that are not in line."""
-    accounts = grouped(kinds, lambda kind: (kind.schedd, kind.account))
-    blocked = {key for key, some in accounts.items() if are_offers_used_up(some, evidence)}
-    marked = []
-    for kind in kinds:
+def lacks_gpu(match: Match) -> bool:
+    return match.obstacle == "gpus" or "availablegpus" in map(str.lower, match.attributes)
+
+
+def need_of(kind: IdleKind) -> Hashable:
+    """Return a key that is the same for the kinds that wait for the same thing."""
+    match = kind.match
+    cores = match.is_too_wide() and match.request["cores"]
+    return "gpus" if lacks_gpu(match) else (match.obstacle, match.attributes, cores)
+
+
+def describe_need(match: Match) -> str:
+    """Return what follows "wait for"."""
+    if lacks_gpu(match):
+        return "a GPU" if match.obstacle == "gpus" else "a suitable GPU"
+    if match.is_too_wide():
+        return f"{match.request['cores']:,} cores in one slot"
+    if match.obstacle == "requirements" and match.attributes:
+        return f"a slot that meets the Requirements{about(match.attributes)}"
+    if match.obstacle == "policy" and match.attributes:
+        return f"a slot's policy{about(match.attributes)} to hold"
+    needs: dict[Obstacle, str] = {
+        "requirements": "the Requirements to hold",
+        "policy": "a closed slot to open",
+        "cores": "a core in a suitable slot",
+    }
+    return needs.get(match.obstacle, str(match.obstacle))
+
+
+def about(attributes: Sequence[str]) -> str:
+    return f" on {', '.join(attributes)}" if attributes else ""
+
+
+def describe_unmatched(jobs: float) -> str:
+    return (
+        form(jobs, "fits a free slot, and has", "fit a free slot, and have") + " not been matched"
+    )
+
+
+def describe_kind_in_line(kind: IdleKind, reason: Reason) -> str:
+    """Return what follows their number."""
+    match, in_line = kind.match, form(kind.jobs, "is in line", "are in line")
+    if match.verdict == "could_start" and (reason != "pool_full" or kind.jobs <= match.open_cores):
+        return describe_unmatched(kind.jobs)
+    if match.obstacle in (None, "cores") and not match.is_too_wide():
+        return f"{in_line} because the suitable slots are full"
+    return f"{in_line} for {describe_need(match)}"
+
+
+MAX_NEEDS = 4  # in one sentence
+
+
+def describe_scarcity(kinds: list[IdleKind]) -> Iterator[str]:
+    """Yield what the jobs wait for that can start, but not as their group's other jobs end."""
+    kinds = [kind for kind in kinds if kind.match.fate in ("scarce", "too_early")]
+    if fitting := jobs_in(kind for kind in kinds if kind.match.verdict == "could_start"):
+        yield f"{fitting:,} {describe_unmatched(fitting)}."
+    if needs := merged((kind for kind in kinds if kind.match.verdict == "no_room"), need_of):
+        first, *rest = needs[:MAX_NEEDS]
+        parts = [f"{first.jobs:,} that {form(first.jobs, 'waits', 'wait')}"]
+        parts += [f"{kind.jobs:,}" for kind in rest]
+        parts = [f"{part} for {describe_need(kind.match)}" for part, kind in zip(parts, needs)]
+        more = f", and {count:,} more" if (count := jobs_in(needs[MAX_NEEDS:])) else ""
+        yield Vital(f"No estimate for {', '.join(parts)}{more}.")
+
+
+def describe_faults(kinds: list[IdleKind]) -> Iterator[str]:
+    """Yield a sentence for each fault, the commonest first, and name one job to correct."""
+
+    def fault_of(kind: IdleKind) -> Hashable:
         match = kind.match
-        is_behind = (kind.schedd, kind.account) in blocked and not kind.was_rejected
-        if match.verdict in ("could_start", "no_room") and (is_behind or kind.at_concurrency_limit):
-            obstacle: Obstacle = "behind" if is_behind else "concurrency_limit"
-            match = match._replace(obstacle=obstacle, attributes=())
-        is_out = is_stuck(kind) or is_behind or not match.is_offered or is_overtaken(kind, evidence)
-        marked.append(kind._replace(match=match, is_in_line=not is_out))
+        return cause_of(kind) if match.verdict == "no_machine" else (match.obstacle, match.fate)
 
-    def is_judged(kind: IdleKind) -> bool:
-        return kind.match.verdict != "not_analyzed" or not kind.is_in_line
-
-    # So that a large mistake does not count as a long line once it has passed the bound.
-    judged = grouped(filter(is_judged, marked), IdleKind.cluster)
-    stuck = {cluster for cluster, some in judged.items() if not any(k.is_in_line for k in some)}
-    return [k._replace(is_in_line=False) if k.cluster() in stuck else k for k in marked]
+    out = (k for k in kinds if k.match.obstacle and k.match.fate in ("set_aside", "outranked"))
+    faults = merged(out, fault_of)
+    example = next((fault for fault in faults if fault.match.verdict == "no_machine"), None)
+    for fault in faults:
+        job = f" (job {job_name(fault)})" if fault is example else ""
+        text = f"{fault.jobs:,} {describe_fault(fault)}{job}."
+        yield Vital(text) if fault is faults[0] or fault.match.obstacle == "behind" else text
 
 
-def is_stuck(kind: IdleKind) -> bool:
-    cannot_match = kind.match.verdict == "no_machine" or kind.match.obstacle == "deferred"
-    return cannot_match or kind.at_concurrency_limit
+def describe_fault(kind: IdleKind) -> str:
+    """Return what follows their number, for jobs that cannot start as things are."""
+    match, (are, their, them) = kind.match, form(kind.jobs, "is its it", "are their them").split()
+    fates: dict[Obstacle, str] = {
+        "deferred": f"{are} deferred until later",
+        "not_offered": f"{are} not offered to the negotiator",
+        "concurrency_limit": f"{are} at a concurrency limit",
+        "behind": f"{are} probably stuck behind jobs that cannot start now; hold or remove those",
+    }
+    if match.fate == "outranked":
+        return f"{are} probably stuck behind jobs that lack room; give {them} a higher priority"
+    if match.obstacle in fates:
+        return fates[match.obstacle]
+    if match.obstacle == "requirements":
+        return f"cannot start: no slot here now meets {their} Requirements{about(match.attributes)}"
+    if match.obstacle == "policy" and not match.attributes:
+        return "cannot start: each suitable slot here now is closed"
+    if match.obstacle == "policy":
+        names = ", ".join(match.attributes)
+        return f"cannot start: each suitable slot here now refuses {them}, because of {names}"
+    most = offer_text(match.obstacle, match.most_on_offer)
+    most = f"over {most}" if match.most_on_offer else most
+    return f"cannot start: no suitable slot here now has {most}"
 
 
-def are_offers_used_up(kinds: list[IdleKind], evidence: WaitEvidence) -> bool:
-    """Return whether all the jobs that a schedd offers, of one account's kinds, are stuck."""
-    schedd = evidence.schedds.get(kinds[0].schedd.lower())
-    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
-    turns = [(turn, is_stuck(k)) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    stuck = sum(job_is_stuck for _, job_is_stuck in sorted(turns)[:JOBS_OFFERED])
-    return stuck == JOBS_OFFERED and tuple(map(int, version[:2])) >= OFFERS_FEW_FROM
+def offer_text(obstacle: Obstacle, most: Number) -> str:
+    """Memory and disk are exact, so that a request can be set to them."""
+    unit = {"gpus": "GPU", "cores": "core"}.get(str(obstacle))
+    if not most:
+        return f"a {unit}" if unit else f"any {obstacle}"
+    return plural(most, unit) if unit else f"{most:,} MiB of {obstacle}"
 
 
-def is_overtaken(kind: IdleKind, evidence: WaitEvidence) -> bool:
-    """Return whether smaller jobs take each core as it comes free."""
-    if (kind.match.verdict, kind.match.obstacle) != ("no_room", "cores"):
-        return False
-    members = evidence.own_members.get(evidence.names.group_of(kind.account), [])
-    here = [s for s in members if s.schedd.lower() == kind.schedd.lower()]
-    own_mean = fraction(total(s.running_weight for s in here), total(s.running for s in here))
-    means = evidence.mean_claimed_cores or math.inf, (evidence.weight_is_cores and own_mean) or 0
-    return (kind.match.request["cores"] or 0) > max(evidence.largest_opening, 2 * max(means))
+def describe_unjudged(members: list[Submitter]) -> Iterator[str]:
+    """Yield how many of the jobs --analyze says nothing about, if it was asked about any."""
+    unlisted = [member for member in members if member.idle and not member.kinds]
+    count = jobs_in(kind for kind in kinds_of(members) if not kind.is_judged()) + idle_jobs(
+        unlisted
+    )
+    asked = {m.schedd.lower() for m in members if m.is_in_scope and (m.idle or m.kinds)}
+    unread = {member.schedd.lower() for member in unlisted if member.is_in_scope}
+    if count and asked:
+        why = f": {len(unread)} of {plural(len(asked), 'schedd')} failed" if unread else ""
+        yield Vital(f"Of all these, {jobs_that(count, 'was', 'were')} not analyzed{why}.")
 
 
-def submitters_in_line(analysis: Analysis, evidence: WaitEvidence) -> list[Submitter]:
-    """Give each submitter whose schedd was read just those idle jobs that are in line."""
-    read = analysis.scope.by_schedd.keys() - map(str.lower, analysis.failures)
-    submitters, by_account = [], {}
-    for submitter in map(copy.copy, evidence.paths):
-        if submitter.schedd.lower() in read and analysis.scope.includes(submitter.name):
-            by_account[submitter.schedd.lower(), user_of(submitter.name)] = submitter
-            submitter.idle = submitter.idle_weight = 0
-        submitters.append(submitter)
-    for kind in filter(lambda kind: kind.is_in_line, analysis.kinds):
-        own, shared = ((kind.schedd.lower(), user_of(name)) for name in (kind.account, ALL_USERS))
-        if own not in by_account and shared not in by_account:  # its ad has yet to arrive
-            by_account[own] = empty_submitter(kind.account, kind.schedd)
-            submitters.append(by_account[own])
-        submitter = by_account.get(own) or by_account[shared]
-        weight = kind.match.request["cores"] if evidence.weight_is_cores else None
-        weight = weight or fraction(submitter.running_weight, submitter.running) or 1
-        submitter.idle = (submitter.idle or 0) + kind.jobs
-        submitter.idle_weight = (submitter.idle_weight or 0) + kind.jobs * weight
-        submitter.is_judged |= kind.match.verdict != "not_analyzed"
-    return submitters
+MAX_SCHEDD_BYTES = 100  # in a job's name, which is for pasting
 
 
-def reason_shown(reason: MainReason, kinds: list[IdleKind]) -> MainReason:
-    """Where the collector's rules find no cause, go by the commonest that the matching found."""
-    in_line = [kind for kind in kinds if kind.is_in_line]
-    if reason not in ("not_matched", "nothing_waiting") or not kinds:
-        return reason
-    match = merged(in_line or kinds, cause_of)[0].match
-    if match.obstacle == "cores":
-        return "too_large"
-    return "pool_full" if in_line and match.verdict == "no_room" else "not_matched"
+def job_name(kind: IdleKind) -> str:
+    cluster, process = kind.job_id
+    return f"{cluster}.{process} on {escape_and_truncate(kind.schedd, MAX_SCHEDD_BYTES)}"
 
 
-# ---- The analysis in the record, and in sentences ------------------------------------------------
+# ---- The analysis in the record ------------------------------------------------------------------
 
 VERDICTS: list[Verdict] = list(get_args(Verdict))
 
@@ -4843,6 +5448,8 @@ class KindRow(TypedDict):
     slots_with_room: Annotated[Number, Figure("Slots that would take it now")]
     most_on_offer: Annotated[Number, Figure("For a size that no slot has: the most that one has")]
     attributes: Annotated[list[str], Figure("In the clause to blame", cap=MAX_ATTRIBUTES)]
+    clear_seconds: Annotated[Number, Figure("Its group's time, if that covers these jobs")]
+    clear_range_seconds: Annotated[Range, range_figure("that")]
 
 
 class AnalysisSummary(TypedDict, total=False):
@@ -4877,31 +5484,41 @@ class AnalysisSummary(TypedDict, total=False):
     summary: Annotated[str, Figure("The answer, in a few sentences")]
 
 
-def summarise_analysis(line: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
-    kinds, asked, names = analysis.kinds, len(analysis.scope.by_schedd), line.names
+def summarise_analysis(answer: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
+    members = [submitter for submitter in answer.paths if submitter.is_in_scope]
+    kinds, times, asked = kinds_of(members), answer.times_by_kind(), len(analysis.scope.by_schedd)
+
+    def row_of(kind: IdleKind) -> KindRow:
+        group = answer.names.group_of(kind.account) or NO_GROUP_NAME
+        return summarise_kind(kind, group, times.get((kind.schedd, kind.job_id)))
+
+    def cause_and_time(kind: IdleKind) -> Hashable:
+        has_time = (kind.schedd, kind.job_id) in times
+        return answer.names.group_of(kind.account), cause_of(kind), has_time
+
     summary = AnalysisSummary(
         jobs=None,
         longest_wait_seconds=longest_wait(kinds),
         schedds_asked=asked,
         schedds_answered=asked - len(analysis.failures),
-        summary=paragraph(describe_analysis(line, analysis)),
+        summary=paragraph(describe_wait(answer, members)),
     )
     if summary["schedds_answered"] or not asked:
         by_verdict = grouped(kinds, lambda kind: kind.match.verdict)
-        causes = merged(kinds, lambda kind: (names.group_of(kind.account), cause_of(kind)))
+        causes = merged(kinds, cause_and_time)
         summary["jobs"] = jobs_in(kinds)
         summary["by_verdict"] = {verdict: jobs_in(by_verdict[verdict]) for verdict in VERDICTS}
-        summary["causes"] = [summarise_kind(cause, names) for cause in causes[:MAX_KINDS]]
-        summary["kinds"] = [summarise_kind(kind, names) for kind in kinds[:MAX_KINDS]]
+        summary["causes"] = list(map(row_of, causes[:MAX_KINDS]))
+        summary["kinds"] = list(map(row_of, kinds[:MAX_KINDS]))
         summary["causes_other"] = len(causes[MAX_KINDS:])
         summary["kinds_other"] = len(kinds[MAX_KINDS:])
     return summary
 
 
-def summarise_kind(kind: IdleKind, names: GroupNames) -> KindRow:
+def summarise_kind(kind: IdleKind, group: str, time: Estimate | None) -> KindRow:
     return KindRow(
         name=job_name(kind),
-        group=quoted(names.group_of(kind.account) or NO_GROUP_NAME),
+        group=quoted(group),
         jobs=kind.jobs,
         longest_wait_seconds=kind.longest_wait,
         cores=kind.match.request.get("cores"),
@@ -4913,140 +5530,8 @@ def summarise_kind(kind: IdleKind, names: GroupNames) -> KindRow:
         slots_with_room=kind.match.slots_with_room,
         most_on_offer=kind.match.most_on_offer,
         attributes=list(kind.match.attributes),
+        **as_time(time),
     )
-
-
-def cause_of(kind: IdleKind) -> Hashable:
-    return kind.match.verdict, kind.match.obstacle, kind.match.most_on_offer, kind.match.attributes
-
-
-def merged(kinds: list[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
-    """Let the first of the kinds that agree stand for them all."""
-    return most_jobs_first(
-        alike[0]._replace(jobs=jobs_in(alike), longest_wait=longest_wait(alike))
-        for alike in grouped(kinds, key).values()
-    )
-
-
-MAX_SCHEDD_BYTES = 100  # in a job's name, which is for pasting
-
-
-def job_name(kind: IdleKind) -> str:
-    cluster, process = kind.job_id
-    return f"{cluster}.{process} on {escape_and_truncate(kind.schedd, MAX_SCHEDD_BYTES)}"
-
-
-def jobs_in(kinds: Iterable[IdleKind]) -> int:
-    return sum(kind.jobs for kind in kinds)
-
-
-def describe_analysis(line: WaitEvidence, analysis: Analysis) -> Iterator[str]:
-    """Yield how many jobs wait, why and for how long those in line do, and what stops the rest."""
-    kinds, scope, unread = analysis.kinds, analysis.scope, analysis.failures
-    members = [submitter for submitter in line.paths if scope.includes(submitter.name)]
-    unlisted = idle_jobs(s for name in unread for s in scope.by_schedd[name.lower()])
-    if jobs := jobs_in(kinds) + unlisted:
-        longest = None if unread else longest_wait(kinds)
-        oldest = "" if longest is None else f", the oldest for {duration(longest)}"
-        yield f"{jobs_that(jobs, 'waits', 'wait')}{oldest}."
-    else:
-        yield NOTHING_WAITS
-    if waiting := [member for member in members if member in line.reasons]:
-        yield from describe_line(line, waiting, [kind for kind in kinds if kind.is_in_line], jobs)
-
-    unjudged = [k for k in kinds if k.match.verdict == "not_analyzed" and not k.match.obstacle]
-    yield from describe_faults([k for k in kinds if k.match.obstacle and not k.is_in_line])
-    if count := jobs_in(unjudged) + unlisted:
-        schedds = plural(len(scope.by_schedd), "schedd")
-        why = f": {len(unread)} of {schedds} failed" if unread else ""
-        yield Vital(f"Of all these, {jobs_that(count, 'was', 'were')} not analyzed{why}.")
-    yield from describe_notes(line, members)
-
-
-def describe_line(
-    line: WaitEvidence, waiting: list[Submitter], kinds: list[IdleKind], all_jobs: float
-) -> Iterator[str]:
-    chief, jobs = line.with_main_reason(waiting), idle_jobs(waiting)
-    cause, count, is_next = describe_cause(line, chief), idle_jobs(chief), False
-    accounts = {(submitter.schedd.lower(), user_of(submitter.name)) for submitter in chief}
-    theirs = (k for k in kinds if (k.schedd.lower(), user_of(k.account)) in accounts)
-    judged = merged([kind for kind in theirs if kind.match.verdict != "not_analyzed"], cause_of)
-    if judged and line.reasons[chief[0]] == "not_matched":  # a guess, which gives way
-        cause, count = describe_lack(judged[0].match), judged[0].jobs
-        is_next = judged[0].match.verdict == "could_start"
-    subject = "They" if jobs == all_jobs > 1 else f"{jobs:,}"
-    share = "" if count == jobs else f", {count:,} of them"
-    yield f"{subject} {'is' if jobs == 1 else 'are'} in line{share} because {cause}."
-    if line.longest_time(waiting) or not is_next:
-        yield from describe_times(line, waiting, all_jobs)
-
-
-def describe_lack(match: Match) -> str:
-    """Return what follows "because" for jobs that are in line."""
-    if match.verdict == "could_start":
-        return "they have yet to be matched; a free slot would take them"
-    if match.obstacle == "gpus" or "availablegpus" in map(str.lower, match.attributes):
-        return "no suitable slot has a free GPU of that kind"
-    if match.obstacle == "requirements":
-        return f"no free slot meets their Requirements{about(match.attributes)} yet"
-    if match.obstacle == "policy" and match.attributes:
-        return f"no free slot accepts them yet,{about(match.attributes, 'because of')}"
-    if match.obstacle == "policy":
-        return "each suitable slot is closed for now"
-    return f"no suitable slot has enough {match.obstacle} free"
-
-
-def about(attributes: Sequence[str], word: str = "on") -> str:
-    return f" {word} {', '.join(attributes)}" if attributes else ""
-
-
-def describe_faults(kinds: list[IdleKind]) -> Iterator[str]:
-    """Yield a sentence for each fault, the commonest first, and name one job to correct."""
-
-    def fault_of(kind: IdleKind) -> Hashable:
-        if (kind.match.verdict, kind.match.obstacle) == ("no_room", "cores"):
-            return kind.match.request["cores"]
-        return cause_of(kind) if kind.match.verdict == "no_machine" else kind.match.obstacle
-
-    faults = merged(kinds, fault_of)
-    example = next((fault for fault in faults if fault.match.verdict == "no_machine"), None)
-    for fault in faults:
-        job = f" (job {job_name(fault)})" if fault is example else ""
-        text = f"{fault.jobs:,} {describe_fault(fault)}{job}."
-        yield Vital(text) if fault is faults[0] or fault.match.obstacle == "behind" else text
-
-
-def describe_fault(kind: IdleKind) -> str:
-    """Return what follows their number, for jobs that are not in line."""
-    match, are = kind.match, "is" if kind.jobs == 1 else "are"
-    fates: dict[Obstacle, str] = {
-        "deferred": f"{are} deferred until later",
-        "not_offered": f"{are} not offered to the negotiator",
-        "concurrency_limit": f"{are} at a concurrency limit",
-        "behind": f"{are} probably stuck behind jobs that cannot start now; hold or remove those",
-    }
-    if match.obstacle in fates:
-        return fates[match.obstacle]
-    if match.verdict == "no_room":
-        get = "gets" if kind.jobs == 1 else "get"
-        return f"{get} {match.request['cores']:,} cores only when a machine empties or drains"
-    if match.obstacle == "requirements":
-        return f"cannot start: no slot here now meets their Requirements{about(match.attributes)}"
-    if match.obstacle == "policy" and not match.attributes:
-        return "cannot start: each suitable slot here now is closed"
-    if match.obstacle == "policy":
-        names = about(match.attributes, "because of")
-        return f"cannot start: each suitable slot here now refuses them,{names}"
-    slot = "slot" if match.obstacle == "cores" else "suitable slot"
-    most = offer_text(match.obstacle, match.most_on_offer)
-    return f"cannot start: no {slot} here now has over {most}"
-
-
-def offer_text(obstacle: Obstacle, most: Number) -> str:
-    """Memory and disk are exact, so that a request can be set to them."""
-    if obstacle in ("memory", "disk"):
-        return f"{most:,} MiB of {obstacle}"
-    return plural(most or 0, "GPU" if obstacle == "gpus" else "core")
 
 
 # ---- Jobs, with --detail -------------------------------------------------------------------------
@@ -5517,11 +6002,15 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
         obstacle, most = row["obstacle"], row.get("most_on_offer")
         cause = VERDICT_WORDS[row["verdict"]]
         if most is not None:
-            cause += f": at most {offer_text(obstacle, most)}"
+            cause += (
+                f": {'at most' if most else 'no suitable slot has'} {offer_text(obstacle, most)}"
+            )
         elif obstacle in get_args(SlotTest):
             cause += f": {obstacle}{about(row.get('attributes', []))}"
         elif obstacle:
             cause = obstacle.replace("_", " ")
+        if row.get("clear_seconds"):
+            cause += f"; about {describe_time(row)}"
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
         sizes = cores and plural(cores, "core"), memory and memory_size(memory)
         named = row["name"], *sizes, gpus and plural(gpus, "GPU")
@@ -5532,8 +6021,8 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
 
 
 def time_text(group: WaitingGroupRow) -> str:
-    if (seconds := group["clear_seconds"]) is not None:
-        return f"about {duration(seconds)}"
+    if group["clear_seconds"] is not None:
+        return f"about {describe_time(group)}"
     return f"no estimate: {group['no_time_because']}"
 
 
@@ -5549,7 +6038,7 @@ def wait_panel(queue: Queue) -> Panel:
         is_ours = ours is not None and is_within(group["name"], ours["name"])
         reason = group["reason"].replace("_", " ")
         if "analysis" in queue and (is_ours or not ours) and group["reason"] in GUESSED_REASONS:
-            reason = "see above"
+            reason = ""
         jobs, when = plural(group["jobs"], "job"), time_text(group)
         cells = [jobs, reason, when] if has_reasons else [jobs, when]
         table.append(TableRow(group["name"], cells, is_ours))
@@ -5633,7 +6122,7 @@ def site_bar(site: Site) -> Bar:
 def schedd_panel(queue: Queue) -> Panel:
     bars = []
     for row in queue.get("busiest", []):
-        clear = f"; {duration(seconds)}" if (seconds := row.get("clear_seconds")) else ""
+        clear = f"; {describe_time(row)}" if row.get("clear_seconds") else ""
         note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
         if row["running"] or row["idle"]:
             bars.append(
@@ -5840,7 +6329,10 @@ class Picture:
         for meaning, start, end in zip(bar.meanings, [0, *ends], ends):
             if end > start:
                 self.elements.append(svg_box(BAR_LEFT + start, end - start, meaning, self.y))
-        self.elements.append(svg_text(NOTE_LEFT, bar.note, self.y))
+        columns = (PICTURE_WIDTH - MARGIN - NOTE_LEFT) // CHAR_WIDTH
+        for number, line in enumerate(wrapped("", bar.note, columns)):
+            self.y += LINE_HEIGHT if number else 0
+            self.elements.append(svg_text(NOTE_LEFT, line, self.y))
 
     def add_panel(self, panel: Panel) -> None:
         self.add_sentence("", panel.title, BOLD)

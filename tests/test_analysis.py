@@ -15,7 +15,7 @@ from support.metrics import series_of
 from support.relay import Relay, silent_to
 from support.waiting import claimed, free
 
-FULL = ads.machine("full.test", 8, [{"Cpus": 4, "Memory": 8000}] * 2)
+FULL = ads.machine("full.test", 8, [{"Cpus": 8, "Memory": 16_000}], lists=True)
 
 
 def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queue):
@@ -36,13 +36,14 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queu
         " memory (job 1.0 on submit1.test). 1 job is held; see condor_q -hold."
     )
     both = {"group": "group_sphenix", "gpus": 0, "slots_with_room": 0, "attributes": []}
+    both["clear_range_seconds"] = None
     rows = [
         {"name": "1.0 on submit1.test", "jobs": 12, "longest_wait_seconds": 1380, **both}
         | {"cores": 1, "memory_mib": 64000, "verdict": "no_machine", "obstacle": "memory"}
-        | {"slots": 0, "most_on_offer": 16000},
+        | {"slots": 0, "most_on_offer": 16000, "clear_seconds": None},
         {"name": "2.0 on submit1.test", "jobs": 2, "longest_wait_seconds": 5, **both}
         | {"cores": 8, "memory_mib": 1024, "verdict": "no_room", "obstacle": "cores"}
-        | {"slots": 1, "most_on_offer": None},
+        | {"slots": 1, "most_on_offer": None, "clear_seconds": 576},
     ]
     assert found["analysis"] == {
         **{"jobs": 14, "longest_wait_seconds": 1380, "summary": summary},

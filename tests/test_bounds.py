@@ -69,8 +69,10 @@ def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest)
     kinds_and_causes = [row] * 2 * pool_reporter.MAX_KINDS
     analysis = len(json.dumps(kinds_and_causes)) + 2 * pool_reporter.MAX_SENTENCE_BYTES
     padding = sentences * pool_reporter.MAX_SENTENCE_BYTES + room_for_history + analysis
-    can_give_way = len(json.dumps(ingest.reading["sites"] + ingest.reading["groups"]))
-    assert len(ingest.bodies[0]) + padding - analysis <= 64 * 1024
+    rows = ingest.reading["sites"], ingest.reading["groups"]
+    can_give_way = len(json.dumps([*rows, ingest.reading["queue"]["busiest"]]))
+    rough = len(json.dumps({"low": 2**53, "high": 2**53})) - len("null")
+    padding += rough * (2 * pool_reporter.MAX_KINDS + ingest.bodies[0].count(b"range_seconds"))
     assert len(ingest.bodies[0]) + padding - can_give_way <= 64 * 1024
 
 
@@ -126,3 +128,11 @@ def test_each_cap_holds_when_every_attribute_that_is_read_varies(read_ads, value
     for key, figure, entries in collections_in(pool_reporter.Reading, reading):
         assert len(entries or ()) <= figure.cap, key
     assert len(json.dumps(reading)) <= 64 * 1024
+
+
+def test_the_smallest_schedds_give_way_last(read_ads, monkeypatch):
+    pool = [ads.slot(), *(ads.schedd(f"s{n}", idle=n) for n in range(40))]
+    monkeypatch.setattr(pool_reporter, "MAX_READING_BYTES", len(json.dumps(read_ads(pool))) - 999)
+    reading = read_ads(pool)
+    rows = reading["queue"]["busiest"]
+    assert reading["sites"] == [] and 20 < len(rows) < 40 and rows[0]["name"] == "s39"

@@ -8,7 +8,7 @@ import pytest
 import pool_reporter
 from support import ads
 from support.ads import Expr
-from support.analysis import analyze, causes, each_its_own_kind, machine, on, ours
+from support.analysis import analyze, causes, each_its_own_kind, machine, on, ours, running
 from support.daemons import AS_USER, SCHEDD
 
 REQUIREMENTS, POLICY = ("no_machine", "requirements"), ("no_machine", "policy")
@@ -32,6 +32,81 @@ def test_the_most_on_offer_is_among_the_slots_that_pass_the_earlier_tests(check)
     rows = check(slots, cases).values()
     assert [row["most_on_offer"] for row in rows] == [16, 56_000, 8000, 2, 5, None]
     assert not any(row["attributes"] for row in rows)
+
+
+def blamed(rows):
+    return {n: (row["most_on_offer"], *row["attributes"]) for n, row in rows.items()}
+
+
+def test_of_two_requests_that_conflict_the_one_to_lower_is_blamed(check):
+    def sized(requirements="true", **commands):
+        tests = "TARGET.Memory >= RequestMemory && (false || (TARGET.Disk >= RequestDisk))"
+        return {"MY.Requirements": f"{requirements} && {tests}", **commands}
+
+    slots = machine("north", 8, Site="north") + machine("south", 4, left={"Memory": 64_000})
+    gpus = {"Memory": 32_000, "GPUs": 2}
+    slots += machine("gpu", 8, left=gpus, Site="north", Start=Expr("TARGET.RequestGPUs > 0"))
+    north, memory = 'Site == "north"', ("no_machine", "memory")
+    cases = {
+        "a GPU": (sized(request_gpus=1, request_memory=48_000), *memory),
+        "north": (sized(north, request_memory=48_000), *memory),
+        "north, as for a GPU": (sized(north, request_memory=24_000), *memory),
+        "an expression": (sized(request_memory="64000 + 200"), *memory),
+        "disk": (sized(request_disk=10**9), "no_machine", "disk"),
+        "GPUs come first": (sized(request_gpus=1, request_cpus=9), "no_machine", "cores"),
+        "so few that it fits": (
+            sized(request_cpus=9, request_memory=48_000),
+            "no_machine",
+            "cores",
+        ),
+        "a typo comes first": (sized("HAS_TYPO", request_memory="64000 + 200"), *REQUIREMENTS),
+        "and not the clock": (sized("time() - QDate > 9000 && HAS_TYPO"), *REQUIREMENTS),
+    }
+    assert list(blamed(check(slots, cases)).values()) == [
+        *((32_000,), (16_000,), (16_000,), (64_000,), (976,), (8,), (4,)),
+        *[(None, "HAS_TYPO")] * 2,
+    ]
+
+
+def test_a_size_is_blamed_though_the_policy_or_require_gpus_repeats_it(check):
+    def gpus(count, capability):
+        matching = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"
+        kind = {"require_gpus": f"Capability >= {capability}", "MY.Requirements": matching}
+        return {"request_gpus": count, **kind}
+
+    left = {"GPUs": 1, "AvailableGPUs": Expr("{[Capability = 8]}")}
+    slots = machine("a", left=left, Start=Expr("TARGET.RequestMemory <= MY.Memory"))
+    cases = {
+        "the policy": ({"request_memory": 16_001}, "no_machine", "memory"),
+        "too many": (gpus(2, 8), "no_machine", "gpus"),
+        "of no such kind": (gpus(1, 9), *REQUIREMENTS),
+    }
+    rows = check(slots + machine("plain", 1), cases)
+    assert [row["most_on_offer"] for row in rows.values()] == [16_000, 1, None]
+
+
+def test_a_slot_that_is_large_enough_is_blamed_before_one_that_would_need_two_changes(check):
+    slots = machine("large", 16) + machine("small", 2, Site="north", Start=False)
+    job = {"request_cpus": 9, "MY.Requirements": 'Site == "north"'}
+    assert blamed(check(slots, {"job": (job, *REQUIREMENTS)})) == {"job": (None, "Site")}
+
+
+def test_no_job_is_told_to_ask_for_no_gpus(reporter, start_collector, queue):
+    queue.add(1, request_gpus=1)
+    address = start_collector([*machine("a"), queue.ad, ours(1)]).address
+    text = " ".join(reporter("--collector", address, "--analyze", "--print", "text").stdout.split())
+    assert "no suitable slot here now has a GPU" in text and "0 GPUs" not in text
+
+
+def test_a_request_that_is_rounded_up_is_no_closure(check):
+    limits = "ifThenElse(TARGET._cp_orig_RequestMemory =!= undefined, true, Rounded <= MY.Memory)"
+    rounding = {
+        "WithinResourceLimits": Expr(f"TARGET.RequestCpus <= MY.Cpus && {limits}"),
+        "Rounded": Expr("quantize(TARGET.RequestMemory, {10000})"),
+    }
+    slots = machine("a", 8, [{"Memory": 10_000}], left={"Memory": 6000}, **rounding)
+    cases = {"now": ({}, "no_room", "policy"), "ever": ({"request_memory": 10_001}, *POLICY)}
+    assert set(blamed(check(slots, cases)).values()) == {(None, "RequestMemory")}
 
 
 def test_requirements_name_the_clause_that_stops_the_furthest_slot(check):
@@ -106,7 +181,7 @@ def test_among_many_faults_the_time_and_the_jobs_not_analyzed_are_told(start_col
             **AS_USER,
         )
         submitter = ads.submitter(f"{name}.u@test", 2, 84, at=SCHEDD)
-        pool = start_collector([*machine("a", 2, [{}, {}]), queue.ad, submitter])
+        pool = start_collector([*running("a", 2, [{}, {}]), queue.ad, submitter])
         summary = analyze(pool, group=name)["queue"]["ours"]["summary"]
         assert "should start within" in summary and "2 jobs were not analyzed" in summary
         assert "Needs0" in summary and "Needs8" not in summary
@@ -131,8 +206,8 @@ def test_kinds_with_one_cause_are_one_row(start_collector, queue):
     )
     assert analysis["summary"] == (
         "29 jobs wait, the oldest for 50 seconds. 25 cannot start: no suitable slot here"
-        " now has over 16,000 MiB of memory (job 3.0 on submit1.test). 4 cannot start: no slot here"
-        " now has over 8 cores."
+        " now has over 16,000 MiB of memory (job 3.0 on submit1.test). 4 cannot start: no suitable"
+        " slot here now has over 8 cores."
     )
 
 
@@ -143,7 +218,7 @@ def test_names_are_bounded_and_the_time_stays(reporter, start_collector, queue):
         queue.add(2, **{"MY.Requirements": either})
     queue.add(1)
     demand = queue.ad | {"Name": schedd}, ours(29, schedd, running=2)
-    pool = start_collector([*machine("a", 2, [{}, {}]), *demand])
+    pool = start_collector([*running("a", 2, [{}, {}]), *demand])
     record = reporter("--collector", pool.address, "--analyze", "--print").record
     analysis = record["reading"]["queue"]["analysis"]
     assert (len(analysis["causes"]), analysis["causes_other"]) == (12, 3)

@@ -47,12 +47,13 @@ def test_the_readmes_example_is_made_from_its_pool(
     eic = {"accounting_group": "eic"}
     queue.add(40, waited=1200, **eic)
     queue.add(12, request_cpus=32, **eic)
-    queue.add(5, **eic, **{"MY.Requirements": 'OpSys == "LINUX" && HAS_SINGULARTY'})
-    full = {"children": [{"Memory": 1500}] * 16, "left": {"Memory": 8000}, "OpSys": "LINUX"}
-    pool = [*machine("node1", 16, **full), *machine("node2", 16, **full)]
+    queue.add(3, request_gpus=1, **eic)
+    full = {"children": [{"Memory": 1500}] * 16, "left": {"Memory": 8000}, "lists": True}
+    pool = machine("node1", 16, **full)
+    pool += machine("node2", 16, **full | {"children": [{"GPUs": 1}, *full["children"][1:]]})
     pool += [ads.group("eic", 8, "byquota"), ads.group("atlas", 24, "byquota")]
-    pool += [queue.ad | ads.recent(20) | {"TotalRunningJobs": 8, "TotalIdleJobs": 57}]
-    pool += [ads.submitter("eic.prod@test", 8, 57, at=SCHEDD)]
+    pool += [queue.ad | ads.recent(20) | {"TotalRunningJobs": 8, "TotalIdleJobs": 55}]
+    pool += [ads.submitter("eic.prod@test", 8, 55, at=SCHEDD)]
     pool += [ads.schedd("submit2.test", 24, 300, **ads.recent(40))]
     pool += [ads.submitter("atlas.prod@test", 24, 300, at="submit2.test")]
 

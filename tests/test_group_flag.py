@@ -25,7 +25,7 @@ def test_it_covers_the_subgroups_and_has_their_longest_time(ours):
     assert found == {
         **{"name": "Lab", "running": 15, "idle": 150, "held": 4},
         **{"running_cores": 20, "quota_cores": 20, "reason": "pool_full", "clear_seconds": 7200},
-        "no_time_because": None,
+        **{"no_time_because": None, "clear_range_seconds": None},
     }
 
 

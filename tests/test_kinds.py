@@ -1,13 +1,14 @@
 """How --analyze sorts jobs into kinds, which of them it judges, and what a bad job costs."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
 import pool_reporter
 from support.ads import Expr
 from support.analysis import OURS, UNJUDGED, analyze, causes, each_its_own_kind, machine, ours
-from support.daemons import SCHEDD, major_version, wait_for
+from support.daemons import SCHEDD, bindings, major_version, wait_for
 from support.relay import Relay, cut_after
 
 FITS, TOO_LARGE = ("could_start", None, None), ("no_machine", "memory", 16_000)
@@ -69,7 +70,7 @@ def test_a_thousand_kinds_are_judged_and_a_large_cluster_hides_no_other(queue, r
     reading = read()
     assert causes(reading) == [(997, *TOO_LARGE), (103, *UNJUDGED, None), (3, *FITS)]
     assert "Of all these, 103 jobs were not analyzed." in reading["queue"]["ours"]["summary"]
-    assert "3 are in line" in reading["queue"]["ours"]["summary"] and "warnings" not in reading
+    assert "3 fit a free slot" in reading["queue"]["ours"]["summary"] and "warnings" not in reading
 
 
 def test_a_schedds_share_goes_by_its_waiting_jobs(start_collector, queue):
@@ -88,11 +89,12 @@ def test_the_bound_is_a_count_that_spares_the_largest_kinds(queue, read, monkeyp
     policy = Expr("RequestMemory < Limit")
     slots = [ad for n in range(150) for ad in machine(f"m{n}", Start=policy, Limit=n)]
     queue.add(30, waited=99, **each_its_own_kind(1000))
-    queue.add(5, **each_its_own_kind(64_000))
+    queue.add(5, request_memory="$INT(m)", m="1 + $(Process)", request_cpus=9)
     refused = "no_machine", "policy", None, "RequestMemory"
-    assert causes(read(*slots)) == [(30, *refused), (5, *TOO_LARGE)]
+    too_wide = 5, "no_machine", "cores", 8
+    assert causes(read(*slots)) == [(30, *refused), too_wide]
     monkeypatch.setattr(pool_reporter, "MAX_STEPS", 0)
-    assert causes(read(*slots)) == [(18, *UNJUDGED, None), (12, *refused), (5, *TOO_LARGE)]
+    assert causes(read(*slots)) == [(18, *UNJUDGED, None), (12, *refused), too_wide]
 
 
 def test_kinds_that_differ_in_size_share_their_evaluations(queue, read, monkeypatch):
@@ -131,6 +133,14 @@ def test_past_the_twelfth_kind_one_free_slot_is_found_among_full_ones(queue, rea
 DEEP = "(" * 260 + "1" + ")" * 260
 
 
+def bindings_can_read_every_job(pool):
+    htcondor = bindings()[0]
+    (location,) = htcondor.Collector(pool.address).query(htcondor.AdType.Schedd)
+    with suppress(Exception):
+        return bool(htcondor.Schedd(location).query())
+    return False
+
+
 @pytest.mark.parametrize("attribute", ["+Note", "MY.RequestMemory"])
 def test_an_ad_that_cannot_be_read_costs_only_its_own_verdict(queue, read, attribute):
     if major_version() >= 25:
@@ -138,9 +148,9 @@ def test_an_ad_that_cannot_be_read_costs_only_its_own_verdict(queue, read, attri
     queue.add(20, **each_its_own_kind(64_000))
     queue.add(40, **each_its_own_kind(128) | {attribute: DEEP})
     queue.add(3)
-    reading = read()
-    if "warnings" not in reading:
+    if bindings_can_read_every_job(queue):
         pytest.skip("these bindings can read it")
+    reading = read()
     assert causes(reading) == [(40, *UNJUDGED, None), (20, *TOO_LARGE), (3, *FITS)]
     (warning,) = reading["warnings"]
     assert re.match("cannot analyze 40 jobs, such as 2.0 on .*nested too deep", warning)

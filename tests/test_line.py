@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 import pool_reporter
 from support import ads
 from support.ads import Expr
-from support.analysis import analyze, each_its_own_kind, machine, ours
+from support.analysis import analyze, each_its_own_kind, machine, ours, running
 from support.command import assert_figures, read_in_process
 from support.daemons import SCHEDD
 from support.metrics import series_of
 
-FULL = machine("full", 16, [{}] * 16, left={"Memory": 9000})
+FULL = running("full", 16, [{}] * 16, left={"Memory": 9000})
 LATER = int(time.time()) + 10**8
 NEVER = {
     "too many cores": {"request_cpus": 32},
@@ -24,7 +24,7 @@ NEVER = {
     "deferred": {"deferral_time": LATER},
     "routed": {"+Managed": '"External"'},
     "at a limit": {"+LastRejMatchReason": '"concurrency limit db reached "'},
-    "overtaken": {"request_cpus": 12},
+    "too wide": {"request_cpus": 12},
 }
 
 
@@ -45,9 +45,9 @@ def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_collector
     found = record["reading"]["queue"]
     assert found["ours"]["summary"] == (
         "group_sphenix: 219 jobs wait, the oldest for 1 minute. 149 are in line because the pool is"
-        " full (100% of cores claimed). Those in line should start within about 4 minutes. 43"
-        " cannot start: no slot here now has over 16 cores (job 2.0 on submit1.test). 27 get 12"
-        " cores only when a machine empties or drains."
+        " full (100% of cores claimed). Those in line should start within about 4 minutes. No"
+        " estimate for 27 that wait for 12 cores in one slot. 43"
+        " cannot start: no suitable slot here now has over 16 cores (job 2.0 on submit1.test)."
     )
     assert len(found["ours"]["summary"].split()) < 60
     assert times(found) == [240] * 4 and min(times(plain["reading"]["queue"])) > 2000
@@ -99,27 +99,6 @@ def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_collector, queue
     assert not any("should start" in found[key]["summary"] for key in ("wait", "ours", "analysis"))
 
 
-@pytest.mark.parametrize(
-    ("wanted", "children", "own_cores", "free", "is_overtaken"),
-    [
-        (5, [2] * 8, 1, 0, True),
-        (4, [2] * 8, 1, 0, False),
-        (6, [1] * 16, 3, 0, False),
-        (7, [1] * 16, 3, 0, True),
-        (7, [1] * 16, 1, 7, False),
-    ],
-)
-def test_large_jobs_are_overtaken_by_small_ones(
-    start_collector, queue, wanted, children, own_cores, free, is_overtaken
-):
-    queue.add(3, request_cpus=wanted)
-    slots = machine("full", 16, [{"Cpus": cores} for cores in children])
-    slots += machine("other", free, Start=Expr("TARGET.Other")) if free else []
-    demand = queue.ad, ours(3, running=2, cores=own_cores), ours(0, "far", running=1, cores=99)
-    summary = analyze(start_collector([*slots, *demand]))["queue"]["ours"]["summary"]
-    assert ("machine empties" in summary, "in line" in summary) == (is_overtaken, not is_overtaken)
-
-
 def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_collector, queue):
     queue.add(4)
     queue.add(6, accounting_group_user="newcomer")
@@ -129,9 +108,9 @@ def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_collector
 
 def test_the_line_is_weighed_by_its_cores(start_collector, queue):
     queue.add(5, request_cpus=2)
-    assert (
-        times(analyze(start_collector([*FULL, queue.ad, ours(5, running=2)]))["queue"]) == [360] * 4
-    )
+    slots = running("full", 16, [{"Cpus": 2}] * 8)
+    found = analyze(start_collector([*slots, queue.ad, ours(5, running=2)]))["queue"]
+    assert times(found) == [360] * 4
 
 
 def test_a_schedd_with_one_ad_for_all_its_users_has_one_line(start_collector, queue):
@@ -154,7 +133,7 @@ def test_the_table_does_not_repeat_a_guess_that_gave_way(reporter, start_collect
     arguments = "--collector", start_collector([*ROOM, *demand]).address, "--analyze"
     text = reporter(*arguments, "--group", "group_sphenix", "--print", "text").stdout
     assert re.search(
-        r"\* group_sphenix +3 jobs +see above.*\n  group_atlas +1 job +too large", text
+        r"\* group_sphenix +3 jobs +no estimate.*\n  group_atlas +1 job +too large", text
     )
 
 
@@ -170,19 +149,11 @@ ROOM = machine("room", 8, [{"Cpus": 4, "Memory": 14_000}], left={"Memory": 2000}
     "free", 2
 )
 GUESSES = {
-    "a match": ([{}], "not_matched", "They are in line because they have yet to be matched"),
-    "memory": (
-        [{"request_memory": 6000}],
-        "pool_full",
-        "no suitable slot has enough memory",
-    ),
-    "cores": ([{"request_cpus": 8}], "too_large", "no suitable slot has enough cores"),
-    "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "in line, 2 of them because no"),
-    "not the mean size": (
-        [{}] * 2 + [{"request_cpus": 99}],
-        "not_matched",
-        "2 are in line because",
-    ),
+    "a match": ([{}], "not_matched", "It fits a free slot, and has not been matched."),
+    "memory": ([{"request_memory": 6000}], "pool_full", "It is in line for memory."),
+    "cores": ([{"request_cpus": 8}], "too_large", "It is in line for 8 cores in one slot."),
+    "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "Another 1 job fits a free"),
+    "not the mean size": ([{}] * 2 + [{"request_cpus": 99}], "not_matched", "2 fit a free slot"),
 }
 
 
@@ -192,7 +163,7 @@ def test_a_guess_gives_way_to_the_matching(start_collector, queue, jobs, reason,
         queue.add(1, waited=9000, **commands)
     found = analyze(start_collector([*ROOM, queue.ad, ours(3, cores=33)]))["queue"]
     assert (found["wait"]["reason"], found["ours"]["reason"]) == ("too_large", reason)
-    assert words.removeprefix("They are ") in found["ours"]["summary"]
+    assert words in found["ours"]["summary"]
     assert not re.search("logs|do not show|--analyze|on average", found["ours"]["summary"])
 
 
@@ -217,7 +188,10 @@ BEHIND = {
     "cooling down": ("25.11.0", [(25, {"+JobCoolDownExpiration": LATER})], {}, False),
     "a higher priority": ("25.11.0", [(25, STUCK)], {"priority": 5}, False),
     "another account": ("25.11.0", [(25, STUCK)], {"accounting_group_user": "x"}, False),
-    "seen": ("25.11.0", [(25, STUCK)], {"+LastRejMatchReason": '"no match found "'}, False),
+    "once rejected": ("25.11.0", [(25, STUCK)], {"+LastRejMatchReason": '"no match found "'}, True),
+    "a lesser priority": ("25.11.0", [(25, STUCK)], {"+PostJobPrio1": -5}, True),
+    "a greater one": ("25.11.0", [(25, STUCK)], {"+PreJobPrio2": 1}, False),
+    "stuck ones come later": ("25.11.0", [(20, {"request_cpus": 2}), (20, STUCK)], {}, False),
 }
 
 
@@ -245,5 +219,5 @@ def test_jobs_behind_twenty_that_cannot_start(start_collector, queue):
         (row,) = (row for row in rows if row["name"] == f"{cluster}.0 on {SCHEDD}")
         found[case], answer = row["obstacle"] == "behind", reading["queue"]["ours"]
         assert bool(re.search("2 are probably .*hold or remove", answer["summary"])) == found[case]
-        assert ("in line" not in answer["summary"]) == found[case]
+        assert ("fit a free slot" not in answer["summary"]) == found[case]
     assert found == {case: is_behind for case, (*_, is_behind) in BEHIND.items()}

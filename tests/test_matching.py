@@ -34,8 +34,9 @@ def test_only_what_the_negotiator_would_add_is_skipped(check):
         ),
         "the slot is still judged": (
             {"MY.Requirements": "SubmitterUserPrio < 600", "request_cpus": 9},
-            *("no_machine", "policy"),
+            *("no_machine", "cores"),
         ),
+        "the negotiator's own": (on("open", 'NegotiatorMatchExprPool =?= "here"'), *COULD_START),
     }
     check([*slots, *machine("large", 9, Start=False)], cases)
 
@@ -195,6 +196,11 @@ def test_a_job_that_is_deferred_or_not_offered_is_not_blamed(check):
         "for years": (own | {"deferral_time": later(10**8)}, *deferred),
         "cron": (own | {"cron_day_of_month": 29, "cron_month": 2}, *deferred),
         "past its schedd's interval": (own | {"+DeferralTime": "ServerTime + 303"}, *deferred),
+        "within it": ({"+DeferralTime": "ServerTime + 9", "MY.ScheddInterval": 9}, *COULD_START),
+        "past a short one": (
+            own | {"+DeferralTime": "ServerTime + 10", "MY.ScheddInterval": 9},
+            *deferred,
+        ),
         "being prepared": (
             {"deferral_time": later(9000), "deferral_prep_time": 9000},
             *COULD_START,

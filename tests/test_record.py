@@ -29,7 +29,8 @@ def test_the_old_keys_keep_their_names_and_meanings(reporter, collector):
     assert reading["machine_domains"] == {"example.org": 5}
     counts = {"running": 3, "idle": 7, "held": 1}
     busiest = [
-        {"name": "submit1.example.org", "starts_per_hour": None, "clear_seconds": None, **counts}
+        {"name": "submit1.example.org", **counts}
+        | dict.fromkeys(["starts_per_hour", "clear_seconds", "clear_range_seconds"])
     ]
     assert reading["queue"].items() >= {"schedds": 1, "busiest": busiest, **counts}.items()
     assert reading["collect_seconds"] >= 0

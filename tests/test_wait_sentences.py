@@ -27,7 +27,7 @@ ODDITIES = {
     " 3.9 GiB), requirements or a limit; --analyze can tell.",
     "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
     "only-held": "No job waits for a slot in this pool. 5 jobs are held;",
-    "max-idle": "about 1 minute, not counting 549 jobs yet to come on the same schedd.",
+    "max-idle": "minutes). That is not counting 549 jobs yet to come on the same schedd.",
     "no-groups": "A user who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
     "holds-all-runs-nothing": "too few of its jobs have ended lately. Some may have started",
@@ -43,8 +43,8 @@ def summary(read_ads):
 
 def test_groups_that_differ_each_get_their_own_answer(summary):
     assert summary(known("starving")) == (
-        "103 jobs wait, 97 of them because the pool is full (96% of cores claimed)."
-        " atlas's 95 jobs should start within about 4 minutes."
+        "103 jobs wait. 97 of them wait because the pool is full (96% of cores claimed)."
+        " At atlas's recent rate, 95 jobs start in about 4 minutes."
         " No estimate for dune's 2 jobs: too few of its jobs have ended lately."
         " Another 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
     )
@@ -60,7 +60,7 @@ def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
     flow = own_schedd("group_a", 3, 50, 100, RecentJobsShouldRequeue=50)
     assert summary(pool_with(*slots, *flow)) == (
         "50 jobs wait because the pool is full (100% of cores claimed)."
-        " They should start within about 1 hour."
+        " At the recent rate, that many start in about 1 hour."
     )
 
 
@@ -105,7 +105,7 @@ def test_long_names_cost_whole_sentences_but_never_the_time(read_ads):
     pool[-2] |= {"HeldJobs": 10**9}
     text = read_ads(pool_with(*pool), "--group", "group_x")["queue"]["ours"]["summary"]
     assert text.endswith(".") and 500 < len(json.dumps(text)) <= 602
-    assert "should start within about 54 minutes" in text
+    assert "jobs start in about 54 minutes" in text
 
 
 @pytest.mark.parametrize("path", sorted(POOLS.glob("*/*.ads")), ids=lambda p: p.stem)
@@ -114,14 +114,31 @@ def test_the_answer_is_short_and_has_the_time(read_ads, path):
     reasons = sum(map(bool, wait.get("by_reason", {}).values()))
     assert len(wait["summary"].split()) < (60 if reasons < 2 else 80)
     times = [row["clear_seconds"] for row in wait.get("groups", [])]
-    assert ("should start within" in wait["summary"]) == any(times)
+    assert ("recent rate," in wait["summary"]) == any(times) and "should" not in wait["summary"]
 
 
 def test_asides_give_way_to_keep_the_answer_under_sixty_words(summary):
     def words(held):
         flow = own_schedd("group_a", 3, 50, 100, JobsUnmaterialized=9, RecentJobsShouldRequeue=51)
         old = waiting(name="group_a.v", at="group_a") | {"LastHeardFrom": ads.NOW - 99}
-        return summary(pool_with(claimed(3), *flow, old | {"HeldJobs": held}))
+        slots = claimed(3), free(0)
+        return summary(pool_with(*slots, *flow, old | {"HeldJobs": held}))
 
     assert "little goes first" in words(0) and "may have started" not in words(0)
-    assert "1 job is held" in words(1) and len(words(1).split()) == 59
+    assert "1 job is held" in words(1) and "little goes first" not in words(1)
+    assert max(len(words(held).split()) for held in (0, 1)) < 60
+
+
+@pytest.mark.parametrize("idle", [0, 5])
+def test_jobs_yet_to_be_materialized_are_told_with_or_without_a_time(read_ads, idle):
+    pool = own_schedd("group_a", 2, idle, 0, JobsUnmaterialized=98) + own_schedd("group_b", 1, 0, 0)
+    for group, is_told in ("group_a", True), ("group_b", False):
+        queue = read_ads(pool_with(*pool), "--group", group)["queue"]
+        assert ("98 jobs yet to come" in queue["ours"]["summary"]) == is_told
+        assert "98 jobs yet to come" in queue["wait"]["summary"]
+
+
+@pytest.mark.parametrize("cores", [9, 99])
+def test_one_job_is_not_called_they(summary, cores):
+    text = summary(pool_with(free(8), claimed(16), waiting(1, cores=cores)))
+    assert text.startswith("1 job waits because it wants") and "they" not in text

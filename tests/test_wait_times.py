@@ -289,10 +289,10 @@ def read_with_no_ages(reporter, start_collector):
 
 @pytest.mark.parametrize(
     "demand",
-    [own_schedd("a", 9, 9, 9) + own_schedd("b", 9, 9, 9), [*sharing(idle=0), waiting(5, "c.u")]],
-    ids=["own schedds", "shared by groups that do not wait"],
+    [own_schedd("a", 9, 9, 2) + own_schedd("b", 9, 0, 9), [*sharing(idle=0), waiting(5, "c.u")]],
+    ids=["the group that waits has no rate", "shared by groups that do not wait"],
 )
-def test_young_jobs_are_asked_for_only_if_a_waiting_group_shares(read_with_no_ages, demand):
+def test_young_jobs_are_asked_for_only_if_a_waiting_group_has_a_rate(read_with_no_ages, demand):
     assert "warnings" not in read_with_no_ages(*demand)
 
 

@@ -132,7 +132,7 @@ def test_sizes_requirements_a_policy_and_a_limit(start_busy_pool):
         "banned": ({"+Banned": True}, "no_machine", "policy"),
         "limited": ({"concurrency_limits": "none"}, "could_start", "concurrency_limit"),
         "a petabyte": ({"request_disk": 2**40}, "no_machine", "disk"),
-        "a GPU and 5 cores": ({"request_gpus": 1, "request_cpus": 5}, "no_machine", "gpus"),
+        "a GPU and 5 cores": ({"request_gpus": 1, "request_cpus": 5}, "no_machine", "cores"),
         "a whole machine": ({"requirements": "TARGET.Cpus == 8"}, "no_room", "requirements"),
     }
     assert_verdicts_come_true(pool, cases)
@@ -157,7 +157,7 @@ def test_the_answer_where_the_free_gpu_is_of_another_kind(start_busy_pool):
     fast = {"request_gpus": 1, "require_gpus": "Capability >= 8"}
     pool = start_busy_pool([fast], NUM_CPUS=8, MEMORY=16000)
     pool.submit(SCHEDD, **OURS, **fast)
-    words = "no suitable slot has a free GPU of that kind"
+    words = "in line for a suitable GPU"
     wait_for(lambda: words in analyze(pool)["queue"]["ours"]["summary"], words)
     assert causes(analyze(pool)) == [
         (1, "no_room", "requirements", None, "AvailableGPUs", "Capability")

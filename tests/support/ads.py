@@ -52,6 +52,9 @@ def machine(host, cores, children=(), prefix="slot1", left=None, lists=False, **
     parent |= {f"TotalSlot{name}": parent[name] + amount for name, amount in allocated.items()}
     if lists:
         parent |= {f"Child{name}": [child.get(name, 0) for child in dynamic] for name in allocated}
+        for name in "AccountingGroup", "RemoteUser":
+            if any(name in child for child in dynamic):
+                parent[f"Child{name}"] = [child.get(name, "") for child in dynamic]
     return [parent | {"NumDynamicSlots": len(dynamic)}, *dynamic]
 
 
@@ -178,7 +181,7 @@ def as_long(ads):
         if isinstance(value, str) and not isinstance(value, Expr):
             return '"' + value.replace('"', '\\"') + '"'
         if isinstance(value, list):
-            return "{ " + ",".join(map(str, value)) + " }"
+            return "{ " + ",".join(str(spell(item)) for item in value) + " }"
         return str(value).lower() if isinstance(value, bool) else value
 
     return "".join("".join(f"{k} = {spell(v)}\n" for k, v in ad.items()) + "\n" for ad in ads)

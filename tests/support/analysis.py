@@ -15,6 +15,12 @@ def machine(name, cores=8, children=(), **attributes):
     return ads.machine(f"{name}.test", cores, children, **shapes.PLAIN_POLICY | attributes)
 
 
+def running(name, cores, children, **attributes):
+    """A parent that lists its children, as a real one does. They are ours unless they say not."""
+    children = [{"AccountingGroup": "group_sphenix.someone@test"} | child for child in children]
+    return machine(name, cores, children, lists=True, **attributes)
+
+
 def on(name, also="true", **commands):
     return {"MY.Requirements": f'TARGET.Machine == "{name}.test" && ({also})', **commands}
 

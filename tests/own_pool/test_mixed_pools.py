@@ -1,0 +1,118 @@
+"""Unlike jobs on unlike machines, with the negotiator as the judge."""
+
+from support.analysis import OURS, THEIRS, analyze, rows_by_case, submit_cases
+from support.daemons import SCHEDD, major_version, wait_for
+from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
+
+
+def test_only_the_short_jobs_get_a_time(start_collector):
+    pool = start_collector()
+    start_three_parents(pool)
+    clusters, readings = submit_mixed_jobs(pool, 3000, (4, 8)), []
+
+    def has_three_times():
+        reading = analyze(pool)
+        if reading["queue"]["ours"]["reason"] == "pool_full":
+            readings.append((rows_by_case(reading, clusters), reading["queue"]["ours"]))
+        return sum(bool(ours["clear_seconds"]) for _, ours in readings) == 3
+
+    pool.wait_for_slots('Activity == "Busy" && (GPUs > 0 || Memory > 32000)', 2)
+    wait_for(has_three_times, "a time for the short jobs")
+    rows, ours = readings[-1]
+    assert rows.pop("short")["clear_seconds"] == ours["clear_seconds"]
+    assert {name: row["obstacle"] for name, row in rows.items()} == {n: n for n in SCARCE_JOBS}
+    assert not any(rows[name]["clear_seconds"] for rows, _ in readings for name in SCARCE_JOBS)
+    assert len(ours["summary"].split()) < 60
+
+
+NORTH = {"requirements": 'Site == "north"'}
+CONFLICTS = {
+    "a GPU": ({"request_gpus": 1, "request_memory": 48_000}, "memory", 32_000),
+    "north": (NORTH | {"request_memory": 48_000}, "memory", 16_000),
+    "north, as for a GPU": (NORTH | {"request_memory": 24_000}, "memory", 16_000),
+    "an expression": ({"request_memory": "64000 + 200"}, "memory", 64_000),
+    "GPUs": ({"request_gpus": 3}, "gpus", 2),
+    "cores and memory": ({"request_cpus": 9, "request_memory": 48_000}, "cores", 4),
+    "the negotiator's own": ({"requirements": 'NegotiatorMatchExprPool =?= "here"'}, None, None),
+}
+REQUESTS = {"memory": "RequestMemory", "gpus": "RequestGPUs", "cores": "RequestCpus"}
+
+
+def test_a_job_that_follows_the_advice_starts(start_collector):
+    def start(name, site, **knobs):
+        pool.start("startd", name, Site=f'"{site}"', STARTD_ATTRS="Site", **knobs)
+
+    pool, gpus = start_collector(), {"MACHINE_RESOURCE_GPUs": "a b", "START": "RequestGPUs > 0"}
+    start("north.test", "north", NUM_CPUS=8, MEMORY=16_000)
+    start("south.test", "south", NUM_CPUS=4, MEMORY=64_000)
+    start("gpu.test", "north", NUM_CPUS=8, MEMORY=32_000, **gpus)
+    pool.start_schedd()
+    pool.wait_for_slots("PartitionableSlot", 3)
+    clusters = submit_cases(pool, CONFLICTS, executable="/bin/true")
+    rows = rows_by_case(analyze(pool), clusters)
+    advice = {name: (row["obstacle"], row["most_on_offer"]) for name, row in rows.items()}
+    assert advice == {name: case[1:] for name, case in CONFLICTS.items()}
+
+    own = {"NEGOTIATOR_MATCH_EXPRS": "Pool", "Pool": '"here"'}
+    pool.start("negotiator", "negotiator", **own)
+    wait_for(lambda: len(pool.queued("ClusterId")) < len(CONFLICTS), "the job that is not blamed")
+    pool.wait_for_cycles(2)
+    assert pool.queued("JobStatus") == [[1]] * (len(CONFLICTS) - 1)
+    for name, (obstacle, most) in advice.items():
+        if obstacle:
+            pool.edit(SCHEDD, clusters[name], {REQUESTS[obstacle]: most})
+    wait_for(lambda: not pool.queued("ClusterId"), "the jobs that followed the advice")
+
+
+QUICK = {"executable": "/bin/true"}
+FIRST_TWENTY = {  # what they are, and what the two that follow are
+    "cores": ({"request_cpus": 8}, {}),
+    "gpus": ({"request_gpus": 2}, {}),
+    "lesser": ({"request_cpus": 64}, {"+PostJobPrio1": -5}),
+    "greater": ({"request_cpus": 8}, {"priority": 5}),
+}
+
+
+def start_node_with_one_job(start_node):
+    pool = start_node(MACHINE_RESOURCE_GPUs="a b")
+    pool.submit(SCHEDD, request_gpus=1, **THEIRS)
+    pool.wait_for_slots("NumDynamicSlots == 1", 1)
+    return pool
+
+
+def is_behind(pool, group, cluster):
+    rows = rows_by_case(analyze(pool, group=group), {"last": cluster})
+    return "last" in rows and rows["last"]["obstacle"] == "behind"
+
+
+def test_jobs_behind_twenty_that_wait_for_room(start_node):
+    pool, pairs = start_node_with_one_job(start_node), {}
+    for name, (first, last) in FIRST_TWENTY.items():
+        account = OURS | QUICK | {"accounting_group": f"group_{name}"}
+        pool.submit(SCHEDD, 20, **account | first)
+        pairs[name] = pool.submit(SCHEDD, 2, **account | last)
+
+    def left():
+        clusters = {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
+        return {name for name, cluster in pairs.items() if cluster in clusters}
+
+    behind = {"cores", "gpus", "lesser"} if major_version() >= 25 else set()
+    wait_for(lambda: left() <= behind, "the other jobs to run")
+    pool.wait_for_slots("NumDynamicSlots == 1", 1)
+    pool.wait_for_cycles(3)
+    assert left() == {n for n in pairs if is_behind(pool, f"group_{n}", pairs[n])} == behind
+    for name in behind:
+        pool.edit(SCHEDD, pairs[name], {"JobPrio": 1})
+    wait_for(lambda: not left(), "the higher priority to work")
+
+
+def test_jobs_that_run_on_reused_claims_are_not_behind(start_node):
+    pool = start_node_with_one_job(start_node)
+    pool.submit(SCHEDD, 7, **OURS)
+    pool.wait_for_slots("NumDynamicSlots == 8", 1)
+    pool.submit(SCHEDD, 20, request_cpus=64, **OURS)
+    last = pool.submit(SCHEDD, 30, **OURS | QUICK)
+    wait_for(lambda: analyze(pool)["queue"]["analysis"]["jobs"] == 50, "the submitter's ad")
+    assert not is_behind(pool, "group_sphenix", last)
+    pool.tool("rm", "-name", SCHEDD, "2.0")
+    wait_for(lambda: [int(last)] not in pool.queued("ClusterId"), "them to run")

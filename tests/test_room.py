@@ -1,0 +1,316 @@
+"""With --analyze, a kind gets a time only where running jobs make room for it."""
+
+import re
+
+import pytest
+
+import pool_reporter
+from support import ads
+from support.ads import Expr
+from support.analysis import (
+    analyze,
+    each_its_own_kind,
+    machine,
+    ours,
+    rows_by_case,
+    running,
+)
+from support.command import assert_figures
+from support.daemons import SCHEDD
+
+THEIRS = {"AccountingGroup": "group_atlas.u@test"}
+GPU_ONLY = Expr("TARGET.RequestGPUs > 0")
+SOUTH = {"MY.Requirements": 'Site == "south"'}
+
+
+@pytest.fixture
+def answer(start_collector, queue):
+    """Submit each case's jobs. Return the queue, and whether each case has a time, or else why."""
+
+    def read(slots, cases, schedd=()):
+        clusters = {name: queue.add(count, **job) for name, (count, job) in cases.items()}
+        reading = analyze(start_collector([*slots, queue.ad | dict(schedd), ours(9, running=2)]))
+        assert "warnings" not in reading
+        return reading["queue"], {
+            name: "timed" if row["clear_seconds"] else (row["obstacle"], *row["attributes"])
+            for name, row in rows_by_case(reading, clusters).items()
+        }
+
+    return read
+
+
+def test_three_parents_and_five_kinds(answer):
+    slots = running("usual", 16, [{"Memory": 1000}] * 16, left={"Memory": 16_000})
+    slots += running("gpu", 8, [{"GPUs": 1}], Start=GPU_ONLY)
+    slots += running("deep", 2, [{"Memory": 40_000}], Start=Expr("RequestMemory > 32000"))
+    cases = {
+        "gpu": (5, {"request_gpus": 1}),
+        "memory": (3, {"request_memory": 40_000}),
+        "short": (150, {}),
+        "wide": (2, {"request_cpus": 12}),
+        "not yet": (7, {"MY.Requirements": "time() - QDate > 80000"}),
+    }
+    found, fates = answer(slots, cases)
+    assert fates == {
+        **{"gpu": ("gpus",), "memory": ("memory",), "short": "timed"},
+        **{"wide": ("cores",), "not yet": ("requirements",)},
+    }
+    assert_figures(found["ours"], {"reason": "pool_full", "clear_seconds": 150 * 36})
+    assert (
+        found["wait"]["summary"]
+        == found["analysis"]["summary"]
+        == (
+            "167 jobs wait, the oldest for 5 seconds. 150 are in line because the suitable slots"
+            " are full. Those in line should start within about 1.5 hours. No estimate for 7 that"
+            " wait for the Requirements to hold, 5 for a GPU, 3 for memory, 2 for 12 cores in one"
+            " slot. All GPUs are claimed."
+        )
+    )
+
+
+SHARES = {  # the owners of the jobs in the south, and of those in the north
+    "half of the pool's": ([THEIRS] * 4, [{}] * 4, "timed"),
+    "under half": ([THEIRS] * 4, [{}] * 5, ("requirements", "Site")),
+    "nine tenths of its group's": ([{}] * 9, [{}] + [THEIRS] * 20, "timed"),
+    "under nine tenths": ([{}] * 8, [{}] + [THEIRS] * 20, ("requirements", "Site")),
+    "its group runs none": ([THEIRS], [THEIRS] * 2, ("requirements", "Site")),
+    "a sample of many": ([{}] * 270, [THEIRS] * 260, "timed"),
+    "a sample of too few": ([THEIRS] * 260, [{}] * 280, ("requirements", "Site")),
+}
+
+
+@pytest.mark.parametrize(("south", "north", "fate"), SHARES.values(), ids=SHARES)
+def test_how_many_running_jobs_must_make_room(answer, south, north, fate):
+    slots = running("s", len(south), south, Site="south")
+    slots += running("n", len(north), north, Site="north")
+    found, fates = answer(slots, {"south": (3, SOUTH)})
+    assert fates == {"south": fate} and found["ours"]["reason"] == "pool_full"
+    assert bool(found["ours"]["clear_seconds"]) == (fate == "timed")
+
+
+def test_room_is_what_a_job_holds_with_what_is_free_in_its_slot(answer):
+    fpgas = {"Fpgas": 0, "TotalSlotFpgas": 1, "ChildFpgas": [1, 0, 0]}
+    slots = running("a", 7, [{"Cpus": 2, "Disk": 9000}] * 3, left={"Disk": 1000, **fpgas})
+    cases = {
+        "just": (1, {"request_cpus": 3, "request_memory": 4000, "request_disk": 10_000}),
+        "cores": (1, {"request_cpus": 4}),
+        "memory": (1, {"request_memory": 4001}),
+        "disk": (1, {"request_disk": 10_001}),
+        "custom": (1, {"+RequestFpgas": 1, "MY.Requirements": "Fpgas >= RequestFpgas"}),
+        "no resource": (1, {"request_cpus": 2, "+RequestHours": 9}),
+    }
+    assert answer(slots, cases)[1] == {
+        **{"just": "timed", "cores": ("cores",), "memory": ("memory",), "disk": ("disk",)},
+        **{"custom": ("requirements", "Fpgas"), "no resource": "timed"},
+    }
+
+
+def test_the_obstacle_is_what_it_lacks_and_not_what_is_short_at_the_moment(answer):
+    slots = running("a", 16, [{}] * 16, Arch="X86_64", Start=Expr("Project =!= 1"))
+    slots += running("b", 8, [{}] * 7 + [{"GPUs": 1}], Arch="aarch64")
+    cases = {
+        "a GPU that few hold": (1, {"request_gpus": 1}),
+        "and cores that none frees": (1, {"request_gpus": 1, "request_cpus": 4}),
+        "an architecture": (1, {"MY.Requirements": 'Arch == "aarch64"'}),
+        "a policy": (1, {"+Project": 1}),
+    }
+    assert list(answer(slots, cases)[1].values()) == [
+        *(("gpus",), ("gpus",), ("requirements", "Arch"), ("policy", "Project"))
+    ]
+
+
+def test_jobs_on_a_closed_slot_make_no_room(answer):
+    slots = running("a", 9, [{}] * 9, Draining=True) + running("b", 2, [{}] * 2)
+    found, fates = answer(slots, {"plain": (3, {})})
+    assert fates == {"plain": ("policy",)} and found["ours"]["clear_seconds"] is None
+
+
+def static(name, count, cores, owner):
+    busy = ads.busy(Cpus=cores, Requirements=True, **owner)
+    return [ads.slot(f"slot{n}@{name}.test", **busy) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("owner", "fate"),
+    [({"AccountingGroup": "group_sphenix.other@test"}, "timed"), (THEIRS, ("cores",))],
+)
+def test_wide_jobs_on_static_slots_of_their_own_keep_their_time(answer, owner, fate):
+    slots = static("wide", 2, 8, owner) + static("narrow", 30, 1, THEIRS) + machine("free", 7)
+    assert answer(slots, {"wide": (3, {"request_cpus": 8})})[1] == {"wide": fate}
+
+
+def test_a_job_with_no_group_is_known_by_its_user(start_collector, queue):
+    queue.submit(SCHEDD, 3, **{"MY.Requirements": 'Site == "south"'})
+    ((user,), *_) = queue.rows("q", "-name", SCHEDD, "-allusers", "-af", "User")
+    slots = machine("s", 2, [{"RemoteUser": user}] * 2, lists=True, Site="south")
+    slots += running("n", 9, [{}] * 9)
+    pool = start_collector([*slots, queue.ad, ads.submitter(user, 2, 3, at=SCHEDD)])
+    assert analyze(pool, group=user.partition("@")[0])["queue"]["ours"]["clear_seconds"] == 108
+
+
+@pytest.mark.parametrize(("others", "seconds"), [(2, 60), (3, 360)])
+def test_only_jobs_that_the_whole_pool_makes_room_for_get_its_rate(answer, others, seconds):
+    slots = running("s", 2, [{}] * 2, Site="south") + running("n", others, [THEIRS] * others)
+    slots += [ads.group("group_sphenix", 99), ads.schedd("far", 3, **ads.recent(9000, 3600))]
+    slots += [ours(0, "far", "group_atlas", running=3)]
+    assert answer(slots, {"south": (10, SOUTH)})[0]["ours"]["clear_seconds"] == seconds
+
+
+@pytest.mark.parametrize("listed", [0, 7])
+def test_where_parents_list_too_few_jobs_only_a_rate_is_claimed(answer, listed):
+    slots = machine("a", 8, [{}] * 8) + (running("b", listed, [{}] * listed) if listed else [])
+    found, fates = answer(slots, {"wide": (3, {"request_cpus": 4})})
+    assert fates == {"wide": "timed"} and "At the recent rate" in found["ours"]["summary"]
+
+
+def test_a_job_that_must_wait_for_tomorrow_has_no_time_whatever_runs(answer):
+    later = {"MY.Requirements": "time() - QDate > 80000"}
+    found, fates = answer(machine("a", 2, [{}] * 2), {"later": (3, later)})
+    assert fates == {"later": ("requirements",)} and found["ours"]["reason"] == "not_matched"
+
+
+def test_rows_with_and_without_a_time_are_not_merged(reporter, start_collector, queue):
+    queue.add(3, request_cpus=2)
+    queue.add(2, request_cpus=3)
+    pool = start_collector([*running("a", 8, [{"Cpus": 2}] * 4), queue.ad, ours(5, running=2)])
+    record = reporter("--collector", pool.address, "--analyze", "--print").record
+    rows = record["reading"]["queue"]["analysis"]["causes"]
+    assert [(row["jobs"], row["clear_seconds"]) for row in rows] == [(3, 216), (2, None)]
+    text = " ".join(pool_reporter.as_text(record).split())
+    assert re.search(r"3 wait for room: cores; about 4 minutes .* 2 wait for room: cores \(", text)
+
+
+def test_idle_cores_on_a_gpu_node_do_not_keep_the_pool_from_being_full(answer):
+    slots = running("a", 16, [{}] * 15) + machine("gpu", 64, Start=GPU_ONLY)
+    found, _ = answer(slots, {"short": (20, {})})
+    assert (found["wait"]["reason"], found["ours"]["reason"]) == ("not_matched", "pool_full")
+    assert "They are in line because the suitable slots are full" in found["ours"]["summary"]
+    assert found["ours"]["clear_seconds"] == 720
+
+
+def test_jobs_that_fit_are_promised_nothing(answer):
+    slots = running("a", 16, [{}] * 8) + machine("gpu", 64, Start=GPU_ONLY)
+    summary = answer(slots, {"short": (20, {})})[0]["ours"]["summary"]
+    assert "They fit a free slot, and have not been matched. At the recent rate" in summary
+
+
+def test_a_job_that_fits_the_one_free_gpu_is_not_told_that_the_pool_is_full(answer):
+    slots = running("a", 99, [{}] * 99) + machine("gpu", 1, left={"GPUs": 1}, Start=GPU_ONLY)
+    found = answer(slots, {"gpu": (1, {"request_gpus": 1})})[0]["ours"]
+    assert_figures(found, {"reason": "not_matched", "clear_seconds": None})
+    assert found["summary"].endswith(" 1 fits a free slot, and has not been matched.")
+
+
+def test_nor_are_those_whose_group_has_slots_of_its_own(answer):
+    slots = running("a", 99, [THEIRS] * 99) + running("s", 3, [{}] * 2, Site="south")
+    slots += [ours(500, "far", "group_atlas")]
+    assert answer(slots, {"south": (5, SOUTH)})[0]["ours"]["reason"] == "not_matched"
+
+
+FAULTS = {
+    "quota": ([ads.group("group_sphenix", 2)], {}, "because a group is at its quota"),
+    "schedd_limit": ([], {"CurbMatchmaking": True}, "at its limit of running jobs"),
+}
+
+
+@pytest.mark.parametrize("reason", FAULTS)
+def test_a_fault_is_still_the_reason_of_jobs_with_no_time(answer, reason):
+    more, schedd, words = FAULTS[reason]
+    slots = running("a", 8, [{}] * 8) + more
+    found = answer(slots, {"wide": (3, {"request_cpus": 4})}, schedd)[0]["ours"]
+    assert_figures(found, {"reason": reason, "clear_seconds": None})
+    assert words in found["summary"] and "few running jobs" in found["no_time_because"]
+
+
+def test_but_not_of_jobs_that_no_slot_would_take(answer):
+    slots = running("a", 8, [{}] * 8)
+    found = answer(slots, {"wide": (3, {"request_cpus": 9})}, {"CurbMatchmaking": True})[0]
+    assert found["ours"]["reason"] == "too_large"
+
+
+def test_each_summary_has_each_reason(start_collector, queue):
+    queue.add(9)
+    queue.add(3, accounting_group="group_atlas")
+    demand = ours(9, running=2), ours(3, name="group_atlas", running=2), ads.group("group_atlas", 2)
+    found = analyze(start_collector([*running("a", 4, [{}] * 4), queue.ad, *demand]), group=None)
+    assert found["queue"]["wait"]["summary"] == (summary := found["queue"]["analysis"]["summary"])
+    assert re.search("9 are in line because the pool is full.* 3 jobs .* at its quota", summary)
+
+
+FAST_GPU = {
+    **{"request_gpus": 1, "require_gpus": "Capability >= 8"},
+    "MY.Requirements": "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs",
+}
+GPU_SENTENCES = {
+    "no kind is asked for": ([{"request_gpus": 2}], "They are in line for a GPU."),
+    "the free one is of another kind": ([FAST_GPU], "They are in line for a suitable GPU."),
+    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "They are in line for a GPU."),
+}
+
+
+@pytest.mark.parametrize(("jobs", "words"), GPU_SENTENCES.values(), ids=GPU_SENTENCES)
+def test_the_sentence_about_gpus(answer, jobs, words):
+    left = {"GPUs": 1, "AvailableGPUs": Expr("{GPUs_slow}"), "AssignedGPUs": "fast,slow"}
+    left |= {"GPUs_fast": Expr("[Capability = 8]"), "GPUs_slow": Expr("[Capability = 6]")}
+    cases = {number: (2, job) for number, job in enumerate(jobs)}
+    assert words in answer(running("a", 8, [{"GPUs": 1}], left=left), cases)[0]["ours"]["summary"]
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_claimed_gpus_are_mentioned_only_if_a_job_may_want_one(answer, gpus):
+    found, _ = answer(running("a", 1, [{"GPUs": 1}]), {"job": (2, {"request_gpus": gpus})})
+    assert ("All GPUs are claimed" in found["ours"]["summary"]) == bool(gpus)
+
+
+def test_jobs_whose_schedd_cannot_be_read_are_not_said_to_be_in_line(
+    start_collector, closed_address
+):
+    dead = ads.schedd(SCHEDD, idle=3, MyAddress=f"<{closed_address}>")
+    summary = analyze(start_collector([*machine("a"), dead, ours(3)]))["queue"]["ours"]["summary"]
+    assert "could not be read, and may be down" in summary
+    assert not re.search("in line|do not show|--analyze", summary)
+
+
+@pytest.mark.parametrize(("judged", "jobs_in_line"), [([99_000], 0), ([99_000, 1], 2)])
+def test_unjudged_jobs_are_in_line_unless_no_judged_one_of_their_cluster_is(
+    start_collector, queue, monkeypatch, judged, jobs_in_line
+):
+    sizes = ", ".join(map(str, [*judged, 2]))
+    queue.add(len(judged) + 1, sizes=sizes, request_memory="$CHOICE(Process, sizes)")
+    monkeypatch.setattr(pool_reporter, "MAX_JUDGED_KINDS", len(judged))
+    pool = start_collector([*running("a", 2, [{}] * 2), queue.ad, ours(9, running=2)])
+    rows = analyze(pool)["queue"]["analysis"]["causes"]
+    assert sum(row["jobs"] for row in rows if row["clear_seconds"]) == jobs_in_line
+
+
+def test_looking_for_room_counts_in_the_bound(answer, monkeypatch):
+    """The first slot decides the verdict, and the policy of each other reads the request."""
+    policy = Expr("RequestMemory < Limit")
+    slots = [
+        ad for n in range(100) for ad in running(f"m{n}", 1, [{}], Start=policy, Limit=9000 + n)
+    ]
+    monkeypatch.setattr(pool_reporter, "MAX_STEPS", 0)
+    monkeypatch.setattr(pool_reporter, "MAX_KINDS", 2)
+    found, _ = answer(slots, {"each": (5, each_its_own_kind(128))})
+    assert_figures(found["analysis"]["by_verdict"], {"no_room": 2, "not_analyzed": 3})
+
+
+NEW_SCHEDD = {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
+BEHIND = {  # the first twenty, the next two, the owner of the running job, and the cure
+    "they wait for room": ({"request_cpus": 16}, {}, THEIRS, "give them a higher priority"),
+    "so do the next": ({"request_cpus": 16}, {"request_gpus": 1}, THEIRS, None),
+    "they are stuck": ({"request_cpus": 64}, {"request_gpus": 1}, THEIRS, "hold or remove those"),
+    "a claim is reused": ({"request_cpus": 64}, {}, {}, None),
+    "of another account": (
+        *({"request_cpus": 64}, {}, {"AccountingGroup": "group_sphenix.another@test"}),
+        "hold or remove those",
+    ),
+}
+
+
+@pytest.mark.parametrize(("first", "last", "owner", "cure"), BEHIND.values(), ids=BEHIND)
+def test_jobs_behind_twenty_others(answer, first, last, owner, cure):
+    slots = running("a", 16, [owner | {"GPUs": 1}])
+    found, fates = answer(slots, {"first": (20, first), "last": (2, last)}, NEW_SCHEDD)
+    told = re.findall(r"2 are probably stuck behind .*; (.*?)\.", found["ours"]["summary"])
+    assert (fates["last"] == ("behind",), told) == (bool(cure), [cure] if cure else [])

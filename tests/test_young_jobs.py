@@ -1,0 +1,104 @@
+"""The running jobs' ages must bear a rate out, and show how sure a time is."""
+
+import re
+import time
+
+import pytest
+
+import pool_reporter
+from support import ads
+from support.command import assert_figures, read_in_process
+from support.metrics import series_of
+from support.waiting import claimed, own_schedd, pool_with, young_jobs
+
+GROUPS = [ads.group(name, 0, "byquota") for name in "ab"]
+
+
+def row_in(reading, name="a"):
+    return next(row for row in reading["queue"]["wait"]["groups"] if row["name"] == name)
+
+
+@pytest.mark.parametrize(("newest", "has_time"), [(480, True), (481, False)])
+def test_ten_starts_may_be_missing_after_two_cycles(read_ads, newest, has_time):
+    row = row_in(
+        read_ads(pool_with(*GROUPS, *own_schedd("a", 2, 9, 100), *young_jobs("a", newest, 999)))
+    )
+    assert bool(row["clear_seconds"]) == has_time and row["starts_per_hour"] == 100
+    assert has_time or "no longer start" in row["no_time_because"]
+
+
+SPANS = {  # running jobs, their rate, the age of another group's job, and whether there is a time
+    "none is young in the pool": (100, 11, 99_000, False),
+    "another group's is": (100, 11, 5, False),
+    "the span is too short to tell": (100, 10, 5, True),
+    "a small group's is longer": (99, 4, 5, False),
+    "but is not the jobs' age": (99, 3, 5, True),
+}
+
+
+@pytest.mark.parametrize(("running", "rate", "other", "has_time"), SPANS.values(), ids=SPANS)
+def test_a_group_with_no_young_job_has_started_none_in_the_span(
+    read_both_ways, running, rate, other, has_time
+):
+    jobs = young_jobs("a", 99_000) + young_jobs("b", other)
+    jobs = [job | {"JobStart": job["JobStart"] - ads.NOW + int(time.time())} for job in jobs]
+    reading = read_both_ways([*GROUPS, *own_schedd("a", running, 9, rate), *jobs])
+    assert bool(row_in(reading)["clear_seconds"]) == has_time
+
+
+def test_with_no_ages_the_time_stands(read_both_ways):
+    row = row_in(read_both_ways([*GROUPS, claimed(9), *own_schedd("a", 9, 50, 100)]))
+    assert_figures(row, {"clear_seconds": 1800, "young_jobs": None})
+
+
+def test_it_holds_with_the_analysis_too(start_collector, queue):
+    queue.add(9, accounting_group="a", accounting_group_user="u")
+    (job,) = young_jobs("a", ads.NOW - int(time.time()) + 999)
+    demand = queue.ad, ads.submitter("a.u@x", 2, 9, at=queue.ad["Name"])
+    pool = start_collector([*GROUPS, job | {"Requirements": True}, *demand])
+    found = read_in_process("--collector", pool.address, "--analyze")["queue"]["analysis"]
+    assert [(row["verdict"], row["clear_seconds"]) for row in found["causes"]] == [
+        ("no_room", None)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("idle", "newest", "seconds"), [(9, 5, 120), (9, 999, 640), (0, 999, 120), (0, 1400, 640)]
+)
+def test_the_pools_rate_leaves_out_a_group_whose_rate_is_stale(read_ads, idle, newest, seconds):
+    """A group with nothing to start is stale only once all its jobs should have ended."""
+    pool = [ads.group("a", 200, "byquota"), ads.group("b", 120, "byquota")]
+    pool += [*own_schedd("a", 260, idle, 780), *own_schedd("b", 60, 32, 180)]
+    pool += [*young_jobs("a", newest), *young_jobs("b", 5)]
+    assert row_in(read_ads(pool_with(*pool)), "b")["clear_seconds"] == seconds
+
+
+ROUGH = {"low": 800, "high": 7200}
+
+
+@pytest.mark.parametrize(("last", "young", "bounds"), [(3600, 10, None), (3601, 9, ROUGH)])
+def test_with_under_ten_young_jobs_every_view_gives_the_range(reporter, last, young, bounds):
+    pool = [*own_schedd("a", 10, 40, 60), *own_schedd("b", 10, 1, 60), *GROUPS]
+    pool += [*young_jobs("a", *[5] * 9, last), *young_jobs("b", *[5] * 10)]
+    arguments = "--ads", reporter.save(pool_with(*pool)), "--pool", "lab", "--group", "a"
+    record = reporter(*arguments, "--print").record
+    queue, row = record["reading"]["queue"], row_in(record["reading"])
+    parts = row, queue["wait"], queue["ours"], queue["busiest"][0]
+    assert [part["clear_range_seconds"] for part in parts] == [bounds] * 4
+    assert row["young_jobs"] == young
+    for view in pool_reporter.as_text, pool_reporter.as_svg:
+        words = " ".join(re.sub("<.*?>", " ", view(record)).split())
+        assert words.count("40 minutes") == 3
+        assert words.count("40 minutes (13 minutes to 2 hours)") == (3 if bounds else 0)
+    series = series_of(pool_reporter.as_prometheus(record))
+    names = ["wait_clear_range_seconds {}"]
+    names += [f"{part}_clear_range_seconds a {{}}" for part in ("wait_group", "ours", "schedd")]
+    assert {name: value for name, value in series.items() if "range" in name} == {
+        name.format(bound): value for name in names for bound, value in (bounds or {}).items()
+    }
+
+
+@pytest.mark.parametrize(("turnover", "is_rough"), [(9, True), (10, False)])
+def test_with_no_ages_the_schedds_turnover_tells(read_ads, turnover, is_rough):
+    row = row_in(read_ads(pool_with(claimed(9), *GROUPS, *own_schedd("a", 99, 9, turnover))))
+    assert bool(row["clear_range_seconds"]) == is_rough
