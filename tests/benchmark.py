@@ -27,6 +27,7 @@ from support.analysis import OURS, wait_for_idle_jobs
 from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
+AGAINST = []  # another release's command, for the cases of 1,000 kinds
 SCHEDDS = 60
 ANALYZE = "--group", OURS["accounting_group"], "--analyze"
 CAPACITY = ("slots", "cores", "memory_mib", "disk_kib", "gpus", "sites", "openings")
@@ -48,7 +49,8 @@ STOPWATCH = """
 import os, sys, time
 started = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(status, time.perf_counter() - started, usage.ru_maxrss / 1024, file=sys.stderr)
+cpu = usage.ru_utime + usage.ru_stime
+print(status, time.perf_counter() - started, usage.ru_maxrss / 1024, cpu, file=sys.stderr)
 """
 
 
@@ -60,14 +62,14 @@ def cpu_seconds(pid):
 
 
 def measure(command, pool, daemon_name):
-    """Seconds, the peak MiB of the largest process, the daemon's CPU seconds, and the output."""
+    """Seconds, the largest process's peak MiB, the daemon's or else its own CPU, and the output."""
     stopwatch = [sys.executable, "-S", "-c", STOPWATCH, *command]
-    daemon = pool.daemons[daemon_name].pid
-    before = cpu_seconds(daemon)
+    daemon = daemon_name and pool.daemons[daemon_name].pid
+    before = daemon and cpu_seconds(daemon)
     done = subprocess.run(stopwatch, env=pool.tool_environment, capture_output=True, text=True)
-    status, seconds, mebibytes = map(float, done.stderr.split()[-3:])
+    status, seconds, mebibytes, cpu = map(float, done.stderr.split()[-4:])
     assert status == 0, done.stderr
-    return seconds, mebibytes, cpu_seconds(daemon) - before, done.stdout
+    return seconds, mebibytes, cpu_seconds(daemon) - before if daemon else cpu, done.stdout
 
 
 def compare(title, commands, pool, rounds, daemon_name="collector"):
@@ -123,7 +125,10 @@ def slots_case(title, size, machine, rounds, groups_per_schedd=1):
             reading["cores"]["total"],
         ]
         assert figures == list(map(int, scan.split())) and "warnings" not in reading
-        assert all(group["starts_per_hour"] for group in reading["queue"]["wait"]["groups"])
+        assert all(
+            group["young_jobs"] and group["starts_per_hour"]
+            for group in reading["queue"]["wait"]["groups"]
+        )
         if size < 100_000:
             saved = read_full_dump(pool)
             assert all(saved[key] == reading[key] for key in CAPACITY)
@@ -182,15 +187,12 @@ def many_kinds_case(title, pilots, jobs_per_kind, rounds):
             pool.submit(SCHEDD, 200 * jobs_per_kind, **OURS, **sizes, **commands)
         wait_for_idle_jobs(pool, 1000 * jobs_per_kind)
         ours = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
-        (record,) = compare(title, [ours], pool, min(rounds, 3), SCHEDD)
-        before = sum(os.times()[2:4])
-        done = subprocess.run([*ours, "--debug"], env=pool.tool_environment, capture_output=True)
-        cpu = sum(os.times()[2:4]) - before
-    analysis = json.loads(record)["reading"]["queue"]["analysis"]
-    whole_ads = re.search(rb"whole job query .* in ([\d.]+) s", done.stderr)[1].decode()
-    judged = analysis["jobs"] - analysis["by_verdict"]["not_analyzed"]
-    print(f"| | {cpu:.1f} s of CPU | whole ads in {whole_ads} s | {judged:,} jobs judged |")
-    assert len({row["obstacle"] for row in analysis["causes"]} - {None}) == 4
+        commands = [ours, *([other, *ours[1:]] for other in AGAINST)]
+        records = compare(title, commands, pool, min(rounds, 5), daemon_name=None)
+    analyses = [json.loads(record)["reading"]["queue"]["analysis"] for record in records]
+    judged = [f"{1 - a['by_verdict']['not_analyzed'] / a['jobs']:.0%} judged" for a in analyses]
+    print("| |", " | ".join(judged), "|")
+    assert len({row["obstacle"] for row in analyses[0]["causes"]} - {None}) == 4
 
 
 def history_case(title, recent, rounds, **marks):
@@ -268,25 +270,25 @@ CASES = {
     "busy-history": partial(history_case, "Busy history", 9000),
     "silent-schedds": silent_schedds_case,
     "dump": partial(dump_case, 40_000),
-}
-# Run these only on a host that may be restarted.
-ONLY_BY_NAME = {
     "no-disk": partial(
         slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
     ),
     "farm": partial(slots_case, "Farm", 53_000, shapes.farm_node),
     "shared-farm": partial(
-        slots_case, "Farm, shared schedds", 53_000, shapes.four_hour_node, groups_per_schedd=3
+        slots_case, "Farm, shared schedds", 53_000, shapes.farm_node, groups_per_schedd=3
     ),
-    "large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node),
 }
+# Its collector needs several GB of memory.
+ONLY_BY_NAME = {"large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     cases = CASES | ONLY_BY_NAME
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--against", metavar="COMMAND", help="another release's pool-reporter")
     flags = parser.parse_args()
+    AGAINST += filter(None, [flags.against])
     print("| Case | Ours: time, memory, daemon's CPU | Theirs | Time | Memory | Daemon's CPU |")
     print("|---|---|---|--:|--:|--:|")
     for case in flags.cases or CASES:

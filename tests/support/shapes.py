@@ -35,8 +35,13 @@ REST_OF_A_JOB = {f"JobAttribute{n}": f"/home/user/run-{n}" if n % 3 else n for n
 
 
 def child(chance, cores):
-    disk = chance.randrange(10**6, 10**7)
-    return {"Cpus": cores, "Memory": 2000 * cores, "Disk": disk, "GPUs": 0}
+    """A job of one of nine groups, at any point of its four hours."""
+    disk, user = chance.randrange(10**6, 10**7), f"user{chance.randrange(3)}@example.org"
+    return {
+        **{"Cpus": cores, "Memory": 2000 * cores, "Disk": disk, "GPUs": 0},
+        **{"AccountingGroup": f"group_{chance.randrange(9)}.{user}", "RemoteUser": user},
+        "JobStart": int(time.time()) - chance.randrange(4 * 3600),
+    }
 
 
 def with_totals(slot):
@@ -111,7 +116,8 @@ def farm_host(number):
 
 
 def static_node(number, chance):
-    states = enumerate(chance.choices([ads.busy(), {}], [19, 1], k=32), 1)
+    jobs = (ads.busy(**ads.without(child(chance, 1), "Disk")) for _ in range(32))
+    states = enumerate((job if chance.random() < 0.95 else {} for job in jobs), 1)
     shared = PLAIN_POLICY | started(number)
     return [ads.slot(f"slot{n}@{farm_host(number)}", **state, **shared) for n, state in states]
 
@@ -126,16 +132,6 @@ def farm_node(number, chance):
         free -= size
     shared = PLAIN_POLICY | started(number)
     return ads.machine(farm_host(number), cores, children, lists=True, **shared)
-
-
-def four_hour_node(number, chance):
-    """A farm node whose jobs belong to nine groups, and are at any point of their four hours."""
-    parent, *children = farm_node(number, chance)
-    for child in children:
-        child["AccountingGroup"] = f"group_{chance.randrange(9)}.prod@example.org"
-        if child["Activity"] == "Busy":
-            child["JobStart"] = int(time.time()) - chance.randrange(4 * 3600)
-    return [parent, *children]
 
 
 def node_without_disk_total(number, chance):
