@@ -1,24 +1,27 @@
 """Compare each group's clear_seconds with the moment that its last waiting job starts.
 
-Run it by hand, on a quiet machine, with the project installed. A case takes 10 to 20 minutes:
+Run it by hand, on a quiet machine, with the project installed. A case takes 5 to 20 minutes:
 
-    python tests/benchmark_wait.py [short-own] [short-shared] [long-own] [long-shared] [fates]
+    python tests/benchmark_wait.py [CASE ...]
 """
 
+import argparse
 import itertools
 import json
 import random
-import statistics
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from support.daemons import NODE, SCHEDD, Pool, call, find_condor
+from support.analysis import OURS, rows_by_case
+from support.daemons import NODE, Pool, call, find_condor
+from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
-TICK_SECONDS, FACTOR, CORES_PER_SLOT = 3, 2, 4
+TICK_SECONDS, CORES_PER_SLOT = 3, 4
 STARVING = "starving"  # its jobs never match
+BRIEF_SECONDS = 3, 10  # of a pilot that finds no work
 
 
 class Group(NamedTuple):
@@ -27,6 +30,7 @@ class Group(NamedTuple):
     first_jobs: int
     more_jobs: int = 0
     every_ticks: int = 1
+    brief_share: float = 0  # of its jobs, which last BRIEF_SECONDS
 
 
 class Workload(NamedTuple):
@@ -68,11 +72,21 @@ LONG = Workload(
     near_seconds=4,  # two cycles
     has_read_enough=lambda seconds, _waiting: seconds > 720,
 )
+PILOTS = LONG._replace(
+    groups={
+        "large": Group(56, (200, 480), first_jobs=235, more_jobs=8, every_ticks=5, brief_share=0.7),
+        "small": Group(15, (200, 480), first_jobs=64, more_jobs=3, every_ticks=7, brief_share=0.7),
+        STARVING: Group(1, (200, 480), first_jobs=10),
+    },
+    warm_up_seconds=300,
+    has_read_enough=lambda seconds, _waiting: seconds > 600,
+)
 CASES = {
     "short-own": (SHORT, False),
     "short-shared": (SHORT, True),
     "long-own": (LONG, False),
     "long-shared": (LONG, True),
+    "pilots": (PILOTS, False),
 }
 
 
@@ -113,12 +127,15 @@ def ticks(pool, workload, schedds):
     """Submit the jobs, and yield the seconds since the start once in each tick."""
     chance = random.Random(1)
 
+    def length(group):
+        is_brief = group.brief_share and chance.random() < group.brief_share
+        return chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds))
+
     def submit(name, jobs):
-        seconds = workload.groups[name].job_seconds
         pool.submit(
             schedds[name],
             jobs,
-            lengths=", ".join(str(chance.randint(*seconds)) for _ in range(jobs + 1)),
+            lengths=", ".join(str(length(workload.groups[name])) for _ in range(jobs + 1)),
             arguments="$CHOICE(Process, lengths)",
             accounting_group=name,
             accounting_group_user="prod",
@@ -167,36 +184,18 @@ def submitted_and_started(pool, schedds):
     return dates
 
 
-def estimates_and_waits(group, readings, dates):
-    """For the readings in which the group had jobs running and jobs waiting."""
-    for now, rows in readings:
-        if group in rows and rows[group]["running_cores"]:
-            last_start = max((start for queued, start in dates if queued < int(now)), default=0)
-            yield rows[group]["clear_seconds"], max(last_start - now, 0)
+class Trial(NamedTuple):
+    """One reading of a group that had jobs running and jobs waiting."""
 
+    group: str
+    young_jobs: int
+    estimate: float
+    true_wait: float
+    near_seconds: int
 
-def print_row(case, group, pairs, near_seconds):
-    timed = [(estimate, true) for estimate, true in pairs if estimate is not None]
-    close = sum(
-        true / FACTOR <= estimate <= true * FACTOR or abs(estimate - true) <= near_seconds
-        for estimate, true in timed
-    )
-    cells = [case, group, str(len(pairs)), f"{len(timed) / len(pairs):.0%}"]
-    if timed:
-        cells.append(f"{close / len(timed):.0%}")
-        cells += [f"{statistics.median(column):.0f} s" for column in zip(*timed)]
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def report(case, readings, dates):
-    near_seconds, everyone = CASES[case][0].near_seconds, []
-    for group in dates:
-        if group == STARVING:
-            pairs = [(rows[group]["clear_seconds"], 0) for _, rows in readings]
-        else:
-            everyone += (pairs := list(estimates_and_waits(group, readings, dates[group])))
-        print_row(case, group, pairs, near_seconds)
-    print_row(case, "all that run", everyone, near_seconds)
+    def is_within(self, factor):
+        is_near = abs(self.estimate - self.true_wait) <= self.near_seconds
+        return is_near or self.true_wait / factor <= self.estimate <= self.true_wait * factor
 
 
 def run_case(case):
@@ -204,37 +203,72 @@ def run_case(case):
     schedds = {group: "shared.test" if is_shared else f"{group}.test" for group in workload.groups}
     with Pool(find_condor()) as pool:
         start_daemons(pool, workload, schedds)
-        return take_readings(pool, workload, schedds), submitted_and_started(pool, schedds)
+        readings = take_readings(pool, workload, schedds)
+        dates = submitted_and_started(pool, schedds)
+    for now, rows in readings:
+        assert rows.pop(STARVING)["clear_seconds"] is None
+        for group, row in rows.items():
+            if row["running_cores"]:
+                starts = (start for queued, start in dates[group] if queued < int(now))
+                wait = max(max(starts, default=0) - now, 0)
+                yield Trial(
+                    group, row["young_jobs"], row["clear_seconds"], wait, workload.near_seconds
+                )
 
 
-def fates_case():
-    """With --analyze: small jobs, then some that no slot can take, and some that are overtaken."""
-    chance, ours, readings = random.Random(1), {"accounting_group": "group_atlas"}, []
+def mixed_case():
+    """With --analyze, on three unlike machines. Only the short jobs should get a time."""
+    group, readings = OURS["accounting_group"], []
     with Pool(find_condor()) as pool:
-        pool.start("startd", NODE, NUM_CPUS=16, MEMORY=64_000, POLLING_INTERVAL=30)
-        pool.start_schedd()
-        pool.start("negotiator", "negotiator")
-        lengths = ", ".join(str(chance.randint(15, 40)) for _ in range(201))
-        pool.submit(SCHEDD, 200, lengths=lengths, arguments="$CHOICE(Process, lengths)", **ours)
-        pool.submit(SCHEDD, 43, request_cpus=32, **ours)
-        pool.submit(SCHEDD, 27, request_cpus=12, **ours)
-        flags = "--collector", pool.address, "--print", "--group", "group_atlas", "--analyze"
+        start_three_parents(pool)
+        clusters = submit_mixed_jobs(pool, 170, (15, 35))
+        is_short = f"ClusterId == {clusters['short']}"
+        flags = "--collector", pool.address, "--print", "--group", group, "--analyze"
         time.sleep(30)  # until the first jobs have ended
-        while [1] in pool.queued("ClusterId == 1 && JobStatus == 1 ? 1 : 0"):
-            answer = json.loads(call(REPORTER, *flags))["reading"]["queue"]["ours"]
-            readings.append((time.time(), answer["clear_seconds"]))
-            print(answer["summary"], file=sys.stderr)
-            time.sleep(10)
-        starts = [start for (start,) in pool.queued("ClusterId == 1 ? JobStartDate : 0")]
-    pairs = [(estimate, max(starts) - now) for now, estimate in readings]
-    print_row("fates", "in line", pairs, near_seconds=0)
+        while [1] in pool.queued(f"{is_short} && JobStatus == 1 ? 1 : 0"):
+            readings.append((time.time(), json.loads(call(REPORTER, *flags))["reading"]))
+            time.sleep(TICK_SECONDS)
+        last_start = max(start for (start,) in pool.queued(f"{is_short} ? JobStartDate : 0"))
+    scarce = []
+    for now, reading in readings:
+        rows, (row,) = rows_by_case(reading, clusters), reading["queue"]["wait"]["groups"]
+        scarce += [rows[name]["clear_seconds"] for name in SCARCE_JOBS if name in rows]
+        if "short" in rows:
+            yield Trial(
+                group, row["young_jobs"], rows["short"]["clear_seconds"], last_start - now, 0
+            )
+    print(
+        f"| mixed, scarce jobs | {len(scarce)} | {sum(map(bool, scarce)) / len(scarce):.0%} | | |"
+    )
+
+
+def print_row(title, trials):
+    cells = [title, str(len(trials))]
+    if timed := [trial for trial in trials if trial.estimate is not None]:
+        cells.append(f"{len(timed) / len(trials):.0%}")
+        cells += [
+            f"{sum(t.is_within(factor) for t in timed) / len(timed):.0%}" for factor in (2, 3)
+        ]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+YOUNG_JOBS = {"under 3": range(3), "3 to 9": range(3, 10), "10 or more": range(10, 10**6)}
+
+
+def print_by_young_jobs(title, trials):
+    for name, counts in YOUNG_JOBS.items():
+        print_row(f"{title}, {name} young", [t for t in trials if (t.young_jobs or 0) in counts])
 
 
 if __name__ == "__main__":
-    print("| Case | Group | Readings | With a time | Close | Median time | Median true wait |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for case in sys.argv[1:] or [*CASES, "fates"]:
-        if case == "fates":
-            fates_case()
-        else:
-            report(case, *run_case(case))
+    parser, cases = argparse.ArgumentParser(description=__doc__), ["mixed", *CASES]
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}")
+    print("| Case | Readings | With a time | Within a factor of 2 | Of 3 |")
+    print("|---|--:|--:|--:|--:|")
+    every_trial = []
+    for case in parser.parse_args().cases or cases:
+        every_trial += (trials := list(mixed_case() if case == "mixed" else run_case(case)))
+        print_row(case, trials)
+        print_row(f"{case}, small group", [trial for trial in trials if trial.group == "small"])
+        print_by_young_jobs(case, trials)
+    print_by_young_jobs("all", every_trial)
