@@ -27,7 +27,6 @@ import argparse
 import copy
 import errno
 import gc
-import html
 import io
 import json
 import math
@@ -39,6 +38,7 @@ import signal
 import sys
 import time
 import zlib
+from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import (
     Callable,
@@ -54,6 +54,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, islice
+from operator import itemgetter
 from typing import (
     Annotated,
     Any,
@@ -657,7 +658,6 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
     return chosen._replace(warnings=warnings)
 
 
-HEAD_START_SECONDS = 0.02  # so that the slot query, the longest, reaches the collector first
 SLOTS_PER_BATCH = 200  # kept in a worker's memory before they are sent
 
 
@@ -671,7 +671,6 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         return batches(download_slots(address, detail, "capacity", wanted), SLOTS_PER_BATCH)
 
     def download_others() -> Parts:
-        time.sleep(HEAD_START_SECONDS)
         return download_parts(queries, share_of(deadline, SMALL_QUERIES_SHARE))
 
     both = WorkerQueue([download_main, download_others], deadline, 2, show_log, needs_first=True)
@@ -782,12 +781,12 @@ def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     young = YoungJobs(schedds, submitters, GroupNames(accounts, submitters, ours))
     if not young.schedds:
         return []
-    attributes = attributes_read_by(read_job_start)
-    ask = partial(download, address, "Startd")
+    ask, attributes = partial(download, address, "Startd"), ("JobStart", *ACCOUNT_ATTRIBUTES)
     classads = ask("jobs that just started", young.constraint(), *attributes)
     # With none, either every job is old, or the collector has no job's age.
     classads = classads or ask("older jobs", "JobStart > 0", *attributes)
-    return [read_job_start(downloaded_ad(classad)) for classad in classads]
+    # There are thousands, and reading each as an Ad takes five times as long.
+    return [(account_in(classad), classad.eval("JobStart")) for classad in classads]
 
 
 CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
@@ -1140,7 +1139,7 @@ def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     by_size = most_jobs_first(kinds)
     clusters = grouped(by_size[MAX_KINDS:], IdleKind.cluster).values()
     numbered = chain.from_iterable(map(enumerate, clusters))
-    return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=lambda pair: pair[0])]
+    return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=itemgetter(0))]
 
 
 def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
@@ -1300,12 +1299,9 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
     resources = {name.lower() for name in SIZES.values()}
     resources |= {name.removeprefix("request") for name in wanted if name.startswith("request")}
     attributes = {"requirements", "state", "draining", "partitionableslot", *wanted, *resources}
-    attributes |= {f"{prefix}{name}" for prefix in ("totalslot", "child") for name in resources}
-    attributes |= {
-        "numdynamicslots",
-        *ACCOUNT_ATTRIBUTES,
-        *(f"child{a}" for a in ACCOUNT_ATTRIBUTES),
-    }
+    accounts = {name.lower() for name in ACCOUNT_ATTRIBUTES}
+    attributes |= {"numdynamicslots", *accounts, *(f"totalslot{name}" for name in resources)}
+    attributes |= {f"child{name}" for name in resources | accounts}
     # A projection brings the properties of a parent's free GPUs, but not of those in use.
     for name in sorted(name for name in resources if f"available{name}" in wanted):
         in_use = f"{constraint} && TotalSlot{name} > {name}"
@@ -1313,23 +1309,14 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
         devices = set(chain(*(devices_of(downloaded_ad(parent), name) for parent in parents)))
         attributes |= {f"assigned{name}", *sorted(devices)[:MAX_DEVICES]}
     classads = download(address, "Startd", "matching", constraint, *sorted(attributes - {""}))
-    by_text = grouped(((take_account(ad), ad) for ad in classads), lambda pair: repr(pair[1]))
+    by_text = defaultdict(list)
+    for classad in classads:  # static slots that differ only in whose jobs they run are alike
+        account = account_in(classad)
+        for name in filter(classad.__contains__, accounts if account else ()):
+            del classad[name]
+        by_text[repr(classad)].append((account, classad))
     slots = [read_slot_to_match(*zip(*alike)) for _, alike in sorted(by_text.items())]
     return sorted(slots, key=lambda slot: (slot.now is None, slot.is_closed))
-
-
-ACCOUNT_ATTRIBUTES = ("accountinggroup", "remoteuser")  # of a running job; the first one counts
-
-
-def take_account(classad: Any) -> str:
-    """Remove whose job a static slot runs, so that slots which differ only in that are alike."""
-    with suppress(UnicodeDecodeError):
-        return first_text([classad.pop(name, None) for name in ACCOUNT_ATTRIBUTES])
-    return ""
-
-
-def first_text(values: Iterable[Any]) -> str:
-    return next((value for value in values if type(value) is str and value), "")
 
 
 def devices_of(ad: Ad, resource: str) -> list[str]:
@@ -1557,6 +1544,12 @@ class PoolToMatch:
     def __init__(self, slots: list[SlotToMatch], names: GroupNames) -> None:
         self.slots, self.group_of = slots, lru_cache(maxsize=None)(names.group_of)
         self.with_room = [slot.now for slot in slots if slot.now]
+        self.by_size: dict[str, list[tuple[float, int]]] = {
+            size: sorted(
+                (n, i) for i, s in enumerate(slots) if (n := s.empty.offers[size]) is not None
+            )
+            for size in SIZES
+        }
         self.advertised = {name for slot in slots for name in slot.empty.ad.attributes}
         totals = {n.removeprefix("totalslot") for n in self.advertised if n.startswith("totalslot")}
         self.custom_resources = totals - {name.lower() for name in SIZES.values()}
@@ -1569,6 +1562,11 @@ class PoolToMatch:
         by_user = grouped(jobs, lambda job: user_of(job[0].accounts[job[1]]))
         self.of_group = lru_cache(lambda group: self.sample(by_group[group]))
         self.of_user = lru_cache(lambda user: self.sample(by_user[user]))
+
+    def too_small(self, size: str, wanted: float) -> list[tuple[float, int]]:
+        """Return the size and the index of each slot that has less even if empty, largest first."""
+        amounts = self.by_size.get(size, [])
+        return amounts[: bisect_left(amounts, (wanted,))][::-1]
 
     def sample(self, jobs: list[tuple[SlotToMatch, int]]) -> list[RunningJob]:
         size = min(len(jobs), MAX_SAMPLED_JOBS)
@@ -1593,7 +1591,7 @@ ByStop = dict[Stop, list[SlotView]]
 
 
 def furthest(by_stop: ByStop) -> tuple[Stop, list[SlotView]]:
-    return max(by_stop.items(), key=lambda pair: PROGRESS[pair[0]])
+    return max(by_stop.items(), key=lambda pair: PROGRESS[pair[0]], default=("closed", []))
 
 
 class OverBoundError(Exception):
@@ -1669,7 +1667,7 @@ class JobToMatch:
     # Which slots would take it
 
     def sort_slots(self, slots: list[SlotToMatch]) -> tuple[ByStop, ByStop]:
-        """Return the slots that would take the job, by their stop now, and the rest by theirs."""
+        """Return the slots that would take the job, and the others that are large enough."""
         suitable: ByStop = defaultdict(list)
         refusing: ByStop = defaultdict(list)
         furthest_now, is_counting = -1, self.max_steps == math.inf
@@ -1681,7 +1679,8 @@ class JobToMatch:
                 break
             if stop != "passed":  # some policies take a job only on a machine that is partly used
                 if (refusal := self.stop_at(empty, HOLDS_LATER)) != "passed":
-                    refusing[refusal].append(empty)
+                    if refusal not in SIZES:
+                        refusing[refusal].append(empty)
                     continue
                 if self.stop_at(empty) != "passed":
                     stop, now = "later", None
@@ -1690,7 +1689,10 @@ class JobToMatch:
         return suitable, refusing
 
     def with_verdict(self, found: Match, pool: PoolToMatch, account: str) -> Match:
-        suitable, refusing = self.sort_slots(pool.slots)
+        fits_none = any(
+            len(pool.too_small(*size)) == len(pool.slots) for size in self.sizes.items()
+        )
+        suitable, refusing = self.sort_slots([] if fits_none else pool.slots)
         stop, slots = furthest(suitable or refusing)
         if stop == "error":
             return found
@@ -1698,7 +1700,7 @@ class JobToMatch:
             counts = Counter({stop: copies_in(some) for stop, some in suitable.items()})
             found = found._replace(slots=sum(counts.values()), slots_with_room=counts["passed"])
         if not suitable:
-            return self.with_blame(found._replace(verdict="no_machine"), refusing)
+            return self.with_blame(found._replace(verdict="no_machine"), pool, refusing)
         if stop == "later":
             found = found._replace(verdict="no_room", fate="too_early")
             return self.with_obstacle(found, *furthest(grouped(slots, self.stop_at)))
@@ -1786,22 +1788,26 @@ class JobToMatch:
         name = escape_and_truncate(request[len("Request") :], MAX_ATTRIBUTE_BYTES)
         return found._replace(obstacle="requirements", attributes=(name,))
 
-    def with_blame(self, found: Match, refusing: ByStop) -> Match:
+    def with_blame(self, found: Match, pool: PoolToMatch, refusing: ByStop) -> Match:
         """Blame a size only of a slot that would otherwise take the job, so that less would do."""
-
-        def nearness(slot: SlotView) -> tuple[int, int, Number]:
-            first, *others = self.lacks(slot.offers)
-            return order[first], -len(others), slot.offers[first]
-
-        order = {name: place for place, name in enumerate(self.needs)}
-        too_small = chain(*(refusing.pop(size, ()) for size in SIZES))
         also_refusing: ByStop = defaultdict(list)
-        for slot in sorted(too_small, key=nearness, reverse=True):
-            if (stop := self.sizeless_stop_at(slot, HOLDS_LATER)) == "passed":
-                size = self.lacks(slot.offers)[0]
-                most = (slot.offers[size] or 0) // (KIB if size == "disk" else 1)
+        size: Any
+        for size, wanted in reversed(self.needs.items()):
+            most = None
+            for offered, index in pool.too_small(size, wanted):
+                lacking = self.lacks((slot := pool.slots[index].empty).offers)
+                if lacking[0] != size:
+                    continue
+                if (stop := self.sizeless_stop_at(slot, HOLDS_LATER)) != "passed":
+                    also_refusing[stop].append(slot)
+                elif lacking == [size]:  # no other request need change for it
+                    most = offered
+                    break
+                elif most is None:
+                    most = offered
+            if most is not None:
+                most //= KIB if size == "disk" else 1
                 return found._replace(obstacle=size, most_on_offer=rounded(most))
-            also_refusing[stop].append(slot)
         return self.with_obstacle(found, *furthest(refusing or also_refusing), HOLDS_LATER)
 
     def with_obstacle(
@@ -1831,10 +1837,8 @@ class JobToMatch:
         for slot in slots:
             own = slot.expressions
             # The size limits can refuse a job that fits, as when a request is rounded up.
-            clauses = failing(slot, own.sizeless_clauses) or failing(
-                slot, own.opened("Requirements")
-            )
-            for clause in clauses:
+            clauses = failing(slot, own.sizeless_clauses)
+            for clause in clauses or failing(slot, own.opened("Requirements")):
                 by_clause[clause].append(slot)
         for clause, (slot, *_) in sorted(by_clause.items(), key=lambda pair: -copies_in(pair[1])):
             if names := outside_names(clause, slot.ad, slot.expressions):
@@ -2015,7 +2019,8 @@ class DumpContents:
         if my_type == "job":
             return [("jobs", read_job(ad))] if self.detail else []
         if my_type == "slot":
-            start = read_job_start(ad.without_warnings())
+            hints = ad.without_warnings()
+            start = first_text(map(hints.text, ACCOUNT_ATTRIBUTES)), hints.number("JobStart")
             return [("slots", read_slot(ad, self.detail)), ("job_starts", start)]
         return [
             (part, query.read(ad)) for part, query in QUERIES.items() if query.my_type == my_type
@@ -2027,7 +2032,7 @@ class DumpContents:
         for saved in chain(*self.namesakes.values()):
             for part, value in saved.parts:
                 parts[part].append(value)
-        parts["job_starts"] = [start for start in parts["job_starts"] if start.time]
+        parts["job_starts"] = [(account, when) for account, when in parts["job_starts"] if when]
         parts["jobs"] = add_up_by_category(parts["jobs"])
         return parts
 
@@ -2961,15 +2966,19 @@ QUERIES: dict[Part, Query] = {
 }
 
 
-class JobStart(NamedTuple):
-    """When the job in a slot started, and whose it is."""
-
-    account: str  # group.user@domain, or user@domain
-    time: Number
+JobStart = tuple[str, float]  # the account of a slot's job, and when that job started
+ACCOUNT_ATTRIBUTES = ("AccountingGroup", "RemoteUser")  # of a running job; the first one counts
 
 
-def read_job_start(ad: Ad) -> JobStart:
-    return JobStart(ad.text("AccountingGroup") or ad.text("RemoteUser"), ad.number("JobStart"))
+def first_text(values: Iterable[Any]) -> str:
+    return next((value for value in values if type(value) is str and value), "")
+
+
+def account_in(classad: Any) -> str:
+    """Return whose job a downloaded slot runs."""
+    with suppress(UnicodeDecodeError):
+        return first_text(map(classad.get, ACCOUNT_ATTRIBUTES))
+    return ""
 
 
 def empty_submitter(name: str = "", schedd: str = "") -> Submitter:
@@ -4708,8 +4717,8 @@ class Turnover:
         self.young = YoungJobs(schedds, submitters, names)
         self.knows_ages = bool(survey.job_starts and survey.now)
         self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's jobs
-        for account, starts in grouped(survey.job_starts or [], lambda s: s.account).items():
-            ages = (max(survey.now - s.time, 0) for s in starts if s.time and survey.now)
+        for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
+            ages = [max(self.now - started, 0) for _, started in starts] if self.now else []
             self.ages[names.group_of(account)] += ages
 
         self.rates: dict[Submitter, float] = {}
@@ -4937,7 +4946,7 @@ def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind
     """Return the kind of each job that a schedd offers of one account, or none if it offers all."""
     version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
     turns = [(turn, k) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    first = [kind for _, kind in sorted(turns, key=lambda pair: pair[0])[:JOBS_OFFERED]]
+    first = [kind for _, kind in sorted(turns, key=itemgetter(0))[:JOBS_OFFERED]]
     return first if tuple(map(int, version[:2])) >= OFFERS_FEW_FROM else []
 
 
@@ -6301,6 +6310,8 @@ LAST_NARROW_LETTER = "\u04ff"  # Latin, Greek and Cyrillic
 def svg_text(
     x: int, text: str, y: int, right: int = PICTURE_WIDTH - MARGIN, style: str = ""
 ) -> str:
+    import html
+
     shown = clipped(one_column_each(text, LAST_NARROW_LETTER), (right - x) // CHAR_WIDTH)
     return f'<text x="{x}" y="{y}"{style} xml:space="preserve">{html.escape(shown, False)}</text>'
 
@@ -6353,6 +6364,8 @@ class Picture:
 
 
 def as_svg(record: Record) -> str:
+    import html
+
     picture, (first, *rest) = Picture(), panels_of(record, PICTURE_ROWS)
     picture.add_panel(first)
     for problem in problems_in(record["reading"]):

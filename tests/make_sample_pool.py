@@ -57,7 +57,7 @@ def submit_jobs(pool):
 
 def attributes():
     names = {"MyType", "Start", "Requirements", *pool_reporter.SLOT_ATTRIBUTES}
-    names.update(pool_reporter.attributes_read_by(pool_reporter.read_job_start))
+    names.update(["JobStart", *pool_reporter.ACCOUNT_ATTRIBUTES])
     for query in pool_reporter.QUERIES.values():
         names.update(pool_reporter.attributes_read_by(query.read))
     return ",".join(sorted(names - {"MyAddress", "CondorVersion"}))

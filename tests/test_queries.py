@@ -77,8 +77,8 @@ def test_no_attribute_is_read_on_a_path_that_those_ads_miss():
         for argument in call.args
         if re.fullmatch(r"'[A-Z]\w+'", ast.unparse(argument))
     }
-    readers = [module.read_job_start, *(query.read for query in module.QUERIES.values())]
-    derived = [name for read in readers for name in module.attributes_read_by(read)]
+    readers = [query.read for query in module.QUERIES.values()]
+    derived = ["JobStart", *(name for read in readers for name in module.attributes_read_by(read))]
     assert len(named) > 60
     assert (
         named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *IDLE, *ONLY_IN_WHOLE_JOBS, *derived}

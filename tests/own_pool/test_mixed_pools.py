@@ -28,8 +28,8 @@ def test_only_the_short_jobs_get_a_time(start_collector):
 NORTH = {"requirements": 'Site == "north"'}
 CONFLICTS = {
     "a GPU": ({"request_gpus": 1, "request_memory": 48_000}, "memory", 32_000),
-    "north": (NORTH | {"request_memory": 48_000}, "memory", 16_000),
-    "north, as for a GPU": (NORTH | {"request_memory": 24_000}, "memory", 16_000),
+    "north": (NORTH | {"request_memory": 48_000}, "memory", 15_000),
+    "north, as for a GPU": (NORTH | {"request_memory": 24_000}, "memory", 15_000),
     "an expression": ({"request_memory": "64000 + 200"}, "memory", 64_000),
     "GPUs": ({"request_gpus": 3}, "gpus", 2),
     "cores and memory": ({"request_cpus": 9, "request_memory": 48_000}, "cores", 4),
@@ -43,7 +43,7 @@ def test_a_job_that_follows_the_advice_starts(start_collector):
         pool.start("startd", name, Site=f'"{site}"', STARTD_ATTRS="Site", **knobs)
 
     pool, gpus = start_collector(), {"MACHINE_RESOURCE_GPUs": "a b", "START": "RequestGPUs > 0"}
-    start("north.test", "north", NUM_CPUS=8, MEMORY=16_000)
+    start("north.test", "north", NUM_CPUS=8, MEMORY=15_000)
     start("south.test", "south", NUM_CPUS=4, MEMORY=64_000)
     start("gpu.test", "north", NUM_CPUS=8, MEMORY=32_000, **gpus)
     pool.start_schedd()
