@@ -88,4 +88,4 @@ def test_on_a_shared_schedd_a_slot_with_no_group_goes_by_its_user(start_collecto
     pool = [ads.schedd(running=203, **ads.recent(900, 3600)), *young("svc", 9000), *young("u", 99)]
     pool += [waiting(6, "svc", running=3), waiting(6, "u", running=200)]
     reading = read_in_process("--collector", start_collector(pool).address, "--group", "svc")
-    assert reading["queue"]["ours"]["clear_seconds"] > 500
+    assert_figures(reading, {"queue.wait.groups.svc.starts_per_hour": [1, 40]})

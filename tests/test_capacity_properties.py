@@ -1,5 +1,6 @@
 """On generated pools, the plain run, --detail and a dump all equal a scan of the true slots."""
 
+import time
 from collections import Counter
 
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from support import ads
 from support.command import read_in_process as read
 from support.daemons import Pool
 
-NOW = ads.NOW
+NOW = int(time.time()) + 10**6  # so that no ad falls silent, by a real collector's clock
 ACTIVITY = st.sampled_from(
     [{}] * 5
     + [{"Activity": activity} for activity in ("Idle", "Retiring", "Suspended")]

@@ -1,6 +1,7 @@
 """--debug shows HTCondor's log and each query's time, and changes nothing else."""
 
 import re
+import time
 
 from support import ads
 from support.command import TOKEN, figures_of, timeless
@@ -18,7 +19,9 @@ def test_each_query_is_timed_and_the_record_is_the_same(reporter, start_collecto
 
 def test_the_slot_queries_are_told_apart(reporter, start_collector):
     users = [ads.submitter(f"group_{name}.u@x", running=1, idle=1) for name in "ab"]
-    pool = start_collector([ads.slot(), ads.schedd(**ads.recent(9)), *users])
+    pool = start_collector(
+        [ads.slot(JobStart=int(time.time())), ads.schedd(**ads.recent(9)), *users]
+    )
     log = reporter("--collector", pool.address, "--print", "--debug").stderr
     purposes = re.findall(r"the Startd query of .* for (.*) gave", log)
     assert sorted(purposes) == ["capacity", "jobs that just started", "policies and lists"]

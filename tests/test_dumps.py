@@ -99,9 +99,9 @@ def test_the_views_say_when_the_ads_are_from(reporter, dump):
     assert "not dated" in " ".join(reporter(*dump, "--print", "text").stdout.split())
     dated = [ad | {"LastHeardFrom": float(ads.NOW - n)} for n, ad in enumerate(ads.small_pool())]
     for view, when in {
-        "json": '"ads_at": "2027-01-15T08:00:00Z"',
-        "text": "ads from 2027-01-15T08:00:00Z",
-        "svg": "ads from 2027-01-15T08:00:00Z",
+        "json": '"ads_at": "2023-11-14T22:13:20Z"',
+        "text": "ads from 2023-11-14T22:13:20Z",
+        "svg": "ads from 2023-11-14T22:13:20Z",
         "prometheus": f'ads_timestamp_seconds{{pool="bnl-scdf"}} {ads.NOW}',
     }.items():
         shown = reporter("--ads", reporter.save(dated), "--print", view).stdout

@@ -3,7 +3,7 @@
 import json
 from xml.sax.saxutils import escape
 
-NOW = 1_800_000_000
+NOW = 1_700_000_000  # in the past, so that no test changes its result as time goes on
 NOWHERE = "<127.0.0.1:9>"
 
 
