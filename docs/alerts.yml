@@ -2,9 +2,11 @@
 groups:
   - name: htcondor-pool
     rules:
-      # node_exporter serves the last file for ever, so its age must be checked.
+      # node_exporter serves the last file for ever, so its age must be checked, and a dump's too.
       - alert: PoolReadingIsStale
-        expr: time() - htcondor_pool_reading_timestamp_seconds > 900
+        expr: >-
+          time() - htcondor_pool_reading_timestamp_seconds > 900
+          or time() - htcondor_pool_ads_timestamp_seconds > 900
         labels:
           severity: critical
         annotations:

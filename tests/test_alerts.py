@@ -66,6 +66,7 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
             ),
         ),
         "stale": ("PoolReadingIsStale", known("full-flowing")),
+        "old-dump": ("PoolReadingIsStale", known("full-flowing")),
         "unread": ("PoolCannotBeRead", ("--collector", closed_address)),
         "frozen": (
             "NegotiatorIsDown",
@@ -98,7 +99,8 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
         text = reporter(*source, "--pool", pool, "--print", "prometheus").stdout
         for name, value in re.findall(r"(?m)^(htcondor.*) (\S+)$", text):
             if "timestamp" in name:
-                value = "0" if pool == "stale" else "0+60"
+                is_old = (pool, "ads_timestamp" in name) in [("stale", False), ("old-dump", True)]
+                value = "0" if is_old else "0+60"
             series.append({"series": name, "values": f"{value}x60"})
     expected = [
         {"labels": f'{{alertname="{alert}", pool="{pool}"}}', "value": 1}
