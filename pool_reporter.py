@@ -74,7 +74,7 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "2.4.0"
+__version__ = "3.0.0"
 
 Number = Optional[float]  # None means unknown
 Text = Optional[str]
@@ -607,13 +607,15 @@ class Survey(NamedTuple):
         pool_started = min((s.daemon_started or now for s in self.schedds or []), default=now)
         # Of several collectors that advertise, the one that was read has no ad older than itself.
         return any(
-            now - c.started < ALL_HEARD_AFTER_SECONDS and c.started - pool_started > 3600
+            now - c.started < ALL_HEARD_AFTER_SECONDS
+            and c.started - pool_started > OLDER_POOL_SECONDS
             for c in collectors
             if c.started and (len(collectors) == 1 or c.started <= min(self.dates(), default=now))
         )
 
 
 ALL_HEARD_AFTER_SECONDS = 360  # every daemon sends its ads at least every 300 s
+OLDER_POOL_SECONDS = 3600  # a pool that is no older than this may have started with its collector
 RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
@@ -1066,7 +1068,8 @@ Fate = Literal[
     "outranked",  # it fits, but its account's first jobs wait for room
     "set_aside",  # it cannot start as things are
 ]
-IN_LINE: tuple[Fate, ...] = ("in_line", "in_own_line", "unchecked")
+HAS_ROOM_MADE: tuple[Fate, ...] = ("in_line", "in_own_line")
+IN_LINE: tuple[Fate, ...] = (*HAS_ROOM_MADE, "unchecked")
 
 
 class Match(NamedTuple):
@@ -1411,6 +1414,7 @@ shared_expressions = lru_cache(maxsize=None)(Expressions)
 def expressions_of(ad: Ad) -> Expressions:
     written = {"requirements": True} | {name: ad.as_written(name) for name in ad.attributes}
     names = {name for name, value in written.items() if type(value) in (Expression, list, dict)}
+    # A parent's lists refer to nothing, and would give every parent Expressions of its own.
     names -= {name for name in names if name.startswith("child") and type(written[name]) is list}
     sources = ((name, classad_source(written[name])) for name in names | {"requirements"})
     return shared_expressions(frozenset(sources))
@@ -1455,7 +1459,7 @@ def parsed(source: str) -> Any:
     return classad2.ExprTree(source)
 
 
-# ---- One job against the slots -------------------------------------------------------------------
+# ---- The slots to match against, and the jobs that they run --------------------------------------
 
 
 class SlotView(NamedTuple):
@@ -1543,7 +1547,7 @@ class PoolToMatch:
 
     def __init__(self, slots: list[SlotToMatch], names: GroupNames) -> None:
         self.slots, self.group_of = slots, lru_cache(maxsize=None)(names.group_of)
-        self.with_room = [slot.now for slot in slots if slot.now]
+        self.with_free_cores = [slot.now for slot in slots if slot.now]
         self.by_size: dict[str, list[tuple[float, int]]] = {
             size: sorted(
                 (n, i) for i, s in enumerate(slots) if (n := s.empty.offers[size]) is not None
@@ -1583,6 +1587,8 @@ class PoolToMatch:
         return RunningJob(slot, slot.empty.offers | room)
 
 
+# ---- One job against the slots -------------------------------------------------------------------
+
 FAILS, ERRS, HOLDS_LATER, HOLDS = range(4)  # what a clause gives
 # How far a slot gets with a job. An error may come from a function that only the daemons have.
 Stop = Literal["later", "closed", SlotTest, "error", "passed"]
@@ -1591,6 +1597,7 @@ ByStop = dict[Stop, list[SlotView]]
 
 
 def furthest(by_stop: ByStop) -> tuple[Stop, list[SlotView]]:
+    """Return the stop of the slots that get furthest, and those slots."""
     return max(by_stop.items(), key=lambda pair: PROGRESS[pair[0]], default=("closed", []))
 
 
@@ -1705,7 +1712,7 @@ class JobToMatch:
             found = found._replace(verdict="no_room", fate="too_early")
             return self.with_obstacle(found, *furthest(grouped(slots, self.stop_at)))
         found = found._replace(verdict="could_start" if stop == "passed" else "no_room")
-        found = self.with_fate(found, pool, account)
+        found = self.with_room(found, pool, account)
         if found.fate == "scarce" and stop not in ("passed", "closed"):
             return self.with_scarcity(found, pool.of_pool)
         return found if stop == "passed" else self.with_obstacle(found, stop, slots)
@@ -1730,10 +1737,10 @@ class JobToMatch:
         if self.steps > self.max_steps:
             raise OverBoundError
         for condition in self.expressions.sizeless_conditions:
-            if ERRS != self.answer("requirements", condition, slot) < enough:
+            if (answer := self.answer("requirements", condition, slot)) < enough and answer != ERRS:
                 return "requirements"
         for condition in () if slot.hides_policy else slot.expressions.sizeless_conditions:
-            if ERRS != self.answer("policy", condition, slot) < enough:
+            if (answer := self.answer("policy", condition, slot)) < enough and answer != ERRS:
                 return "policy"
         return "passed"
 
@@ -1757,7 +1764,8 @@ class JobToMatch:
         stop = sizes[0] if sizes else self.sizeless_stop_at(job.slot.empty)
         return "closed" if stop == "passed" and job.slot.is_closed else stop
 
-    def with_fate(self, found: Match, pool: PoolToMatch, account: str) -> Match:
+    def with_room(self, found: Match, pool: PoolToMatch, account: str) -> Match:
+        """Add whose running jobs make room for it, and the free cores that are open to it."""
         can_reuse_claim = any(map(self.makes_room, pool.of_user(user_of(account))))
         fate: Fate = "in_line" if pool.of_pool else "unchecked"
         if sum(map(self.makes_room, pool.of_pool)) < len(pool.of_pool) / 2:
@@ -1765,7 +1773,7 @@ class JobToMatch:
             is_served = own and 10 * sum(map(self.makes_room, own)) >= 9 * len(own)
             fate = "in_own_line" if is_served else "scarce"
         open_cores = 0.0
-        for now in pool.with_room if fate in IN_LINE else ():
+        for now in pool.with_free_cores if fate in IN_LINE else ():
             if self.lacks(now.offers) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
                 open_cores += now.copies * (now.offers["cores"] or 0)
         return found._replace(fate=fate, open_cores=open_cores, can_reuse_claim=can_reuse_claim)
@@ -4317,11 +4325,13 @@ def summarise_ours(counts: WaitEvidence, answer: WaitEvidence, survey: Survey, a
     def add_up(amounts: Iterable[Number]) -> Number:
         return None if uncounted_because or (unknown_because and not counted) else total(amounts)
 
-    sentences: Iterable[str] = describe_wait(answer, members)
+    sentences = list(describe_wait(answer, members))
     if unknown_because and not kinds_of(members):
         sentences = [describe_unknown(unknown_because)]
-    elif not counts.names.is_known:
-        sentences = ["this account or group has no jobs in this pool, or the name is wrong."]
+    elif not any(member.has_jobs() or member.kinds for member in members):
+        doubt = "" if counts.names.is_known else ", or the name is wrong"
+        sentences = [f"this account or group has no jobs in this pool{doubt}."]
+        sentences += describe_notes(answer, members) if members else []
     return Ours(
         name=name,
         running=add_up(member.running for member in counted),
@@ -4758,13 +4768,18 @@ class Turnover:
         mean_age = max(math.fsum(ages) / len(ages), 1)
         return len(ages) / mean_age / self.young.running_jobs[group]
 
+    def knows_ages_of(self, group: str) -> bool:
+        """The slots name users, so they do not show the jobs of a schedd's one ad for them all."""
+        members = self.young.members[group]
+        return self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members)
+
     def is_stale(self, group: str, period: float) -> bool:
         """Return whether its rate is that of earlier jobs: too many should have started since."""
         newest = min([self.young.window * self.young.windows_of(group), *self.ages[group]])
         missing = (newest - 2 * period) * self.jobs_started(self.young.members[group]) / 3600
         # With none waiting, jobs end and none starts. But they would not all be running still.
         explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
-        return self.knows_ages and missing > max(MAX_MISSING_STARTS, explained)
+        return self.knows_ages_of(group) and missing > max(MAX_MISSING_STARTS, explained)
 
     def schedds_of(self, group: str) -> list[Schedd]:
         return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
@@ -4772,7 +4787,8 @@ class Turnover:
     def count_young(self, group: str) -> Number:
         """Return how many of a waiting group's running jobs started within its schedds' window."""
         window = max((schedd.window for schedd in self.schedds_of(group)), default=0)
-        return sum(a <= window for a in self.ages[group]) if window and self.knows_ages else None
+        is_known = window and self.knows_ages_of(group)
+        return sum(age <= window for age in self.ages[group]) if is_known else None
 
     def is_rough(self, group: str) -> bool:
         if (jobs := self.count_young(group)) is None:
@@ -5040,69 +5056,51 @@ def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[
     """Yield how many jobs wait, the main reason, the time, the other reasons, and the rest."""
     kinds, waiting = kinds_of(members), evidence.that_wait(members)
     unlisted = [member for member in members if member.idle and not member.kinds]
-    jobs, shares = jobs_in(kinds) + idle_jobs(unlisted), list(describe_shares(evidence, waiting))
-    count, reason = shares[0] if shares else (0, "")
+    # A fault that stops jobs which are not in line is told in place of what they lack.
+    told = [member for member in waiting if member.idle or evidence.reasons[member] in FAULTS]
+    jobs, shares = jobs_in(kinds) + idle_jobs(unlisted), list(describe_shares(evidence, told))
+    count, words = shares[0] if shares else (0, "")
     if not jobs:
         yield "no job waits for a slot in this pool."
-    elif kinds or not shares:
+    elif count == jobs and not kinds:
+        yield f"{plural(jobs, 'job')} {words}."
+    else:
         longest = None if unlisted else longest_wait(kinds)
         oldest = "" if longest is None else f", the oldest for {duration(longest)}"
         yield f"{jobs_that(jobs, 'waits', 'wait')}{oldest}."
         if shares:
-            yield f"{form(jobs, 'It', 'They') if count == jobs else f'{count:,}'} {reason}."
-    elif count == jobs:
-        yield f"{plural(jobs, 'job')} {reason}."
-    else:
-        yield f"{jobs_that(jobs, 'waits', 'wait')}. {count:,} of them {reason}."
+            subject = form(jobs, "It", "They") if count == jobs else f"{count:,}"
+            yield f"{subject}{'' if kinds else ' of them'} {words}."
     if evidence.main_reason(waiting) == "not_matched" and not any(m.is_in_scope for m in members):
         yield describe_possible_causes(evidence)
     yield from describe_times(evidence, [member for member in waiting if member.idle], jobs)
-    for number, (count, reason) in enumerate(shares[1:]):
-        yield (Aside if number else str)(f"Another {plural(count, 'job')} {reason}.")
-    yield from describe_scarcity(
-        [k for m in waiting if not has_fault(evidence, m) for k in m.kinds]
-    )
+    for number, (count, words) in enumerate(shares[1:]):
+        text = f"Another {plural(count, 'job')} {words}."
+        yield Aside(text) if number and not kinds else text
+    yield from describe_scarcity(kinds_of(m for m in members if m.idle or m not in told))
     yield from describe_faults(kinds)
-    yield from describe_unjudged(members)
+    yield from describe_unjudged(members, unlisted)
     if (evidence.age_of_counts(waiting) or 0) > 60:
         yield Aside("Some may have started since they were counted.")
     yield from describe_notes(evidence, members)
 
 
-# These are told before whatever --analyze finds.
-FAULTS: tuple[Reason, ...] = (
-    "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota",
-)  # fmt: skip
+FAULTS = REASONS[: REASONS.index("pool_full")]  # these hold whatever --analyze finds
 
 
-def has_fault(evidence: WaitEvidence, submitter: Submitter) -> bool:
-    """Return whether a fault is told for its jobs, though none of them is in line."""
-    return not submitter.idle and evidence.reasons[submitter] in FAULTS
-
-
-def describe_shares(
-    evidence: WaitEvidence, waiting: list[Submitter]
-) -> Iterator[tuple[float, str]]:
+def describe_shares(evidence: WaitEvidence, told: list[Submitter]) -> Iterator[tuple[float, str]]:
     """Yield how many jobs wait for each reason, the main one first, with the words that follow."""
-    told = [member for member in waiting if member.idle or has_fault(evidence, member)]
     for reason, some in evidence.by_reason(told):
-        is_plain = reason in FAULTS or (
-            evidence.is_full and reason in ("pool_full", "machines_closed")
-        )
-        matched = [] if is_plain else [member for member in some if member.leading_kinds()]
-        shares: list[tuple[float, str]] = []
-        for kind in merged((k for member in matched for k in member.leading_kinds()), need_of):
-            shares.append((kind.jobs, describe_kind_in_line(kind, reason)))
+        is_full = evidence.is_full and reason in ("pool_full", "machines_closed")
+        matched = {m for m in some if m.leading_kinds() and not (is_full or reason in FAULTS)}
+        needs = merged((kind for m in some if m in matched for kind in m.leading_kinds()), need_of)
+        shares = [(rounded(kind.jobs), describe_kind_in_line(kind, reason)) for kind in needs]
         if rest := [member for member in some if member not in matched]:
-            jobs = math.fsum(m.idle or jobs_in(m.kinds_with("scarce")) for m in rest)
+            jobs = known_total(m.idle or jobs_in(m.kinds_with("scarce")) for m in rest)
             is_in_line = all(member.idle and member.leading_kinds() for member in rest)
-            verb = (
-                form(jobs, "is in line", "are in line")
-                if is_in_line
-                else form(jobs, "waits", "wait")
-            )
-            shares.append((rounded(jobs), f"{verb} because {describe_cause(evidence, rest)}"))
-        yield from sorted(shares, key=lambda share: -share[0])
+            verbs = ("is in line", "are in line") if is_in_line else ("waits", "wait")
+            shares.append((jobs, f"{form(jobs, *verbs)} because {describe_cause(evidence, rest)}"))
+        yield from sorted(shares, key=itemgetter(0), reverse=True)
 
 
 def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
@@ -5209,36 +5207,30 @@ def describe_time(time: Time) -> str:
 def describe_times(evidence: WaitEvidence, in_line: list[Submitter], jobs: float) -> Iterator[str]:
     """Give the slowest group's time, and why a group has none. `jobs` wait in all."""
     groups = with_most_jobs(in_line, evidence.group_of)
-
-    def share(group: str) -> tuple[list[Submitter], float, str]:
-        chief = evidence.with_main_reason(evidence.in_line[group])
-        return chief, idle_jobs(chief), f"{quoted(group or NO_GROUP_NAME)}'s" if groups[1:] else ""
-
+    owners = {group: f"{quoted(group or NO_GROUP_NAME)}'s" for group in groups if len(groups) > 1}
     if timed := [group for group in groups if group in evidence.times]:
-        slowest = max(timed, key=evidence.times.__getitem__)
-        (chief, count, whose), time = (
-            share(slowest),
-            describe_time(as_time(evidence.times[slowest])),
-        )
+        group = max(timed, key=evidence.times.__getitem__)
+        reason, chief = evidence.by_reason(evidence.in_line[group])[0]
+        count, time = idle_jobs(chief), describe_time(as_time(evidence.times[group]))
         # Only the matching shows that jobs can start, and not why one that fits has not.
-        is_checked = all(s.kinds_with("in_line", "in_own_line") for s in chief)
-        if is_checked and evidence.reasons[chief[0]] != "not_matched":
-            those = form(count, "The one in line", "Those in line")
-            those = those if count == idle_jobs(in_line) else f"Of those in line, {count:,}"
-            those = f"{whose} {plural(count, 'job')}" if whose else those
-            those = form(jobs, "It", "They") if count == jobs else those
-            text = f"{those} should start within about {time}"
-        else:
+        if reason == "not_matched" or not all(s.kinds_with(*HAS_ROOM_MADE) for s in chief):
             many = "that many start" if count == jobs > 1 else jobs_that(count, "starts", "start")
-            text = f"At {whose or 'the'} recent rate, {many} in about {time}"
-        is_account = slowest == evidence.names.account
+            text = f"At {owners.get(group, 'the')} recent rate, {many} in about {time}"
+        elif count == jobs:
+            text = f"{form(jobs, 'It', 'They')} should start within about {time}"
+        elif count == idle_jobs(in_line):
+            text = f"{form(count, 'The one', 'Those')} in line should start within about {time}"
+        else:
+            some = f"{owners[group]} {plural(count, 'job')}" if owners else f"Of these, {count:,}"
+            text = f"{some} should start within about {time}"
+        is_account = group == evidence.names.account
         yield Vital(text + (", or sooner if the account runs little." if is_account else "."))
         if len({submitter.name.lower() for submitter in chief}) > 1:
             yield Aside("A user who runs little goes first.")
     if (untimed := evidence.group_without_time(in_line)) is not None:
-        chief, count, whose = share(untimed)
-        if not all(s.leading_kinds() and evidence.reasons[s] == "not_matched" for s in chief):
-            subject = f" for {whose} {plural(count, 'job')}" if whose else ""
+        reason, chief = evidence.by_reason(evidence.in_line[untimed])[0]
+        if reason != "not_matched" or not all(submitter.leading_kinds() for submitter in chief):
+            subject = f" for {owners[untimed]} {plural(idle_jobs(chief), 'job')}" if owners else ""
             yield f"No estimate{subject}: {evidence.no_time[untimed]}."
 
 
@@ -5252,10 +5244,11 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
     """Yield what else the ads show that can keep these submitters' jobs from running."""
-    if to_come := known_total(schedd.unmaterialized for schedd in schedds_of(evidence, members)):
-        yield Vital(
-            f"That is not counting {plural(to_come, 'job')} yet to come on the same schedd."
-        )
+    is_everyone = len(members) == len(evidence.paths)
+    theirs = evidence.schedds.values() if is_everyone else schedds_of(evidence, members)
+    if to_come := known_total(schedd.unmaterialized for schedd in theirs):
+        jobs = plural(to_come, "job")
+        yield Vital(f"That is not counting {jobs} yet to come on the same schedd.")
     if held := known_total(member.held for member in members):
         yield f"{jobs_that(held, 'is', 'are')} held; see condor_q -hold."
     if not (waiting := evidence.that_wait(members)):
@@ -5270,10 +5263,9 @@ def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator
         yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
     yield from islice(describe_holdings(evidence, waiting), 1)
     gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
-    want_none = all(
-        m.kinds and all(k.match.request.get("gpus") == 0 for k in m.kinds) for m in waiting
-    )
-    if gpus["total"] and gpus["claimed"] == gpus["total"] and not want_none:
+    requests = {kind.match.request.get("gpus") for kind in kinds_of(waiting)}
+    may_want_one = requests != {0} or not all(member.kinds for member in waiting)
+    if gpus["total"] and gpus["claimed"] == gpus["total"] and may_want_one:
         yield Aside("All GPUs are claimed.")
     if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
         yield Aside(f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,}).")
@@ -5417,9 +5409,8 @@ def offer_text(obstacle: Obstacle, most: Number) -> str:
     return plural(most, unit) if unit else f"{most:,} MiB of {obstacle}"
 
 
-def describe_unjudged(members: list[Submitter]) -> Iterator[str]:
+def describe_unjudged(members: list[Submitter], unlisted: list[Submitter]) -> Iterator[str]:
     """Yield how many of the jobs --analyze says nothing about, if it was asked about any."""
-    unlisted = [member for member in members if member.idle and not member.kinds]
     count = jobs_in(kind for kind in kinds_of(members) if not kind.is_judged()) + idle_jobs(
         unlisted
     )

@@ -129,6 +129,9 @@ def slots_case(title, size, machine, rounds, groups_per_schedd=1):
             group["young_jobs"] and group["starts_per_hour"]
             for group in reading["queue"]["wait"]["groups"]
         )
+        print(
+            f"| | the collector holds {mebibytes_in_all(pool.daemons['collector'].pid):,.0f} MiB |"
+        )
         if size < 100_000:
             saved = read_full_dump(pool)
             assert all(saved[key] == reading[key] for key in CAPACITY)

@@ -44,6 +44,7 @@ def test_there_is_no_time_if_some_jobs_with_the_main_reason_have_none(ours):
 
 def test_a_group_with_no_jobs_has_none_waiting(ours):
     assert_figures(ours("lab.c"), {"idle": 0, "reason": "nothing_waiting", "clear_seconds": None})
+    assert ours("lab.c")["summary"] == "Lab.c: this account or group has no jobs in this pool."
 
 
 def test_users_with_no_group_are_other(read_ads):

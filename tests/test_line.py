@@ -167,6 +167,13 @@ def test_a_guess_gives_way_to_the_matching(start_collector, queue, jobs, reason,
     assert not re.search("logs|do not show|--analyze|on average", found["ours"]["summary"])
 
 
+def test_jobs_that_are_not_judged_go_by_the_collectors_rules(start_collector, queue):
+    queue.add(3, request_cpus=6, **{"MY.Requirements": "error"})
+    found = analyze(start_collector([*ROOM, queue.ad, ours(3, running=2)]))["queue"]["ours"]
+    assert_figures(found, {"reason": "too_large", "no_time_because": "it needs a larger opening"})
+    assert "They wait because they want 6 cores" in found["summary"]
+
+
 def test_a_cause_that_the_collector_shows_stands(start_collector, queue):
     queue.add(3)
     pool = start_collector([*ROOM, queue.ad | {"CurbMatchmaking": True}, ours(3)])
@@ -175,6 +182,7 @@ def test_a_cause_that_the_collector_shows_stands(start_collector, queue):
 
 
 STUCK = {"request_memory": 99_000}
+FIRST_TWENTY_FIRST = {"priority": "$INT(p)", "p": "$(Process) < 20 ? 5 : -5"}
 BEHIND = {
     "twenty": ("25.11.0", [(20, STUCK)], {}, True),
     "a later release": ("26.0.0", [(20, STUCK)], {}, True),
@@ -191,6 +199,7 @@ BEHIND = {
     "once rejected": ("25.11.0", [(25, STUCK)], {"+LastRejMatchReason": '"no match found "'}, True),
     "a lesser priority": ("25.11.0", [(25, STUCK)], {"+PostJobPrio1": -5}, True),
     "a greater one": ("25.11.0", [(25, STUCK)], {"+PreJobPrio2": 1}, False),
+    "its last jobs come later": ("25.11.0", [(25, STUCK | FIRST_TWENTY_FIRST)], {}, True),
     "stuck ones come later": ("25.11.0", [(20, {"request_cpus": 2}), (20, STUCK)], {}, False),
 }
 

@@ -9,7 +9,7 @@ import pool_reporter
 from support import ads
 from support.command import assert_figures, read_in_process
 from support.metrics import series_of
-from support.waiting import claimed, own_schedd, pool_with, young_jobs
+from support.waiting import claimed, own_schedd, pool_with, waiting, young_jobs
 
 GROUPS = [ads.group(name, 0, "byquota") for name in "ab"]
 
@@ -48,6 +48,12 @@ def test_a_group_with_no_young_job_has_started_none_in_the_span(
 
 def test_with_no_ages_the_time_stands(read_both_ways):
     row = row_in(read_both_ways([*GROUPS, claimed(9), *own_schedd("a", 9, 50, 100)]))
+    assert_figures(row, {"clear_seconds": 1800, "young_jobs": None})
+
+
+def test_so_it_does_for_a_schedd_with_one_ad_for_all_its_users(read_ads):
+    demand = ads.schedd(**ads.recent(100, 3600)), waiting(50, "AllSubmittersAt", running=9)
+    row = row_in(read_ads(pool_with(*GROUPS, *demand, *young_jobs("a", 5))), "other")
     assert_figures(row, {"clear_seconds": 1800, "young_jobs": None})
 
 
