@@ -74,7 +74,7 @@ SHARES = {  # the owners of the jobs in the south, and of those in the north
     "nine tenths of its group's": ([{}] * 9, [{}] + [THEIRS] * 20, "timed"),
     "under nine tenths": ([{}] * 8, [{}] + [THEIRS] * 20, ("requirements", "Site")),
     "its group runs none": ([THEIRS], [THEIRS] * 2, ("requirements", "Site")),
-    "a sample of many": ([{}] * 270, [THEIRS] * 260, "timed"),
+    "a sample of many": ([THEIRS] * 270, [THEIRS] * 260, "timed"),
     "a sample of too few": ([THEIRS] * 260, [{}] * 280, ("requirements", "Site")),
 }
 
@@ -314,3 +314,49 @@ def test_jobs_behind_twenty_others(answer, first, last, owner, cure):
     found, fates = answer(slots, {"first": (20, first), "last": (2, last)}, NEW_SCHEDD)
     told = re.findall(r"2 are probably stuck behind .*; (.*?)\.", found["ours"]["summary"])
     assert (fates["last"] == ("behind",), told) == (bool(cure), [cure] if cure else [])
+
+
+def test_a_slot_that_would_take_the_job_only_tomorrow_makes_no_room(answer):
+    slots = running("s", 1, [{}], Site="south") + running("n", 4, [{}] * 4, Site="north")
+    job = {"MY.Requirements": 'Site == "south" || time() - QDate > 80000'}
+    assert answer(slots, {"south": (3, job)})[1] == {"south": ("requirements", "Site")}
+
+
+def test_one_job_that_fits_among_the_twenty_keeps_the_next_from_being_behind(answer):
+    cases = {"wide": (19, {"request_cpus": 16}), "fits": (1, {}), "last": (2, {"request_cpus": 2})}
+    assert answer(running("a", 16, [THEIRS]), cases, NEW_SCHEDD)[1]["last"] != ("behind",)
+
+
+def test_free_cores_with_too_little_memory_are_not_open(answer):
+    slots = running("a", 16, [{}] * 15) + running("b", 64, [{}], left={"Memory": 600})
+    slots += machine("gpu", 64, Start=GPU_ONLY)
+    assert answer(slots, {"short": (20, {})})[0]["ours"]["reason"] == "pool_full"
+
+
+def test_a_time_does_not_cover_the_jobs_that_wait_for_another_reason(answer):
+    slots = [*running("a", 2, [{}] * 2), ads.user("group_sphenix.capped@test", 0, used=0)]
+    slots += [ads.submitter("group_sphenix.capped@test", idle=3, at=SCHEDD)]
+    cases = {"most": (9, {}), "capped": (3, {"accounting_group_user": "capped"})}
+    assert answer(slots, cases)[1] == {"most": "timed", "capped": ("cores",)}
+
+
+def test_a_resource_that_most_suitable_jobs_free_is_not_the_obstacle(answer):
+    slots = running("s", 4, [{"Memory": 100}] * 2 + [{}] * 2, Site="south")
+    slots += running("n", 9, [{}] * 9)
+    assert answer(slots, {"south": (3, SOUTH)})[1] == {"south": ("requirements", "Site")}
+
+
+def test_wide_jobs_that_running_jobs_make_room_for_have_a_time_though_cores_are_free(answer):
+    found, fates = answer(running("a", 16, [{"Cpus": 6}] * 2), {"wide": (3, {"request_cpus": 6})})
+    assert (fates, found["ours"]["reason"]) == ({"wide": "timed"}, "too_large")
+
+
+def test_the_jobs_of_parents_that_are_alike_each_count(answer):
+    slots = [ad for n in range(3) for ad in running(f"s{n}", 2, [THEIRS] * 2, Site="south")]
+    slots += running("n", 5, [{}] * 5)
+    assert answer(slots, {"south": (3, SOUTH)})[1] == {"south": "timed"}
+
+
+def test_requirements_that_cannot_be_evaluated_do_not_take_the_blame_from_a_size(answer):
+    job = {"request_cpus": 9, "MY.Requirements": "onlyTheDaemonsHaveThis(Cpus)"}
+    assert answer(machine("a"), {"wide": (1, job)})[1] == {"wide": ("cores",)}

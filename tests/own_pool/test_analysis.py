@@ -89,6 +89,7 @@ def test_every_cause_of_a_real_queue_is_named(reporter, start_busy_pool):
     pool = start_busy_pool([], **THREE_SLOTS)
     typo = {"requirements": 'OpSys == "LINUX" && HAS_SINGULARTY'}
     limited = {"request_memory": "TARGET.TotalMemory / 4", "concurrency_limits": "none"}
+    limited["priority"] = 1  # or on 25.x they would be called behind the others
     for count, commands in (
         (61, each_its_own_kind(64_000)),
         (37, each_its_own_kind(128) | typo),
