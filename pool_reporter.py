@@ -5411,9 +5411,8 @@ def offer_text(obstacle: Obstacle, most: Number) -> str:
 
 def describe_unjudged(members: list[Submitter], unlisted: list[Submitter]) -> Iterator[str]:
     """Yield how many of the jobs --analyze says nothing about, if it was asked about any."""
-    count = jobs_in(kind for kind in kinds_of(members) if not kind.is_judged()) + idle_jobs(
-        unlisted
-    )
+    unjudged = (kind for kind in kinds_of(members) if not kind.is_judged())
+    count = jobs_in(unjudged) + idle_jobs(unlisted)
     asked = {m.schedd.lower() for m in members if m.is_in_scope and (m.idle or m.kinds)}
     unread = {member.schedd.lower() for member in unlisted if member.is_in_scope}
     if count and asked:
