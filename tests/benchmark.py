@@ -281,7 +281,7 @@ CASES = {
         slots_case, "Farm, shared schedds", 53_000, shapes.farm_node, groups_per_schedd=3
     ),
 }
-# Its collector needs several GB of memory.
+# It takes minutes to load, and its collector needs 2 GiB of memory.
 ONLY_BY_NAME = {"large-farm": partial(slots_case, "Large farm", 520_000, shapes.farm_node)}
 
 if __name__ == "__main__":
