@@ -10,11 +10,18 @@ PROBE = [sys.executable, "-c", "import argparse, classad2, dotenv, requests"]
 measured = [1.0]
 
 
-def slowness():
-    """The worst that this process has seen, since the load of the other tests comes and goes."""
+def probe():
     started = time.monotonic()
     subprocess.run(PROBE, check=True)
-    measured.append((time.monotonic() - started) / REFERENCE_SECONDS)
+    return (time.monotonic() - started) / REFERENCE_SECONDS
+
+
+def slowness():
+    """The worst that this process has seen, since the load of the other tests comes and goes."""
+    now, most_to_believe = probe(), 2 * max(measured)
+    if now > most_to_believe:  # one stall must not stretch every later deadline to minutes
+        now = max(most_to_believe, probe())
+    measured.append(now)
     return max(measured)
 
 
