@@ -7171,6 +7171,7 @@ OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulim
 OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
 OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"
 SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
+SPARE_MEMORY_BYTES = 16 * 2**20  # more than a failed import gives back
 
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
 CAUSES = {
@@ -7225,10 +7226,20 @@ def shortage(error: BaseException | None) -> str:
         number = getattr(error, "errno", None)
         if isinstance(error, MemoryError) or number == errno.ENOMEM:
             return OUT_OF_MEMORY
+        if isinstance(error, SystemError) and not has_spare_memory():
+            return OUT_OF_MEMORY  # Python 3.11 raises no MemoryError for some failed allocations
         if number in (errno.EMFILE, errno.ENFILE):
             return OUT_OF_FILES
         error = error.__context__
     return ""
+
+
+def has_spare_memory() -> bool:
+    try:
+        bytes(SPARE_MEMORY_BYTES)
+    except MemoryError:
+        return False
+    return True
 
 
 # ---- Calls into the bindings, from a worker ------------------------------------------------------

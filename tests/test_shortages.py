@@ -54,6 +54,20 @@ def test_every_limit_is_enough_or_is_named(
     assert {0, 1} <= statuses <= {0, 1, 3}
 
 
+@pytest.mark.parametrize(
+    ("mebibytes", "status", "cause"), [(8, 3, "out of memory"), (500, 4, "a bug in pool-reporter")]
+)
+def test_a_system_error_is_a_shortage_only_while_memory_is_short(
+    reporter, closed_address, mebibytes, status, cause
+):
+    """Python 3.11 raises one at a few limits, which move with every change to the imports."""
+    fault = "def fail(*_): raise SystemError\npool_reporter.take_reading = fail\n"
+    program = LIMITED.replace("sys.exit(", f"{fault}sys.exit(")
+    reporter.command = [sys.executable, "-c", program, "RLIMIT_AS", str(mebibytes)]
+    result = reporter("--collector", closed_address, "--print", "--strict")
+    assert result.status == status and cause in result.stderr
+
+
 @pytest.mark.parametrize("descriptors", [64, 24])
 def test_silent_schedds_give_way_when_descriptors_are_few(
     run_limited, start_collector, silent_address, descriptors
