@@ -7067,7 +7067,10 @@ class Worker:
                 send(value)
             send(FinalMessage())
         except Exception as error:
-            send(final_message(error))
+            try:
+                send(final_message(error))
+            except MemoryError:  # a status needs none
+                os._exit(errno.ENOMEM)
         finally:
             os._exit(0)  # with no traceback, and without freeing every ad
 
@@ -7113,6 +7116,8 @@ class Worker:
             failure, error = self.values.pop()
             if error:
                 raise error
+        elif status == errno.ENOMEM:
+            failure = OUT_OF_MEMORY
         elif status == -signal.SIGPROF:
             failure = NEVER_ENDS
         elif status == -signal.SIGALRM or time.monotonic() >= self.deadline:

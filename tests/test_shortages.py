@@ -68,6 +68,15 @@ def test_a_system_error_is_a_shortage_only_while_memory_is_short(
     assert result.status == status and cause in result.stderr
 
 
+def test_a_worker_with_no_memory_for_its_last_message_does_not_blame_the_settings(
+    reporter, closed_address
+):
+    reporter.save("A=b\n", ".swf-pool-reporter.env")
+    reporter.run_first("pool_reporter.FinalMessage.__reduce__ = lambda _: bytes(2**60)")
+    result = reporter("--collector", closed_address, "--print")
+    assert result.status == 1 and "out of memory" in result.stderr
+
+
 @pytest.mark.parametrize("descriptors", [64, 24])
 def test_silent_schedds_give_way_when_descriptors_are_few(
     run_limited, start_collector, silent_address, descriptors
