@@ -605,13 +605,16 @@ class Survey(NamedTuple):
         """Return whether the collector is too new to have heard from all of an older pool."""
         collectors, now = self.collectors or [], self.now or max(self.dates(), default=0)
         pool_started = min((s.daemon_started or now for s in self.schedds or []), default=now)
+        restarts = [
+            started
+            for started in filter(None, (collector.started for collector in collectors))
+            if now - started < ALL_HEARD_AFTER_SECONDS
+            and started - pool_started > OLDER_POOL_SECONDS
+        ]
+        if not restarts:
+            return False
         # Of several collectors that advertise, the one that was read has no ad older than itself.
-        return any(
-            now - c.started < ALL_HEARD_AFTER_SECONDS
-            and c.started - pool_started > OLDER_POOL_SECONDS
-            for c in collectors
-            if c.started and (len(collectors) == 1 or c.started <= min(self.dates(), default=now))
-        )
+        return len(collectors) == 1 or min(restarts) <= min(self.dates(), default=now)
 
 
 ALL_HEARD_AFTER_SECONDS = 360  # every daemon sends its ads at least every 300 s
