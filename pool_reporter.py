@@ -1090,6 +1090,9 @@ class Match(NamedTuple):
     open_cores: float = 0  # that are free in slots where it lacks nothing else
     can_reuse_claim: bool = False  # a running job of its account makes room for it
 
+    def is_ruled_out(self) -> bool:
+        return self.verdict == "no_machine" or self.obstacle == "deferred"
+
     def is_too_wide(self) -> bool:
         return self.obstacle == "cores" and (self.request["cores"] or 0) > 1
 
@@ -1108,6 +1111,9 @@ class IdleKind(NamedTuple):
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
     job_weight: float = 1
+
+    def key(self) -> tuple[str, JobId]:
+        return self.schedd, self.job_id
 
     def cluster(self) -> tuple[str, int]:
         return self.schedd, self.job_id[0]
@@ -1137,7 +1143,7 @@ def idle_kind(schedd: str, jobs: list[IdleJob]) -> IdleKind:
 
 
 def most_jobs_first(kinds: Iterable[IdleKind]) -> list[IdleKind]:
-    return sorted(kinds, key=lambda k: (-k.jobs, -(k.longest_wait or 0), k.schedd, k.job_id))
+    return sorted(kinds, key=lambda k: (-k.jobs, -(k.longest_wait or 0), k.key()))
 
 
 def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
@@ -1226,8 +1232,8 @@ def with_analysis(
     kinds = in_judging_order(kinds)
     chosen = [kind for kind in kinds if kind.classad][:MAX_JUDGED_KINDS]
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
-    judged = {(k.schedd, k.job_id): k for k in judge_all(task, chosen, settings, deadline)}
-    kinds = most_jobs_first(judged.get((kind.schedd, kind.job_id), kind) for kind in kinds)
+    judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
+    kinds = most_jobs_first(judged.get(kind.key(), kind) for kind in kinds)
     return survey._replace(analysis=Analysis(scope, kinds, failures))
 
 
@@ -4710,7 +4716,7 @@ class WaitEvidence:
     def times_by_kind(self) -> dict[tuple[str, JobId], Estimate]:
         """Return each group's time for the kinds that it covers."""
         return {
-            (kind.schedd, kind.job_id): time
+            kind.key(): time
             for group, time in self.times.items()
             for submitter in self.with_main_reason(self.in_line[group])
             for kind in submitter.kinds_with(*IN_LINE)
@@ -4970,13 +4976,12 @@ def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind
 
 
 def is_stuck(kind: IdleKind) -> bool:
-    cannot_match = kind.match.verdict == "no_machine" or kind.match.obstacle == "deferred"
-    return cannot_match or kind.at_concurrency_limit
+    return kind.match.is_ruled_out() or kind.at_concurrency_limit
 
 
 def with_fate(kind: IdleKind, first: list[IdleKind]) -> IdleKind:
     match = kind.match
-    if match.verdict == "no_machine" or match.obstacle == "deferred" or not match.is_offered:
+    if match.is_ruled_out() or not match.is_offered:
         return kind.with_match(fate="set_aside")
     behind = {"obstacle": "behind", "attributes": ()} if kind.is_judged() else {}
     if first and not match.can_reuse_claim and all(k.job_id != kind.job_id for k in first):
@@ -5492,11 +5497,10 @@ def summarise_analysis(answer: WaitEvidence, analysis: Analysis) -> AnalysisSumm
 
     def row_of(kind: IdleKind) -> KindRow:
         group = answer.names.group_of(kind.account) or NO_GROUP_NAME
-        return summarise_kind(kind, group, times.get((kind.schedd, kind.job_id)))
+        return summarise_kind(kind, group, times.get(kind.key()))
 
     def cause_and_time(kind: IdleKind) -> Hashable:
-        has_time = (kind.schedd, kind.job_id) in times
-        return answer.names.group_of(kind.account), cause_of(kind), has_time
+        return answer.names.group_of(kind.account), cause_of(kind), kind.key() in times
 
     summary = AnalysisSummary(
         jobs=None,
@@ -7179,7 +7183,7 @@ OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulim
 OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
 OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"
 SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
-SPARE_MEMORY_BYTES = 16 * 2**20  # more than a failed import gives back
+SPARE_MEMORY_BYTES = 16 * MIB  # more than a failed import gives back
 
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
 CAUSES = {
