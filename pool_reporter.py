@@ -4334,10 +4334,11 @@ def summarise_ours(counts: WaitEvidence, answer: WaitEvidence, survey: Survey, a
     def add_up(amounts: Iterable[Number]) -> Number:
         return None if uncounted_because or (unknown_because and not counted) else total(amounts)
 
-    sentences = list(describe_wait(answer, members))
     if unknown_because and not kinds_of(members):
         sentences = [describe_unknown(unknown_because)]
-    elif not any(member.has_jobs() or member.kinds for member in members):
+    elif any(member.has_jobs() or member.kinds for member in members):
+        sentences = list(describe_wait(answer, members))
+    else:
         doubt = "" if counts.names.is_known else ", or the name is wrong"
         sentences = [f"this account or group has no jobs in this pool{doubt}."]
         sentences += describe_notes(answer, members) if members else []
