@@ -3,13 +3,17 @@
 Run it by hand, on a quiet machine, with the project installed. A case takes 5 to 20 minutes:
 
     python tests/benchmark_wait.py [CASE ...]
+
+Each reading is a dump. With --keep they stay, so that other rules can be tried on the same ones.
 """
 
 import argparse
+import gzip
 import itertools
 import json
 import random
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +35,8 @@ class Group(NamedTuple):
     more_jobs: int = 0
     every_ticks: int = 1
     brief_share: float = 0  # of its jobs, which last BRIEF_SECONDS
+    tests: int = 0  # jobs of BRIEF_SECONDS, at the start
+    late_jobs: int = 0  # submitted just before the first reading
 
 
 class Workload(NamedTuple):
@@ -41,6 +47,7 @@ class Workload(NamedTuple):
     warm_up_seconds: int
     near_seconds: int  # a time is also close if it is within this
     has_read_enough: object  # from the seconds since the start, and the groups that wait
+    accepts_surplus: bool = True
 
 
 SHORT = Workload(
@@ -81,12 +88,30 @@ PILOTS = LONG._replace(
     warm_up_seconds=300,
     has_read_enough=lambda seconds, _waiting: seconds > 600,
 )
-CASES = {
-    "short-own": (SHORT, False),
-    "short-shared": (SHORT, True),
-    "long-own": (LONG, False),
-    "long-shared": (LONG, True),
-    "pilots": (PILOTS, False),
+# HTCondor's default timers, ten times as fast. Three groups submit as the readings begin.
+FIRST_MINUTES = Workload(
+    groups={
+        "after_tests": Group(16, (100, 200), first_jobs=0, tests=40, late_jobs=48),
+        "newcomer": Group(12, (5, 15), first_jobs=0, late_jobs=240),
+        "one_length": Group(15, (60, 60), first_jobs=0, late_jobs=75),
+        "resident": Group(16, (40, 160), first_jobs=72),
+        STARVING: Group(1, (10, 20), first_jobs=10),
+    },
+    window=120,
+    claim_worklife=120,
+    schedd_interval=30,
+    warm_up_seconds=90,
+    near_seconds=4,
+    has_read_enough=lambda seconds, _waiting: seconds > 390,
+    accepts_surplus=False,
+)
+CASES = {  # each with the groups that share a schedd
+    "first-minutes": (FIRST_MINUTES, {"newcomer", "resident"}),
+    "short-own": (SHORT, ()),
+    "short-shared": (SHORT, SHORT.groups),
+    "long-own": (LONG, ()),
+    "long-shared": (LONG, LONG.groups),
+    "pilots": (PILOTS, ()),
 }
 
 
@@ -117,9 +142,13 @@ def start_daemons(pool, workload, schedds):
             SCHEDD_INTERVAL=workload.schedd_interval,
             SHADOW_QUEUE_UPDATE_INTERVAL=300,
         )
-    names = ", ".join(workload.groups)
     pool.start(
-        "negotiator", "negotiator", GROUP_NAMES=names, NEGOTIATOR_UPDATE_INTERVAL=30, **quotas
+        "negotiator",
+        "negotiator",
+        GROUP_NAMES=", ".join(workload.groups),
+        GROUP_ACCEPT_SURPLUS=workload.accepts_surplus,
+        NEGOTIATOR_UPDATE_INTERVAL=30,
+        **quotas,
     )
 
 
@@ -131,11 +160,14 @@ def ticks(pool, workload, schedds):
         is_brief = group.brief_share and chance.random() < group.brief_share
         return chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds))
 
-    def submit(name, jobs):
+    def submit(name, jobs, **changes):
+        if not jobs:
+            return
+        group = workload.groups[name]._replace(**changes)
         pool.submit(
             schedds[name],
             jobs,
-            lengths=", ".join(str(length(workload.groups[name])) for _ in range(jobs + 1)),
+            lengths=", ".join(str(length(group)) for _ in range(jobs + 1)),
             arguments="$CHOICE(Process, lengths)",
             accounting_group=name,
             accounting_group_user="prod",
@@ -143,34 +175,37 @@ def ticks(pool, workload, schedds):
         )
 
     for name, group in workload.groups.items():
-        if group.first_jobs:
-            submit(name, group.first_jobs)
+        submit(name, group.tests, job_seconds=BRIEF_SECONDS)
+        submit(name, group.first_jobs)
     began = time.time()
     for tick in range(1, 1000):
         time.sleep(max(began + tick * TICK_SECONDS - time.time(), 0))
-        yield time.time() - began
+        yield tick * TICK_SECONDS
         for name, group in workload.groups.items():
-            if group.more_jobs and tick % group.every_ticks == 0:
+            if tick % group.every_ticks == 0:
                 submit(name, group.more_jobs)
+            if tick == workload.warm_up_seconds // TICK_SECONDS:
+                submit(name, group.late_jobs)
     raise TimeoutError("the jobs did not start")
 
 
-def waiting_groups(pool):
-    record = json.loads(call(REPORTER, "--collector", pool.address, "--print"))
+def waiting_groups(dump):
+    record = json.loads(call(REPORTER, "--ads", dump, "--print"))
     return {row["name"]: row for row in record["reading"]["queue"]["wait"].get("groups", [])}
 
 
-def take_readings(pool, workload, schedds):
-    """Return each reading's time and rows, once every job that was waiting in one has started."""
-    readings, clock = [], ticks(pool, workload, schedds)
+def save_readings(pool, workload, schedds, folder):
+    """Name each dump by its time. Return once every job that was waiting in one has started."""
+    clock = ticks(pool, workload, schedds)
     for seconds in itertools.dropwhile(lambda seconds: seconds <= workload.warm_up_seconds, clock):
-        readings.append((time.time(), waiting_groups(pool)))
-        if workload.has_read_enough(seconds, readings[-1][1]):
+        dump = folder / f"{time.time()}.gz"
+        dump.write_bytes(gzip.compress(pool.tool("status", "-any", "-long").encode(), 1))
+        idle = pool.rows("status", "-submitters", "-constraint", "IdleJobs > 0", "-af", "Name")
+        if workload.has_read_enough(seconds, {name.partition(".")[0] for (name,) in idle}):
             break
     # The groups go on submitting, so that the last jobs start in as busy a pool as the first.
     waits = f'JobStatus == 1 && QDate < {time.time()} && AcctGroup != "{STARVING}" ? 1 : 0'
     next(seconds for seconds in clock if [1] not in pool.queued(waits))
-    return readings
 
 
 def submitted_and_started(pool, schedds):
@@ -198,14 +233,21 @@ class Trial(NamedTuple):
         return is_near or self.true_wait / factor <= self.estimate <= self.true_wait * factor
 
 
-def run_case(case):
-    workload, is_shared = CASES[case]
-    schedds = {group: "shared.test" if is_shared else f"{group}.test" for group in workload.groups}
-    with Pool(find_condor()) as pool:
-        start_daemons(pool, workload, schedds)
-        readings = take_readings(pool, workload, schedds)
-        dates = submitted_and_started(pool, schedds)
-    for now, rows in readings:
+def run_case(case, folder):
+    """The pool is not run again if the folder has its readings."""
+    (workload, sharing), saved_dates = CASES[case], folder / "dates.json"
+    schedds = {
+        g: "shared.test" if g in sharing else f"{g.replace('_', '-')}.test" for g in workload.groups
+    }
+    if not saved_dates.exists():
+        folder.mkdir(parents=True)
+        with Pool(find_condor()) as pool:
+            start_daemons(pool, workload, schedds)
+            save_readings(pool, workload, schedds, folder)
+            saved_dates.write_text(json.dumps(submitted_and_started(pool, schedds)))
+    dates = json.loads(saved_dates.read_text())
+    for dump in sorted(folder.glob("*.gz")):
+        now, rows = float(dump.stem), waiting_groups(dump)
         assert rows.pop(STARVING)["clear_seconds"] is None
         for group, row in rows.items():
             if row["running_cores"]:
@@ -263,12 +305,15 @@ def print_by_young_jobs(title, trials):
 if __name__ == "__main__":
     parser, cases = argparse.ArgumentParser(description=__doc__), ["mixed", *CASES]
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the readings")
+    flags = parser.parse_args()
     print("| Case | Readings | With a time | Within a factor of 2 | Of 3 |")
     print("|---|--:|--:|--:|--:|")
-    every_trial = []
-    for case in parser.parse_args().cases or cases:
-        every_trial += (trials := list(mixed_case() if case == "mixed" else run_case(case)))
+    for case in flags.cases or cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (flags.keep or Path(scratch)) / case
+            trials = list(mixed_case() if case == "mixed" else run_case(case, folder))
         print_row(case, trials)
-        print_row(f"{case}, small group", [trial for trial in trials if trial.group == "small"])
+        for group in sorted({trial.group for trial in trials}):
+            print_row(f"{case}, {group}", [trial for trial in trials if trial.group == group])
         print_by_young_jobs(case, trials)
-    print_by_young_jobs("all", every_trial)
