@@ -24,7 +24,6 @@ end the process that loads them, and a run should not pay for what it does not n
 from __future__ import annotations
 
 import argparse
-import copy
 import errno
 import gc
 import io
@@ -125,7 +124,7 @@ def make_record(settings: Settings, deadline: float) -> Record:
 
 def take_reading(settings: Settings, deadline: float) -> Record:
     """Read the ads and summarise them. Return `reading`, with `ads_at` if a dump gives it."""
-    started = time.monotonic()
+    began = time.monotonic()
     if settings.ads is None:
         survey = ask_collectors(settings, deadline)
     else:
@@ -137,7 +136,7 @@ def take_reading(settings: Settings, deadline: float) -> Record:
         survey = with_jobs(survey, settings, deadline)
 
     reading = summarise(survey, settings)
-    reading["collect_seconds"] = round(time.monotonic() - started, 2)
+    reading["collect_seconds"] = round(time.monotonic() - began, 2)
     if survey.is_dump and survey.now and survey.now < YEAR_10000:
         return Record(ads_at=utc_text(survey.now), reading=reading)
     return Record(reading=reading)
@@ -604,12 +603,11 @@ class Survey(NamedTuple):
     def is_after_restart(self) -> bool:
         """Return whether the collector is too new to have heard from all of an older pool."""
         collectors, now = self.collectors or [], self.now or max(self.dates(), default=0)
-        pool_started = min((s.daemon_started or now for s in self.schedds or []), default=now)
+        pool_started = min((s.started_at or now for s in self.schedds or []), default=now)
         restarts = [
-            started
-            for started in filter(None, (collector.started for collector in collectors))
-            if now - started < ALL_HEARD_AFTER_SECONDS
-            and started - pool_started > OLDER_POOL_SECONDS
+            date
+            for date in filter(None, (collector.started_at for collector in collectors))
+            if now - date < ALL_HEARD_AFTER_SECONDS and date - pool_started > OLDER_POOL_SECONDS
         ]
         if not restarts:
             return False
@@ -783,7 +781,8 @@ def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
     parts: list[Part] = ["schedds", "submitters", "accounts"]
     schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
     submitters = current_submitters(submitters, schedds)
-    young = YoungJobs(schedds, submitters, GroupNames(accounts, submitters, ours))
+    names = GroupNames(accounts, submitters, ours)
+    young = YoungJobs(schedds, submitters, names, (s for s in submitters if s.idle))
     if not young.schedds:
         return []
     ask, attributes = partial(download, address, "Startd"), ("JobStart", *ACCOUNT_ATTRIBUTES)
@@ -812,10 +811,10 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
     """Return the slots, with each that is also in `better` taken from there."""
     replaced: defaultdict[tuple[str, Number], set[str]] = defaultdict(set)
     for slot in better:
-        replaced[slot.startd, slot.started].update(slot.names)
+        replaced[slot.startd, slot.started_at].update(slot.names)
     kept = []
     for slot in slots:
-        if not (names := replaced.get((slot.startd, slot.started))):
+        if not (names := replaced.get((slot.startd, slot.started_at))):
             kept.append(slot)
         elif rest := tuple(name for name in slot.names if name not in names):
             kept.append(slot._replace(names=rest))
@@ -826,12 +825,12 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
 
 
 class ScheddAnswer(NamedTuple):
-    """What a schedd gave. Its worker sends one of these for each query, with only that part."""
+    """What a schedd gave. Its worker yields each field's name and value as it gets them."""
 
     name: str
     failure: str = ""  # why a part is missing
     idle_kinds: list[IdleKind] | None = None
-    has_job_ads: bool = False  # in those kinds
+    kinds_with_ads: list[IdleKind] | None = None  # the same, once their whole ads have come
     queue: list[Job] | None = None
     history: list[Job] | None = None
     is_capped: bool = False  # its history may hold more recent jobs
@@ -861,18 +860,15 @@ def ask_schedds(
             names.append(schedd.name)
             tasks.append(partial(survey_schedd, schedd, its_scope, settings.detail))
     outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
-    return [joined_answer(name, outcome) for name, outcome in zip(names, outcomes)]
+    return [
+        ScheddAnswer(name, failure)._replace(**dict(fields))
+        for name, (fields, failure) in zip(names, outcomes)
+    ]
 
 
-def joined_answer(name: str, outcome: Outcome) -> ScheddAnswer:
-    answer = ScheddAnswer(name, outcome.failure)
-    for part in outcome.values:
-        given = zip(answer, part, ScheddAnswer(name))
-        answer = ScheddAnswer._make(old if new == default else new for old, new, default in given)
-    return answer
-
-
-def survey_schedd(advertised: Schedd, scope: Scope | None, detail: bool) -> Iterator[ScheddAnswer]:
+def survey_schedd(
+    advertised: Schedd, scope: Scope | None, detail: bool
+) -> Iterator[tuple[str, Any]]:
     htcondor, name = load_bindings(), advertised.name
     import classad2
 
@@ -885,27 +881,25 @@ def survey_schedd(advertised: Schedd, scope: Scope | None, detail: bool) -> Iter
     summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
     clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
     skew = clock - time.time() if clock else 0
-    yield ScheddAnswer(name)
+    yield "name", name
 
     if scope:
         kinds = in_judging_order(download_idle_kinds(schedd, name, scope))
-        yield ScheddAnswer(name, idle_kinds=kinds)
+        yield "idle_kinds", kinds
         share = scope.share_of_kinds(name)
-        kinds[:share] = with_job_ads(schedd, name, kinds[:share])
-        yield ScheddAnswer(name, idle_kinds=kinds, has_job_ads=True)
+        yield "kinds_with_ads", with_job_ads(schedd, name, kinds[:share]) + kinds[share:]
     if not detail:
         return
 
     attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
     classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
-    yield ScheddAnswer(name, queue=add_up_by_category(read_downloaded_jobs(classads)))
+    yield "queue", add_up_by_category(read_downloaded_jobs(classads))
 
     what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
     ask = partial(timed_query, what, schedd.history, "true", attributes)
     history = read_history(ask, time.time() + skew)
-    yield ScheddAnswer(
-        name, history=add_up_by_category(history.recent), is_capped=history.is_capped
-    )
+    yield "is_capped", history.is_capped
+    yield "history", add_up_by_category(history.recent)
 
 
 def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
@@ -1059,20 +1053,16 @@ def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
     )
 
 
+# The values that the record shows. CAUSES says which of them a waiting job gets.
+Reason = Literal[
+    "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota", "pool_full",
+    "machines_closed", "too_large", "not_matched",
+]  # fmt: skip
 Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
 SlotTest = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]  # in this order
-Obstacle = Optional[Literal[SlotTest, "concurrency_limit", "behind", "deferred", "not_offered"]]
-Fate = Literal[
-    "in_line",  # most running jobs make room for it
-    "in_own_line",  # only its group's do
-    "unchecked",  # it is not known which do, so it counts as in line
-    "scarce",  # too few do
-    "too_early",  # no slot would take it until time has passed
-    "outranked",  # it fits, but its account's first jobs wait for room
-    "set_aside",  # it cannot start as things are
+Obstacle = Optional[
+    Literal[SlotTest, "concurrency_limit", "behind", "deferred", "not_offered", Reason]
 ]
-HAS_ROOM_MADE: tuple[Fate, ...] = ("in_line", "in_own_line")
-IN_LINE: tuple[Fate, ...] = (*HAS_ROOM_MADE, "unchecked")
 
 
 class Match(NamedTuple):
@@ -1086,15 +1076,24 @@ class Match(NamedTuple):
     most_on_offer: Number = None
     attributes: tuple[str, ...] = ()
     is_offered: bool = True  # by its schedd, to the negotiator
-    fate: Fate = "unchecked"
+    is_too_early: bool = False  # no slot would take it until time has passed
+    pool_makes_room: bool | None = None  # most running jobs do; None if that is not known
+    group_makes_room: bool = False  # failing that, nearly all of its group's do
+    can_reuse_claim: bool = False  # a running job of its account does
     open_cores: float = 0  # that are free in slots where it lacks nothing else
-    can_reuse_claim: bool = False  # a running job of its account makes room for it
 
-    def is_ruled_out(self) -> bool:
-        return self.verdict == "no_machine" or self.obstacle == "deferred"
+    def is_judged(self) -> bool:
+        return self.verdict != "not_analyzed" or bool(self.obstacle)
+
+    def is_scarce(self) -> bool:
+        return self.pool_makes_room is False and not self.group_makes_room
 
     def is_too_wide(self) -> bool:
         return self.obstacle == "cores" and (self.request["cores"] or 0) > 1
+
+    def finds_slots_closed(self) -> bool:
+        """Return whether the slots' policy fails for nothing that a job could change."""
+        return self.obstacle == "policy" and not self.attributes
 
 
 class IdleKind(NamedTuple):
@@ -1110,19 +1109,12 @@ class IdleKind(NamedTuple):
     match: Match
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
-    job_weight: float = 1
 
     def key(self) -> tuple[str, JobId]:
         return self.schedd, self.job_id
 
     def cluster(self) -> tuple[str, int]:
         return self.schedd, self.job_id[0]
-
-    def is_judged(self) -> bool:
-        return self.match.verdict != "not_analyzed" or bool(self.match.obstacle)
-
-    def with_match(self, **changes: Any) -> IdleKind:
-        return self._replace(match=self.match._replace(**changes))
 
 
 JOBS_OFFERED = 20  # of one account in a cycle, by default, from HTCondor 25.11
@@ -1142,13 +1134,13 @@ def idle_kind(schedd: str, jobs: list[IdleJob]) -> IdleKind:
     )
 
 
-def most_jobs_first(kinds: Iterable[IdleKind]) -> list[IdleKind]:
-    return sorted(kinds, key=lambda k: (-k.jobs, -(k.longest_wait or 0), k.key()))
+def size_order(kind: IdleKind) -> tuple[Any, ...]:
+    return -kind.jobs, -(kind.longest_wait or 0), kind.key()
 
 
 def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     """Put the largest first, then one of each cluster in turn, so that no cluster hides another."""
-    by_size = most_jobs_first(kinds)
+    by_size = sorted(kinds, key=size_order)
     clusters = grouped(by_size[MAX_KINDS:], IdleKind.cluster).values()
     numbered = chain.from_iterable(map(enumerate, clusters))
     return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=itemgetter(0))]
@@ -1225,15 +1217,15 @@ def with_analysis(
         answer = by_name.get(name, unadvertised)
         if answer.idle_kinds is None:
             failures[answer.name] = answer.failure
-        elif answer.has_job_ads:
-            kinds += answer.idle_kinds
+        elif answer.kinds_with_ads is not None:
+            kinds += answer.kinds_with_ads
         else:
             kinds += failed(answer.idle_kinds, f"the query for their ads failed: {answer.failure}")
     kinds = in_judging_order(kinds)
     chosen = [kind for kind in kinds if kind.classad][:MAX_JUDGED_KINDS]
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
-    kinds = most_jobs_first(judged.get(kind.key(), kind) for kind in kinds)
+    kinds = sorted((judged.get(kind.key(), kind) for kind in kinds), key=size_order)
     return survey._replace(analysis=Analysis(scope, kinds, failures))
 
 
@@ -1278,12 +1270,10 @@ def match_kinds(
 ) -> Iterator[Match | None]:
     """In a worker: yield None once the slots are there, and then each kind's Match."""
     load_bindings()
-    import classad2
-
-    jobs, odd = {}, (ValueError, RecursionError, classad2.ClassAdException)
+    jobs = {}
     for number, kind in enumerate(kinds):
-        with suppress(*odd):
-            jobs[number] = JobToMatch(downloaded_ad(classad2.ClassAd(kind.classad)))
+        with suppress(CannotJudgeError):
+            jobs[number] = read_job_to_match(kind.classad)
     wanted = {name for job in jobs.values() for name in job.slot_attributes}
     if not (slots := download_slots_to_match(address, wanted)):
         raise QueryError("the collector lists none that is current; it may have just restarted")
@@ -1293,12 +1283,27 @@ def match_kinds(
     steps_left = MAX_STEPS
     for number, kind in enumerate(kinds):
         end_worker_after_cpu(STUCK_AFTER_SECONDS + STUCK_AFTER_SECONDS_PER_SLOT * len(slots))
-        match, max_steps = kind.match, max(steps_left, MIN_STEPS_PER_KIND)
+        match, is_large = kind.match, kind in largest
         if job := jobs.pop(number, None):
-            with suppress(*odd):
-                match = job.match(pool, kind.account, math.inf if kind in largest else max_steps)
-            steps_left -= job.steps
+            max_steps = math.inf if is_large else max(steps_left, MIN_STEPS_PER_KIND)
+            matcher = Matcher(job, pool, max_steps)
+            match = matcher.match(kind.account, counts_slots=is_large)
+            steps_left -= matcher.steps
         yield match
+
+
+class CannotJudgeError(Exception):
+    """A job's ad is too odd to match, or the job has used up its steps."""
+
+
+def call_on_job(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call into the bindings, which refuse bad syntax, a circle and text that is not UTF-8."""
+    import classad2
+
+    try:
+        return function(*arguments)
+    except (ValueError, classad2.ClassAdException):
+        raise CannotJudgeError from None
 
 
 MAX_DEVICES = 5000  # GPUs and the like whose properties are asked for by name
@@ -1328,7 +1333,7 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
             del classad[name]
         by_text[repr(classad)].append((account, classad))
     slots = [read_slot_to_match(*zip(*alike)) for _, alike in sorted(by_text.items())]
-    return sorted(slots, key=lambda slot: (slot.now is None, slot.is_closed))
+    return sorted(slots, key=lambda slot: -PROGRESS[slot.best_stop()])
 
 
 def devices_of(ad: Ad, resource: str) -> list[str]:
@@ -1374,9 +1379,9 @@ class Expressions:
     def __init__(self, sources: frozenset[tuple[str, str]]) -> None:
         self.sources = dict(sources)
 
-    def opened(self, name: str, closed: Collection[str] = ()) -> list[str]:
-        """Return the terms that an attribute needs, through those that it names."""
-        clauses, pending, unopened = [], [name], self.sources.keys() - closed
+    def opened(self, source: str, closed: Collection[str] = ()) -> list[str]:
+        """Split at && and open each name. With A = B && C, "A && D" gives B, C and D."""
+        clauses, pending, unopened = [], [source], self.sources.keys() - closed
         while pending:
             source = pending.pop()
             if (name := source.lower().removeprefix("my.")) in unopened:
@@ -1411,6 +1416,11 @@ class Expressions:
     @cached_property
     def sizeless_conditions(self) -> list[str]:
         return [conjunction(self.sizeless_clauses)] if self.sizeless_clauses else []
+
+
+@lru_cache(maxsize=4096)
+def innermost_terms(source: str, expressions: Expressions) -> list[str]:
+    return expressions.opened(source)
 
 
 def conjunction(clauses: list[str]) -> str:
@@ -1481,7 +1491,7 @@ class SlotView(NamedTuple):
     unknown: str  # a pattern for the names that cannot be judged in this view
     hides_policy: bool
     is_as_if_empty: bool
-    answers: dict[str, int]  # see JobToMatch.answer
+    answers: dict[str, int]  # see Matcher.answer
 
 
 class SlotToMatch(NamedTuple):
@@ -1489,6 +1499,10 @@ class SlotToMatch(NamedTuple):
     empty: SlotView
     is_closed: bool
     accounts: list[str]  # of each job that it and its copies run, in the order of its lists
+
+    def best_stop(self) -> Stop:
+        """Return the furthest that any job can get with it now."""
+        return "passed" if self.now else "closed" if self.is_closed else "cores"
 
 
 def child_value(ad: Ad, name: str, place: int) -> Any:
@@ -1566,15 +1580,30 @@ class PoolToMatch:
         self.advertised = {name for slot in slots for name in slot.empty.ad.attributes}
         totals = {n.removeprefix("totalslot") for n in self.advertised if n.startswith("totalslot")}
         self.custom_resources = totals - {name.lower() for name in SIZES.values()}
-        jobs = [(slot, place) for slot in slots for place in range(len(slot.accounts))]
-        unlisted = [slot.empty for slot in slots if not slot.accounts]
-        if len(jobs) < sum(s.copies * (s.ad.number("NumDynamicSlots") or 0) for s in unlisted):
-            jobs = []  # those that are listed cannot stand for the pool
-        self.of_pool = self.sample(jobs)
-        by_group = grouped(jobs, lambda job: self.group_of(job[0].accounts[job[1]]))
-        by_user = grouped(jobs, lambda job: user_of(job[0].accounts[job[1]]))
-        self.of_group = lru_cache(lambda group: self.sample(by_group[group]))
-        self.of_user = lru_cache(lambda user: self.sample(by_user[user]))
+
+    @cached_property
+    def jobs(self) -> list[tuple[SlotToMatch, int]]:
+        """Return each running job's slot and place, or none if most jobs are in no list."""
+        jobs = [(slot, place) for slot in self.slots for place in range(len(slot.accounts))]
+        unlisted = [slot.empty for slot in self.slots if not slot.accounts]
+        missing = sum(slot.copies * (slot.ad.number("NumDynamicSlots") or 0) for slot in unlisted)
+        return jobs if len(jobs) >= missing else []
+
+    @cached_property
+    def of_pool(self) -> list[RunningJob]:
+        return self.sample(self.jobs)
+
+    @cached_property
+    def of_group(self) -> Callable[[str], list[RunningJob]]:
+        return self.samples_by(self.group_of)
+
+    @cached_property
+    def of_user(self) -> Callable[[str], list[RunningJob]]:
+        return self.samples_by(user_of)
+
+    def samples_by(self, owner_of: Callable[[str], str]) -> Callable[[str], list[RunningJob]]:
+        by_owner = grouped(self.jobs, lambda job: owner_of(job[0].accounts[job[1]]))
+        return lru_cache(lambda owner: self.sample(by_owner[owner]))
 
     def too_small(self, size: str, wanted: float) -> list[tuple[float, int]]:
         """Return the size and the index of each slot that has less even if empty, largest first."""
@@ -1589,8 +1618,8 @@ class PoolToMatch:
         """A static slot's job holds all of it, as may a job that a list leaves out."""
         ad, room = slot.empty.ad, {}
         for resource, name in chain(SIZES.items(), ((n, n) for n in self.custom_resources)):
-            if type(held := child_value(ad, name, place)) in NUMBERS:
-                room[resource] = held + (ad.number(name) or 0)
+            if type(in_use := child_value(ad, name, place)) in NUMBERS:
+                room[resource] = in_use + (ad.number(name) or 0)
             elif resource in self.custom_resources:
                 room[resource] = ad.first_number(f"TotalSlot{name}", name) or 0
         return RunningJob(slot, slot.empty.offers | room)
@@ -1608,10 +1637,6 @@ ByStop = dict[Stop, list[SlotView]]
 def furthest(by_stop: ByStop) -> tuple[Stop, list[SlotView]]:
     """Return the stop of the slots that get furthest, and those slots."""
     return max(by_stop.items(), key=lambda pair: PROGRESS[pair[0]], default=("closed", []))
-
-
-class OverBoundError(Exception):
-    """A job has used up its steps."""
 
 
 PARALLEL_UNIVERSE = 11  # such a job needs several slots at once, which one match cannot show
@@ -1633,21 +1658,12 @@ def is_deferred(ad: Ad) -> bool:
     return starts - now > (ad.number("DeferralPrepTime") or 0) + interval
 
 
-class JobToMatch:
-    def __init__(self, ad: Ad) -> None:
-        self.ad, self.expressions = ad, expressions_of(ad)
-        self.sizes: dict[SlotTest, float] = {}  # that it requests, in the order of the tests
-        self.needs: dict[str, float] = {}  # the same with custom resources, in the order of blame
-        self.questions: dict[tuple[SlotTest, str, Expressions], str] = {}
-        self.steps, self.max_steps = 0, math.inf
-        # Any of its expressions may refer to the slot, and a policy compares each Request...
-        names = names_in_all(self.expressions.sources.values())
-        names.update(name for name in ad.attributes if name.startswith("request"))
-        self.slot_attributes = {name for name in names if name.isidentifier() and name.isascii()}
-        if len(self.slot_attributes) > MAX_NAMES_IN_A_JOB:
-            raise ValueError("too many names")
+class JobToMatch(NamedTuple):
+    ad: Ad
+    expressions: Expressions
+    slot_attributes: set[str]  # that it may refer to
 
-    def read_request(self, test: SlotTest, advertised: set[str]) -> Number:
+    def request(self, test: SlotTest, advertised: set[str]) -> Number:
         """Return None for a request that has no value without a slot."""
         name = f"Request{SIZES[test]}"
         names = names_reached(name, self.expressions)
@@ -1656,83 +1672,112 @@ class JobToMatch:
             return None
         return self.ad.number_or_zero(name) if test == "gpus" else self.ad.number(name, True)
 
-    def read_needs(self, request: Mapping[SlotTest, Number], pool: PoolToMatch) -> None:
-        ad = self.ad.without_warnings()
-        self.sizes = {test: amount for test, amount in request.items() if amount}
-        custom = {name: ad.number(f"Request{name}") for name in sorted(pool.custom_resources)}
-        needs = chain([("gpus", request["gpus"])], custom.items(), request.items())
-        self.needs = {name: amount for name, amount in needs if amount}
 
-    def match(self, pool: PoolToMatch, account: str, max_steps: float) -> Match:
-        """With no bound on the steps, the slots are also counted."""
-        ad, self.max_steps = self.ad.without_warnings(), max_steps
-        ad.classad.externalRefs(parsed("Requirements"))  # it raises an error for a circle
-        found = Match(request={test: self.read_request(test, pool.advertised) for test in SIZES})
+def read_job_to_match(text: str) -> JobToMatch:
+    import classad2
+
+    classad = call_on_job(classad2.ClassAd, text)
+    try:
+        ad = downloaded_ad(classad)
+        expressions = expressions_of(ad)
+    except RecursionError:  # its lists are nested some hundreds deep
+        raise CannotJudgeError from None
+    # Any of its expressions may refer to the slot, and a policy compares each Request...
+    names = names_in_all(expressions.sources.values())
+    names.update(name for name in ad.attributes if name.startswith("request"))
+    names = {name for name in names if name.isidentifier() and name.isascii()}
+    if len(names) > MAX_NAMES_IN_A_JOB:
+        raise CannotJudgeError
+    return JobToMatch(ad, expressions, names)
+
+
+class Matcher:
+    """Matches one job against the pool, in `max_steps` at most."""
+
+    def __init__(self, job: JobToMatch, pool: PoolToMatch, max_steps: float) -> None:
+        self.request = {test: job.request(test, pool.advertised) for test in SIZES}
+        self.has_odd_request = bool(job.ad.invalid_attributes)
+        self.ad, self.expressions, self.pool = job.ad.without_warnings(), job.expressions, pool
+        custom = {name: self.ad.number(f"Request{name}") for name in sorted(pool.custom_resources)}
+        needs = chain([("gpus", self.request["gpus"])], custom.items(), self.request.items())
+        self.needs = {name: amount for name, amount in needs if amount}  # in the order of blame
+        self.questions: dict[tuple[SlotTest, str, Expressions], str] = {}
+        self.steps, self.max_steps = 0, max_steps
+
+    def match(self, account: str, counts_slots: bool) -> Match:
+        ad, found = self.ad, Match(request=self.request)
         if ad.number("JobUniverse") == PARALLEL_UNIVERSE:
             return found._replace(is_offered=False)
         if ad.text("Managed") == "External" or ad.value("WantParallelScheduling", (bool, int)):
             return found._replace(obstacle="not_offered", is_offered=False)
         if is_cooling_down(ad) or is_deferred(ad):
             return found._replace(obstacle="deferred", is_offered=not is_cooling_down(ad))
-        if not self.ad.invalid_attributes:
-            self.read_needs(found.request, pool)
-            with suppress(OverBoundError):
-                return self.with_verdict(found, pool, account)
+        if self.has_odd_request:
+            return found
+        with suppress(CannotJudgeError):
+            call_on_job(ad.classad.externalRefs, parsed("Requirements"))  # it refuses a circle
+            return self.with_verdict(found, account, counts_slots)
         return found
 
     # Which slots would take it
 
-    def sort_slots(self, slots: list[SlotToMatch]) -> tuple[ByStop, ByStop]:
-        """Return the slots that would take the job, and the others that are large enough."""
+    def sort_slots(self, needs_all: bool) -> tuple[ByStop, ByStop]:
+        """Return the slots that would take the job, and the others that are large enough.
+
+        Unless all are needed, a slot is passed over if it gets no further than an earlier one.
+        """
         suitable: ByStop = defaultdict(list)
         refusing: ByStop = defaultdict(list)
-        furthest_now, is_counting = -1, self.max_steps == math.inf
-        for now, empty, is_closed, _ in slots:
-            stop: Stop = self.stop_at(now) if now else "closed" if is_closed else "cores"
-            if PROGRESS[stop] <= furthest_now and not is_counting:  # it cannot change the answer
-                if now and "passed" not in suitable:
-                    continue
-                break
-            if stop != "passed":  # some policies take a job only on a machine that is partly used
-                if (refusal := self.stop_at(empty, HOLDS_LATER)) != "passed":
-                    if refusal not in SIZES:
-                        refusing[refusal].append(empty)
-                    continue
-                if self.stop_at(empty) != "passed":
-                    stop, now = "later", None
-            suitable[stop].append(now or empty)
-            furthest_now = max(furthest_now, PROGRESS[stop])
+        to_beat = -1
+        for slot in self.pool.slots:
+            if PROGRESS[slot.best_stop()] <= to_beat:
+                break  # they are sorted by this
+            stop = self.stop_at(slot.now) if slot.now else slot.best_stop()
+            if PROGRESS[stop] > to_beat:
+                is_suitable, stop, view = self.judge_slot(slot, stop)
+                if is_suitable:
+                    suitable[stop].append(view)
+                    to_beat = -1 if needs_all else max(to_beat, PROGRESS[stop])
+                elif stop not in SIZES:
+                    refusing[stop].append(view)
         return suitable, refusing
 
-    def with_verdict(self, found: Match, pool: PoolToMatch, account: str) -> Match:
-        fits_none = any(
-            len(pool.too_small(*size)) == len(pool.slots) for size in self.sizes.items()
-        )
-        suitable, refusing = self.sort_slots([] if fits_none else pool.slots)
+    def judge_slot(self, slot: SlotToMatch, stop_now: Stop) -> tuple[bool, Stop, SlotView]:
+        """Return whether the slot would ever take the job, what stops it, and in which view."""
+        if stop_now != "passed":  # some policies take a job only on a machine that is partly used
+            if (refusal := self.stop_at(slot.empty, HOLDS_LATER)) != "passed":
+                return False, refusal, slot.empty
+            if self.stop_at(slot.empty) != "passed":
+                return True, "later", slot.empty
+        return True, stop_now, slot.now or slot.empty
+
+    def with_verdict(self, found: Match, account: str, counts_slots: bool) -> Match:
+        too_small = (len(self.pool.too_small(*need)) for need in self.needs.items())
+        fits_none = len(self.pool.slots) in too_small
+        suitable, refusing = ({}, {}) if fits_none else self.sort_slots(needs_all=counts_slots)
         stop, slots = furthest(suitable or refusing)
         if stop == "error":
             return found
-        if self.max_steps == math.inf:
+        if counts_slots:
             counts = Counter({stop: copies_in(some) for stop, some in suitable.items()})
             found = found._replace(slots=sum(counts.values()), slots_with_room=counts["passed"])
         if not suitable:
-            return self.with_blame(found._replace(verdict="no_machine"), pool, refusing)
+            return self.with_blame(found._replace(verdict="no_machine"), refusing)
         if stop == "later":
-            found = found._replace(verdict="no_room", fate="too_early")
+            found = found._replace(verdict="no_room", is_too_early=True)
             return self.with_obstacle(found, *furthest(grouped(slots, self.stop_at)))
         found = found._replace(verdict="could_start" if stop == "passed" else "no_room")
-        found = self.with_room(found, pool, account)
-        if found.fate == "scarce" and stop not in ("passed", "closed"):
-            return self.with_scarcity(found, pool.of_pool)
+        found = self.with_room(found, account)
+        if found.is_scarce() and stop not in ("passed", "closed"):
+            return self.with_scarcity(found, self.pool.of_pool)
         return found if stop == "passed" else self.with_obstacle(found, stop, slots)
 
     def stop_at(self, slot: SlotView, enough: int = HOLDS) -> Stop:
-        self.steps += 1
         if self.steps > self.max_steps:
-            raise OverBoundError
-        for test, wanted in self.sizes.items():
-            if (offered := slot.offers[test]) is not None and wanted > offered:
-                return test
+            raise CannotJudgeError
+        if sizes := self.lacks(slot.offers):
+            first_tested: Stop = min(sizes, key=PROGRESS.__getitem__)
+            return first_tested
         for condition in self.expressions.conditions:
             if (answer := self.answer("requirements", condition, slot)) < enough:
                 return "error" if answer == ERRS else "requirements"
@@ -1744,7 +1789,7 @@ class JobToMatch:
     def sizeless_stop_at(self, slot: SlotView, enough: int = HOLDS) -> Stop:
         """Return what would stop the job if the slot were large enough. An error passes."""
         if self.steps > self.max_steps:
-            raise OverBoundError
+            raise CannotJudgeError
         for condition in self.expressions.sizeless_conditions:
             if (answer := self.answer("requirements", condition, slot)) < enough and answer != ERRS:
                 return "requirements"
@@ -1773,19 +1818,22 @@ class JobToMatch:
         stop = sizes[0] if sizes else self.sizeless_stop_at(job.slot.empty)
         return "closed" if stop == "passed" and job.slot.is_closed else stop
 
-    def with_room(self, found: Match, pool: PoolToMatch, account: str) -> Match:
+    def with_room(self, found: Match, account: str) -> Match:
         """Add whose running jobs make room for it, and the free cores that are open to it."""
-        can_reuse_claim = any(map(self.makes_room, pool.of_user(user_of(account))))
-        fate: Fate = "in_line" if pool.of_pool else "unchecked"
-        if sum(map(self.makes_room, pool.of_pool)) < len(pool.of_pool) / 2:
-            own = pool.of_group(pool.group_of(account))
-            is_served = own and 10 * sum(map(self.makes_room, own)) >= 9 * len(own)
-            fate = "in_own_line" if is_served else "scarce"
+        pool = self.pool
+        if running := pool.of_pool:
+            found = found._replace(
+                pool_makes_room=2 * sum(map(self.makes_room, running)) >= len(running),
+                can_reuse_claim=any(map(self.makes_room, pool.of_user(user_of(account)))),
+            )
+        if not found.pool_makes_room and (own := pool.of_group(pool.group_of(account))):
+            making_room = sum(map(self.makes_room, own))
+            found = found._replace(group_makes_room=10 * making_room >= 9 * len(own))
         open_cores = 0.0
-        for now in pool.with_free_cores if fate in IN_LINE else ():
+        for now in () if found.is_scarce() else pool.with_free_cores:
             if self.lacks(now.offers) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
                 open_cores += now.copies * (now.offers["cores"] or 0)
-        return found._replace(fate=fate, open_cores=open_cores, can_reuse_claim=can_reuse_claim)
+        return found._replace(open_cores=open_cores)
 
     # What to blame
 
@@ -1801,14 +1849,16 @@ class JobToMatch:
         resource: Any = max(self.needs, key=lambda name: min(short[name], most))
         if resource in SIZES:
             return found._replace(obstacle=resource)
-        (request,) = (name for name in self.ad.classad if name.lower() == f"request{resource}")
+        names = call_on_job(list, self.ad.classad)
+        (request,) = (name for name in names if name.lower() == f"request{resource}")
         name = escape_and_truncate(request[len("Request") :], MAX_ATTRIBUTE_BYTES)
         return found._replace(obstacle="requirements", attributes=(name,))
 
-    def with_blame(self, found: Match, pool: PoolToMatch, refusing: ByStop) -> Match:
+    def with_blame(self, found: Match, refusing: ByStop) -> Match:
         """Blame a size only of a slot that would otherwise take the job, so that less would do."""
         also_refusing: ByStop = defaultdict(list)
         size: Any
+        pool = self.pool
         for size, wanted in reversed(self.needs.items()):
             most = None
             for offered, index in pool.too_small(size, wanted):
@@ -1824,6 +1874,9 @@ class JobToMatch:
                     most = offered
             if most is not None:
                 most //= KIB if size == "disk" else 1
+                if test := next((s for s in ("requirements", "policy") if s in refusing), None):
+                    # Name what rules out the slots that are large enough, too.
+                    found = self.with_obstacle(found, test, refusing[test], HOLDS_LATER)
                 return found._replace(obstacle=size, most_on_offer=rounded(most))
         return self.with_obstacle(found, *furthest(refusing or also_refusing), HOLDS_LATER)
 
@@ -1837,11 +1890,11 @@ class JobToMatch:
         return found._replace(obstacle="policy" if stop == "closed" else stop)
 
     def lacking_in(self, slots: list[SlotView], enough: int) -> tuple[str, ...]:
-        """Return the slots' attributes in the job's clause that stops the last of them."""
+        """Name the job's clause that stops the last of them: by their attributes, else its own."""
         for clause in *self.expressions.sizeless_clauses, *self.expressions.clauses:
             slots = [slot for slot in slots if self.answer("requirements", clause, slot) >= enough]
             if not slots:
-                return outside_names(clause, self.ad, self.expressions)
+                return outside_names(clause, self.ad, self.expressions) or own_names(clause)
         return ()
 
     def refused_by(self, slots: list[SlotView], enough: int) -> tuple[str, ...]:
@@ -1878,7 +1931,11 @@ class JobToMatch:
         return slot.answers[question]
 
     def work_out(self, test: SlotTest, source: str, slot: SlotView) -> int:
-        """A clause holds if it cannot be judged, and later if time alone opens an empty slot."""
+        """Evaluate a clause, with two exceptions that are made for each of its terms.
+
+        A term that reads what is not known here, such as SubmitterGroup, gives HOLDS. On an empty
+        slot, one that will be true tomorrow, such as time() - QDate > 600, gives HOLDS_LATER.
+        """
         names = names_reached(source, self.expressions, slot.expressions)
         is_unknown = has_any(slot.unknown, names)
         if not is_unknown:
@@ -1887,7 +1944,7 @@ class JobToMatch:
             if answer == HOLDS or not may_open:
                 return answer
         own = slot.expressions if test == "policy" else self.expressions
-        if (terms := terms_of(own.sources.get(source.lower(), source))) != [source]:
+        if source not in (terms := innermost_terms(source, own)):
             return min(self.answer(test, term, slot) for term in terms)
         if is_unknown:
             return HOLDS
@@ -1900,7 +1957,7 @@ class JobToMatch:
     def a_day_older(self) -> Any:
         import classad2
 
-        classad = classad2.ClassAd(repr(self.ad.classad))
+        classad = call_on_job(classad2.ClassAd, call_on_job(repr, self.ad.classad))
         for name in WAIT_DATES:
             if date := self.ad.number(name):
                 classad[name] = date - DAY
@@ -1926,10 +1983,26 @@ def copies_in(slots: list[SlotView]) -> int:
 
 def outside_names(clause: str, ad: Ad, expressions: Expressions) -> tuple[str, ...]:
     """Return the attributes that a clause of this ad looks for in the other ad of a match."""
-    own, references = names_reached(clause, expressions), ad.classad.externalRefs(parsed(clause))
-    outside = (name for name in references if name and f"my.{name.lower()}" not in own)
-    names = sorted({re.sub(r"(?i)^(target|other)\.(_cp_orig_)?", "", name) for name in outside})
-    return tuple(escape_and_truncate(name, MAX_ATTRIBUTE_BYTES) for name in names[:MAX_ATTRIBUTES])
+    references = call_on_job(ad.classad.externalRefs, call_on_job(parsed, clause))
+    reached = names_reached(clause, expressions)
+    own = {name[len("my.") :] for name in reached if name.startswith("my.")}
+    own -= {name.removeprefix("target.") for name in reached if name.startswith("target.")}
+    outside = (name for name in references if name and name.lower() not in own)
+    return names_to_show(re.sub(r"(?i)^(target|other)\.(_cp_orig_)?", "", name) for name in outside)
+
+
+def own_names(clause: str) -> tuple[str, ...]:
+    """Return the attributes in a clause that refers to its own ad alone."""
+    names = (name for _, name, call, _ in TOKEN.findall(clause) if name and not call)
+    return names_to_show(name for name in names if name.lower() not in KEYWORDS)
+
+
+KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")
+
+
+def names_to_show(names: Iterable[str]) -> tuple[str, ...]:
+    first = sorted(set(names))[:MAX_ATTRIBUTES]
+    return tuple(escape_and_truncate(name, MAX_ATTRIBUTE_BYTES) for name in first)
 
 
 # ---- Read a dump ---------------------------------------------------------------------------------
@@ -1998,13 +2071,13 @@ class SavedAd(NamedTuple):
     parts: Sequence[tuple[Part, Any]]
     date: float  # 0 if it has none
     port: str
-    started: Number
+    started_at: Number
 
     def repeats(self, other: SavedAd) -> bool:
         """Return whether one daemon sent both, perhaps before and after a restart."""
         older, newer = sorted([self, other], key=lambda ad: ad.date)
-        was_restarted = 0 < older.date <= (newer.started or 0)
-        return was_restarted or (self.port, self.started) == (other.port, other.started)
+        was_restarted = 0 < older.date <= (newer.started_at or 0)
+        return was_restarted or (self.port, self.started_at) == (other.port, other.started_at)
 
 
 class DumpContents:
@@ -2323,12 +2396,12 @@ class Ad:
         """Evaluate an attribute in this ad, with some values replaced. Undefined gives None."""
         import classad2
 
-        classad = self.classad
+        source = ""
+        if self.classad is None or replaced:
+            numbers = {key: str(number) for key, number in replaced.items()}
+            source = ad_source(self.sources(name) | numbers)
         try:
-            if classad is None or replaced:
-                numbers = {key: str(number) for key, number in replaced.items()}
-                classad = classad2.ClassAd(ad_source(self.sources(name) | numbers))
-            value = classad.eval(name)
+            value = (classad2.ClassAd(source) if source else self.classad).eval(name)
         except MemoryError:
             raise
         except Exception:  # bad syntax, or an expression that refers to itself
@@ -2512,7 +2585,7 @@ class Allocation(NamedTuple):
     """What a partitionable slot says about its dynamic slots."""
 
     dynamic_slots: Number
-    held: Resources = Resources()
+    in_use: Resources = Resources()
     from_lists: tuple[bool, ...] = (False,) * 4  # for each resource; else it is by subtraction
     needs_busy_ads: bool = False  # its busy dynamic slots cannot be counted from it
 
@@ -2530,7 +2603,7 @@ class Slot(NamedTuple):
 
     names: tuple[str, ...]  # each Name, up to the @
     startd: str  # the rest of the Name
-    started: Number  # when that startd started
+    started_at: Number  # when that startd started
     last_heard: Number
     machine: str
     domain: str
@@ -2587,7 +2660,7 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     return Slot(
         names=(name,),
         startd=startd or machine,
-        started=ad.number("DaemonStartTime"),
+        started_at=ad.number("DaemonStartTime"),
         last_heard=ad.number("LastHeardFrom"),
         machine=machine,
         domain=domain,
@@ -2783,9 +2856,9 @@ def read_allocation(ad: Ad, left: Resources, use: Use, has_name: bool) -> Alloca
     slots = ad.count("NumDynamicSlots", required=rolls_up) if has_name else None
     # A backfill parent also shrinks with the primary slot's jobs, so it cannot be subtracted.
     if use == "backfill" or not slots:
-        held = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
+        in_use = Resources(0, 0, 0, 0) if slots == 0 and use != "backfill" else Resources()
         return Allocation(
-            slots, held, needs_busy_ads=slots is None and rolls_up and use != "backfill"
+            slots, in_use, needs_busy_ads=slots is None and rolls_up and use != "backfill"
         )
     resources = zip(RESOURCE_ATTRIBUTES, left)
     sums, from_lists = zip(*[allocated_resource(ad, *resource, slots) for resource in resources])
@@ -2807,7 +2880,7 @@ def weight_is_cores(ad: Ad, size: Resources, allocation: Allocation | None) -> b
     cores, memory = size.cores, size.memory_mib
     if not cores and allocation and allocation.dynamic_slots:
         # A full machine's busy slots are not downloaded, so weigh one of their mean size.
-        cores, memory, _, _ = allocation.held.times(1 / allocation.dynamic_slots)
+        cores, memory, _, _ = allocation.in_use.times(1 / allocation.dynamic_slots)
     if not cores:
         return True
     weight = ad.evaluate("SlotWeight", cpus=cores, memory=memory or 0)
@@ -2848,13 +2921,13 @@ class Schedd:
 
         hints = ad.without_warnings()  # without one of these, a rule about waits is skipped
         self.last_heard = hints.number("LastHeardFrom")
-        self.daemon_started = hints.number("DaemonStartTime")
+        self.started_at = hints.number("DaemonStartTime")
         shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
         self.window = hints.count("RecentStatsLifetime") or 0  # the seconds that Recent... covers
-        self.started = hints.count("RecentJobsStarted")
-        self.exited = hints.count("RecentJobsExited")
+        self.starts = hints.count("RecentJobsStarted")
+        self.exits = hints.count("RecentJobsExited")
         self.requeued = count_requeued(hints, "Recent")
         recent_length, length = mean_job_seconds(hints, "Recent"), mean_job_seconds(hints, "")
         self.job_seconds = recent_length or length
@@ -2863,19 +2936,19 @@ class Schedd:
 
     def turnover(self, now: Number) -> Number:
         """Return how many jobs left the queue and made room for another, within the window."""
-        if self.started is None or self.exited is None or not self.window:
+        if self.starts is None or self.exits is None or not self.window:
             return None
         if is_silent(self.last_heard, now):
             return None
         # The lesser, because a pool that has just filled has many starts and no turnover.
-        return min(self.started, max(self.exited - self.requeued, 0))
+        return min(self.starts, max(self.exits - self.requeued, 0))
 
     def starts_per_hour(self, now: Number) -> Number:
         turnover = self.turnover(now)
         return None if turnover is None else turnover * 3600 / self.window
 
     def rate_here(self, running_here: float, now: Number) -> float:
-        """Return its hourly starts in this pool, by its jobs' length if the window bears it out."""
+        """Return its hourly starts in this pool: by its jobs' length, unless too few have ended."""
         if (turnover := self.turnover(now)) is None or not running_here:
             return 0
         if length := self.job_seconds:
@@ -2888,6 +2961,13 @@ class Schedd:
         return turnover * 3600 / self.window * running_here / max(running_here, self.slot_jobs)
 
 
+def read_weight(ad: Ad, name: str, jobs: Number) -> Number:
+    """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
+    is_dedicated = ad.without_warnings().text("Name").partition("@")[0] == "DedicatedScheduler"
+    weight = ad.number(name, required=bool(jobs) and not is_dedicated)
+    return 0 if weight is None and jobs == 0 else weight
+
+
 class Submitter:
     """One user's jobs on one schedd. A weight is slot weight, which is cores by default."""
 
@@ -2898,30 +2978,9 @@ class Submitter:
         self.running = ad.count("RunningJobs", required=True)
         self.idle = ad.count("IdleJobs", required=True)
         self.held = ad.count("HeldJobs", required=True)
-        self.running_weight = self.read_weight(ad, "WeightedRunningJobs", self.running)
-        self.idle_weight = self.read_weight(ad, "WeightedIdleJobs", self.idle)
+        self.running_weight = read_weight(ad, "WeightedRunningJobs", self.running)
+        self.idle_weight = read_weight(ad, "WeightedIdleJobs", self.idle)
         self.last_heard = ad.without_warnings().number("LastHeardFrom")
-        # With --analyze. If its schedd lists its jobs, `idle` counts only those that are in line.
-        self.is_in_scope = False
-        self.kinds: list[IdleKind] = []
-
-    def kinds_with(self, *fates: Fate) -> list[IdleKind]:
-        return [kind for kind in self.kinds if kind.match.fate in fates]
-
-    def leading_kinds(self) -> list[IdleKind]:
-        """Return the judged kinds that its reason is about: those that are nearest to starting."""
-        kinds = self.kinds_with(*IN_LINE) or self.kinds_with("scarce") or self.kinds
-        return list(filter(IdleKind.is_judged, kinds))
-
-    @property
-    def job_weight(self) -> Number:
-        return self.idle_weight / self.idle if self.idle and self.idle_weight else None
-
-    def read_weight(self, ad: Ad, name: str, jobs: Number) -> Number:
-        """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
-        is_dedicated = self.name.partition("@")[0] == "DedicatedScheduler"
-        weight = ad.number(name, required=bool(jobs) and not is_dedicated)
-        return 0 if weight is None and jobs == 0 else weight
 
     def has_jobs(self) -> bool:
         """Its ad stays in the collector, with zeros, after its last job has gone."""
@@ -2960,7 +3019,7 @@ class Collector:
     def __init__(self, ad: Ad) -> None:
         self.last_heard = ad.number("LastHeardFrom")
         # Its first ad, which stands for 900 s, has no DaemonStartTime.
-        self.started = ad.number("DaemonStartTime") or ad.seconds_between(
+        self.started_at = ad.number("DaemonStartTime") or ad.seconds_between(
             "MonitorSelfAge", "LastHeardFrom"
         )
 
@@ -2998,9 +3057,11 @@ def account_in(classad: Any) -> str:
     return ""
 
 
-def empty_submitter(name: str = "", schedd: str = "") -> Submitter:
-    jobs = {"RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0}
-    return Submitter(json_ad({"Name": name, "ScheddName": schedd, **jobs}))
+def made_up_submitter(**attributes: Any) -> Submitter:
+    """Return one with these attributes, and otherwise with no jobs."""
+    return Submitter(
+        json_ad({"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes)
+    )
 
 
 SILENT_AFTER_SECONDS = 660  # two missed updates
@@ -3027,7 +3088,7 @@ def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> li
         ours, schedds = submitter.last_heard, heard.get(submitter.schedd.lower())
         return bool(ours and schedds and schedds - ours > LEFTOVER_AFTER_SECONDS)
 
-    return [empty_submitter() if is_leftover(s) else s for s in submitters]
+    return [made_up_submitter() if is_leftover(s) else s for s in submitters]
 
 
 def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
@@ -3116,18 +3177,24 @@ SMALL_GROUP_WINDOWS = 3
 
 
 class YoungJobs:
-    """Which running jobs are young. They divide a schedd's rate, and must bear it out."""
+    """Whose running jobs' ages are needed, and how far back.
+
+    The ages show each group's part of a schedd's rate, and whether jobs still start at that rate.
+    """
 
     def __init__(
-        self, schedds: list[Schedd], submitters: list[Submitter], names: GroupNames
+        self,
+        schedds: list[Schedd],
+        submitters: list[Submitter],
+        names: GroupNames,
+        waiting: Iterable[Submitter],
     ) -> None:
         self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
+        self.waiting = {names.group_of(submitter.name) for submitter in waiting}
         self.running_jobs: dict[str, float] = {}
-        groups_on, self.waiting = defaultdict(set), set()
+        groups_on = defaultdict(set)
         for group, members in self.members.items():
             self.running_jobs[group] = known_total(member.running for member in members)
-            if any(member.idle for member in members):
-                self.waiting.add(group)
             for member in members:
                 if member.running:
                     groups_on[member.schedd.lower()].add(group)
@@ -3536,17 +3603,17 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
 
     if warnings := [*survey_warnings(survey, slots, names, settings.group), *job_warnings(survey)]:
         reading["warnings"] = capped_warnings(warnings)
-    # The caps on rows nearly suffice. Only a pool with hundreds of huge names loses rows here.
-    while len(json.dumps(reading)) > MAX_READING_BYTES and reading["sites"]:
-        reading["sites"].pop()
-        reading["sites_other"] += 1
-    while len(json.dumps(reading)) > MAX_READING_BYTES and reading.get("groups"):
-        reading["groups"].pop()
-        reading["groups_other"] += 1
-    busiest = reading.get("queue", Queue()).get("busiest")
-    while len(json.dumps(reading)) > MAX_READING_BYTES and busiest:
-        busiest.pop()
+    drop_rows_to_fit(reading)
     return reading
+
+
+def drop_rows_to_fit(reading: Any) -> None:
+    """The caps on rows nearly suffice. Only a pool with hundreds of huge names loses rows here."""
+    for part, key in (reading, "sites"), (reading, "groups"), (reading.get("queue", {}), "busiest"):
+        while part.get(key) and len(json.dumps(reading)) > MAX_READING_BYTES:
+            part[key].pop()
+            if f"{key}_other" in part:
+                part[f"{key}_other"] += 1
 
 
 def with_time_settled(survey: Survey) -> Survey:
@@ -3556,10 +3623,10 @@ def with_time_settled(survey: Survey) -> Survey:
     return survey._replace(now=now, submitters=submitters)
 
 
-Row = TypeVar("Row", bound=Mapping[str, object])
+Named = TypeVar("Named", bound=Mapping[str, object])
 
 
-def largest_rows(rows: Iterable[Row], size: Callable[[Row], float], cap: int) -> list[Row]:
+def largest_rows(rows: Iterable[Named], size: Callable[[Named], float], cap: int) -> list[Named]:
     """Return the largest rows. Ties go by name and then by content, so that order is fixed."""
     return sorted(rows, key=lambda row: (-size(row), row["name"], repr(row)))[:cap]
 
@@ -3597,7 +3664,8 @@ def survey_warnings(
         meant = names.spellings.get(f"group_{ours.lower()}")
         cure = f"did you mean {quoted(meant)}?" if meant else HOW_TO_FIND_A_GROUP
         yield f"--group {quoted(ours)} is not the whole name of a group or an account; {cure}"
-    demand = survey.schedds or [], survey.submitters or [], names
+    submitters = survey.submitters or []
+    demand = survey.schedds or [], submitters, names, [s for s in submitters if s.idle]
     for part, what in FAILED_QUERIES.items():
         if part in survey.failures and (part != "job_starts" or YoungJobs(*demand).schedds):
             yield f"{what}: {survey.failures[part]}"
@@ -3676,15 +3744,17 @@ def without_leftovers(slots: list[Slot]) -> list[Slot]:
     """Drop those of one startd's ads that were sent before it was restarted."""
     if len(slots) == 1:
         return slots
-    newest = max([slot.started or 0 for slot in slots if not slot.is_dynamic], default=0)
-    if not (older := [slot for slot in slots if slot.started and slot.started < newest]):
+    newest = max([slot.started_at or 0 for slot in slots if not slot.is_dynamic], default=0)
+    if not (older := [slot for slot in slots if slot.started_at and slot.started_at < newest]):
         return slots
     # A restart overwrites the ad of the same name. If both are live, the machine is a clone.
-    names = {name for s in slots if s.started == newest and not s.is_dynamic for name in s.names}
+    names = {name for s in slots if s.started_at == newest and not s.is_dynamic for name in s.names}
     clones = {
-        s.started for s in older if names & set(s.names) and (s.last_heard or math.inf) > newest
+        s.started_at for s in older if names & set(s.names) and (s.last_heard or math.inf) > newest
     }
-    return [s for s in slots if not s.started or s.started >= newest or s.started in clones]
+    return [
+        s for s in slots if not s.started_at or s.started_at >= newest or s.started_at in clones
+    ]
 
 
 def slots_of_startd(ads: list[Slot], from_dump: bool) -> Iterator[Slot]:
@@ -3723,8 +3793,8 @@ def by_parent(dynamic: list[Slot], parents: Collection[str]) -> dict[str | None,
 
 def pooled(allocations: list[Allocation]) -> Allocation:
     """Add up cloned machines that share a name, since their dynamic slots cannot be told apart."""
-    counts, held, from_lists, needs_busy_ads = zip(*allocations)
-    sums = [None if None in amounts else sum(amounts) for amounts in (counts, *zip(*held))]
+    counts, in_use, from_lists, needs_busy_ads = zip(*allocations)
+    sums = [None if None in amounts else sum(amounts) for amounts in (counts, *zip(*in_use))]
     return Allocation(sums[0], Resources(*sums[1:]), max(from_lists), any(needs_busy_ads))
 
 
@@ -3745,7 +3815,7 @@ def dynamic_slots_of(parent: Slot, allocation: Allocation, ads: list[Slot]) -> I
             state="claimed",
             activity="busy",
             use="backfill" if backfill else "claimed",
-            size=allocation.held,
+            size=allocation.in_use,
             allocation=None,
             invalid_attributes=("Cpus",) if backfill else (),
             copies=int(allocation.dynamic_slots),
@@ -3757,17 +3827,17 @@ def without_slot(allocation: Allocation, slot: Slot) -> Allocation | None:
     if not allocation.dynamic_slots:
         return None
     left: list[Number] = []
-    for resource, held in enumerate(allocation.held):
+    for resource, in_use in enumerate(allocation.in_use):
         # A Child... list counts a broken slot as empty, but a subtraction counts its real size.
         size = slot.size if allocation.from_lists[resource] else slot.taken_from_parent
-        left.append(None if held is None else round(held - (size[resource] or 0), 3))
+        left.append(None if in_use is None else round(in_use - (size[resource] or 0), 3))
 
     cores_left = (left[0] or 0) if slot.size.cores is not None else 0
     is_last = allocation.dynamic_slots == 1
     if cores_left < 0 or (is_last and cores_left > 0):
         return None
-    still_held = Resources(*(None if amount is None else max(amount, 0) for amount in left))
-    return allocation._replace(dynamic_slots=allocation.dynamic_slots - 1, held=still_held)
+    rest = Resources(*(None if amount is None else max(amount, 0) for amount in left))
+    return allocation._replace(dynamic_slots=allocation.dynamic_slots - 1, in_use=rest)
 
 
 # ---- Capacity ------------------------------------------------------------------------------------
@@ -4031,20 +4101,19 @@ def summarise_demand(
     survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames, ours: str | None
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
-    # The counts and reasons of `wait` are the collector's. Every time and sentence is the answer's.
-    counts = answer = WaitEvidence(survey, slots, capacity, names)
-    if analysis := survey.analysis:
-        with_kinds = submitters_with_kinds(analysis, counts)
-        answer = WaitEvidence(survey._replace(submitters=with_kinds), slots, capacity, names)
+    supply, analysis = supply_of(slots, capacity), survey.analysis
+    by_collector = answer = decide(Evidence(survey, supply, names, {}))
+    if analysis:
+        answer = decide(evidence_from_schedds(survey, analysis, supply))
     queue = summarise_queue(schedds, answer.times_by_schedd(), survey.now)
-    queue["wait"] = summarise_wait(counts, answer) | {
+    queue["wait"] = summarise_wait(by_collector, answer) | {
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
-        "weight_is_cores": counts.weight_is_cores,
+        "weight_is_cores": supply.weight_is_cores,
     }
     if analysis:
         queue["analysis"] = summarise_analysis(answer, analysis)
     if ours:
-        queue["ours"] = summarise_ours(counts, answer, survey, ours)
+        queue["ours"] = summarise_ours(answer, ours)
     if survey.submitters is None:
         return Reading(queue=queue)
     queue["idle_cores"] = total_waiting([s.idle_weight for s in submitters], schedds)
@@ -4179,649 +4248,299 @@ def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
     return Reading(groups=kept, groups_other=len(rows) - len(kept))
 
 
-# ---- Why each group's jobs wait, and for how long ------------------------------------------------
+# ---- What can become of a waiting job ------------------------------------------------------------
+# The answer is decided once, and is put into words last. docs/rules.md has the rules.
+#
+#     kinds of job, or the collector's counts -> Waiting -> Row: its cause, and its time or why none
+#     rows -> the figures in queue.wait, queue.ours and queue.analysis
+#     rows -> Story -> the three summaries
+#
 # A group gets a time only from its own jobs. A missing ad is no evidence, unless it has had time to
-# arrive. A sentence says what the ads show, and no more. docs/rules.md has the rules in words.
+# arrive. A sentence says what the ads show, and no more.
 
-Reason = Literal[
-    "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota", "pool_full",
-    "machines_closed", "too_large", "not_matched",
-]  # fmt: skip
 MainReason = Literal[Reason, "nothing_waiting", "unknown"]
 REASONS: list[Reason] = list(get_args(Reason))
 
-# Under the other reasons, jobs start as others end.
-REASONS_WITH_NO_TIME: dict[Reason, str] = {
-    "schedd_silent": "its counts are old",
-    "negotiator_down": "it gets no matches",
-    "negotiation_failed": "it gets no matches",
-    "machines_closed": "it needs machines to open",
-    "too_large": "it needs a larger opening",
+
+class Cause(NamedTuple):
+    reason: MainReason
+    no_time_because: str  # "" if jobs with this cause can have a time
+    words: str  # after the number of jobs, with [for one/for many] and the {BLANKS}
+    obstacle: Obstacle = None  # for the record, in place of the one that the matching found
+
+
+TIMED = ""
+NO_MATCHES = "it gets no matches"
+NEEDS_OPEN_MACHINES = "it needs machines to open"
+NEEDS_OPENING = "it needs a larger opening"
+AT_CEILING = "a user is at their ceiling"
+LITTLE_ROOM = "few running jobs make room for its jobs"
+NOT_IN_LINE = "none of its jobs is in line"
+
+# fmt: off
+CAUSES = {
+    # These hold whatever the slots have.
+    "schedd_silent": Cause("schedd_silent", "its counts are old",
+        "{wait} because {schedd} has sent no update for {silence} or more"),
+    "negotiator_down": Cause("negotiator_down", NO_MATCHES,
+        "{wait} because the negotiator has reported no cycle {since}"),
+    "negotiation_failed": Cause("negotiation_failed", NO_MATCHES,
+        "{wait} because {schedd} failed to negotiate in the last cycle that was reported"),
+    "schedd_limit": Cause("schedd_limit", TIMED,
+        "{wait} because {schedd} is at its limit of running jobs, or overloaded"),
+    "quota": Cause("quota", TIMED,
+        "{wait} because a group is at its quota ({holding})"),
+    "ceiling": Cause("quota", AT_CEILING,
+        "{wait} because a user has reached their ceiling"),
+
+    # The pool's totals show these.
+    "pool_full": Cause("pool_full", TIMED,
+        "{wait} because the pool is full ({fullness})"),
+    "machines_closed": Cause("machines_closed", NEEDS_OPEN_MACHINES,
+        "{wait} because {closure}"),
+    "wider_than_slots": Cause("too_large", NEEDS_OPENING,
+        "{wait} because [it wants/some want] more cores than the largest slot has ({slot})"),
+    "wider_than_opening": Cause("too_large", NEEDS_OPENING,
+        "{wait} because [it wants/they want] {mean_size}[/ on average],"
+        " and the largest opening is {opening}"),
+    "not_shown": Cause("not_matched", TIMED,
+        "{wait} because of something that the collector's ads do not show ({free})"),
+    "schedd_unread": Cause("not_matched", TIMED,
+        "{wait} because of an unknown cause: {schedd} could not be read, and may be down"),
+    "not_analyzed": Cause("not_matched", TIMED,
+        "[was/were] not analyzed"),
+    "unknown": Cause("unknown", "its reason is unknown",
+        "{wait} for an unknown cause: {unknown}"),
+
+    # The matching shows that some slot would take them.
+    "slots_full": Cause("pool_full", TIMED,
+        "{wait} because the suitable slots are full"),
+    "in_line_for": Cause("pool_full", TIMED,
+        "{wait} for {need}"),
+    "in_line_for_cores": Cause("too_large", TIMED,
+        "{wait} for {need}"),
+    "fits": Cause("not_matched", TIMED,
+        "[fits/fit] a free slot, and [has/have] not been matched"),
+    "scarce": Cause("pool_full", LITTLE_ROOM,
+        "{wait} for {need} (no estimate)"),
+    "scarce_cores": Cause("too_large", LITTLE_ROOM,
+        "{wait} for {need} (no estimate)"),
+    "slots_closed": Cause("machines_closed", NEEDS_OPEN_MACHINES,
+        "{wait} for a closed slot to open"),
+
+    # They cannot start as things are, so they are not in line.
+    "too_early": Cause("not_matched", NOT_IN_LINE,
+        "{wait} for time to pass ({clause})"),
+    "too_many_cores": Cause("too_large", NOT_IN_LINE,
+        "cannot start: no suitable slot here now has {most}"),
+    "too_much": Cause("not_matched", NOT_IN_LINE,
+        "cannot start: no suitable slot here now has {most}"),
+    "requirements": Cause("not_matched", NOT_IN_LINE,
+        "cannot start: no slot here now meets [its/their] {clause}"),
+    "refused": Cause("not_matched", NOT_IN_LINE,
+        "cannot start: each suitable slot here now refuses [it/them], because of {attributes}"),
+    "all_closed": Cause("machines_closed", NOT_IN_LINE,
+        "cannot start: each suitable slot here now is closed"),
+    "deferred": Cause("not_matched", NOT_IN_LINE,
+        "[is/are] deferred until later"),
+    "not_offered": Cause("not_matched", NOT_IN_LINE,
+        "[is/are] not offered to the negotiator"),
+    "concurrency_limit": Cause("not_matched", NOT_IN_LINE,
+        "[is/are] at a concurrency limit", "concurrency_limit"),
+    "behind_stuck": Cause("not_matched", NOT_IN_LINE,
+        "[is/are] probably stuck behind jobs that cannot start now; hold or remove those",
+        "behind"),
+    "behind_waiting": Cause("not_matched", NOT_IN_LINE,
+        "[is/are] probably stuck behind jobs that lack room; give [it/them] a higher priority",
+        "behind"),
 }
-MAX_WAIT_GROUPS = 12
+# fmt: on
 
 
-class WaitSummary(TypedDict, total=False):
-    jobs: Annotated[Number, Figure("Idle jobs that want the pool", "wait_jobs")]
-    by_reason: Annotated[
-        dict[Reason, float],
-        Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
-    ]
-    reason: Annotated[MainReason, Figure("The reason with most jobs, nothing_waiting or unknown")]
-    summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
-    starts_per_hour: Annotated[
-        Number,
-        Figure("Jobs that all schedds start as others end, per hour", "wait_starts_per_hour"),
-    ]
-    clear_seconds: Annotated[
-        Number,
-        Figure("Longest estimate for a group that waits for a full pool", "wait_clear_seconds"),
-    ]
-    clear_range_seconds: Annotated[Range, range_figure("the pool's", "wait_clear_range_seconds")]
-    age_seconds: Annotated[
-        Number, Figure("Age of the oldest count of waiting jobs", "wait_age_seconds")
-    ]
-    weight_is_cores: Annotated[
-        bool, Figure("Whether the pool's SLOT_WEIGHT is cores", "wait_weight_is_cores")
-    ]
-    groups: Annotated[
-        list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
-    ]
-    groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
+# ---- Each submitter's waiting jobs ---------------------------------------------------------------
 
 
-def summarise_wait(counts: WaitEvidence, answer: WaitEvidence) -> WaitSummary:
-    if counts.unknown_because:
-        summary = paragraph([describe_unknown(counts.unknown_because)])
-        return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
-    waiting = list(counts.reasons)
-    by_name = grouped(waiting, lambda submitter: counts.group_of(submitter) or NO_GROUP_NAME)
-    rows = [summarise_wait_group(counts, answer, *group) for group in by_name.items()]
-    kept = largest_rows(rows, lambda row: row["jobs"], MAX_WAIT_GROUPS)
-    for_room = (some for some in answer.in_line.values() if answer.main_reason(some) == "pool_full")
-    time = as_time(answer.longest_time(chain(*for_room)))
-    return WaitSummary(
-        jobs=idle_jobs(waiting),
-        by_reason=counts.jobs_by_reason(waiting),
-        reason=counts.main_reason(waiting),
-        summary=paragraph(describe_wait(answer, list(answer.paths))),
-        clear_seconds=time["clear_seconds"],
-        clear_range_seconds=time["clear_range_seconds"],
-        age_seconds=counts.age_of_counts(waiting),
-        groups=kept,
-        groups_other=len(rows) - len(kept),
+class Waiting(NamedTuple):
+    """Idle jobs of one submitter: one kind, or else all that its ad counts."""
+
+    submitter: Submitter
+    group: str
+    jobs: float
+    job_weight: Number  # parallel jobs have none
+    kind: IdleKind | None = None
+    barrier: str = ""  # the key in CAUSES, if they cannot start however much room comes free
+
+    @property
+    def match(self) -> Match:
+        return self.kind.match if self.kind else NOT_MATCHED
+
+    def is_in_line(self) -> bool:
+        """Return whether they start as running jobs end. Unless it is shown otherwise, they do."""
+        return not (self.barrier or self.match.is_scarce())
+
+
+NOT_MATCHED = Match()
+
+
+def jobs_in(some: Iterable[Waiting | IdleKind | Row]) -> float:
+    return rounded(sum(part.jobs for part in some))
+
+
+def weight_of(some: Iterable[Waiting]) -> float:
+    return math.fsum(waiting.jobs * (waiting.job_weight or 1) for waiting in some)
+
+
+class Listing(NamedTuple):
+    """What a schedd listed of one submitter's jobs, for --analyze."""
+
+    kinds: list[IdleKind]
+
+
+def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) -> Evidence:
+    """Replace each Submitter ad whose schedd was read with one that counts what it listed."""
+    scope, submitters, listings = analysis.scope, [], {}
+    read = scope.by_schedd.keys() - map(str.lower, analysis.failures)
+    ads = defaultdict(list)  # accounts that differ only in case have one each
+    for ad in survey.submitters or []:
+        if scope.includes(ad.name) and ad.schedd.lower() in read:
+            ads[ad.schedd.lower(), user_of(ad.name)].append(ad)
+        else:
+            submitters.append(ad)
+
+    def owner_of(jobs: IdleKind) -> tuple[str, str]:
+        own, shared = ((jobs.schedd.lower(), user_of(name)) for name in (jobs.account, ALL_USERS))
+        return shared if own not in ads and shared in ads else own
+
+    kinds = grouped(analysis.kinds, owner_of)
+    for owner in sorted({*ads, *kinds}):
+        listing = Listing(kinds[owner])
+        submitters.append(recounted(ads[owner], listing))
+        listings[submitters[-1]] = listing
+    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, scope)
+
+
+def recounted(ads: list[Submitter], listing: Listing) -> Submitter:
+    """An account has no ad for some seconds after its first job is submitted."""
+    return made_up_submitter(
+        Name=ads[0].name if ads else listing.kinds[0].account,
+        ScheddName=ads[0].schedd if ads else listing.kinds[0].schedd,
+        LastHeardFrom=ads[0].last_heard if ads else None,
+        IdleJobs=jobs_in(listing.kinds),
+        RunningJobs=total(ad.running for ad in ads),
+        WeightedRunningJobs=total(ad.running_weight for ad in ads),
+        HeldJobs=total(ad.held for ad in ads),
     )
 
 
-class WaitingGroupRow(TypedDict):
-    name: Annotated[str, Figure("A group or subgroup, or other")]
-    jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
-    reason: Annotated[MainReason, Figure("The reason with most of them")]
-    clear_seconds: Annotated[
-        Number,
-        Figure("Time to start a group's jobs at the recent rate", "wait_group_clear_seconds"),
-    ]
-    clear_range_seconds: Annotated[
-        Range, range_figure("a group's", "wait_group_clear_range_seconds")
-    ]
-    young_jobs: Annotated[Number, Figure("Its running jobs that started within a schedd's window")]
-    no_time_because: Annotated[Text, Figure("Why it has no time, in words; else null")]
-    starts_per_hour: Annotated[
-        Number, Figure("Jobs that a group starts per hour", "wait_group_starts_per_hour")
-    ]
-    running_cores: Annotated[
-        Number, Figure("Slot weight that a group holds, with subgroups", "wait_group_running_cores")
-    ]
-    quota_cores: Annotated[
-        Number, Figure("A group's quota, in slot weight", "wait_group_quota_cores")
-    ]
+OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
 
 
-def summarise_wait_group(
-    counts: WaitEvidence, answer: WaitEvidence, name: str, waiting: list[Submitter]
-) -> WaitingGroupRow:
-    groups = {counts.group_of(submitter) for submitter in waiting}  # two only for NO_GROUP_NAME
-    members = [member for group in sorted(groups) for member in answer.own_members[group]]
-    return WaitingGroupRow(
-        name=name,
-        jobs=idle_jobs(waiting),
-        reason=counts.main_reason(waiting),
-        **as_time(answer.time_for(members)),
-        young_jobs=total(map(counts.turnover.count_young, groups)),
-        no_time_because=answer.no_time_because(members),
-        starts_per_hour=total(map(counts.starts_per_hour, groups)) or None,
-        running_cores=total(counts.held[group] for group in groups),
-        quota_cores=None if NO_GROUP in groups else rounded_if_known(counts.quota(name)),
-    )
+def with_barriers(kinds: list[IdleKind], schedd: Schedd | None) -> Iterator[tuple[IdleKind, str]]:
+    """Yield each of a submitter's kinds with what keeps it from starting at all, or with ""."""
+    for own in grouped(kinds, lambda kind: kind.account).values():
+        first = offered_first(own, schedd)
+        barriers = [(kind, barrier_of(kind, first)) for kind in own]
+        # Past the bound, the rest of a large mistake must not count as a long line.
+        judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
+        stuck = {kind.cluster() for kind, _ in judged}
+        stuck -= {k.cluster() for k, barrier in judged if not (barrier or k.match.is_scarce())}
+        for kind, barrier in barriers:
+            if not kind.match.is_judged() and (barrier or kind.cluster() in stuck):
+                barrier = "not_analyzed"
+            yield kind, barrier
 
 
-OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="status")]
+def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind]:
+    """Return the kind of each job that a schedd offers of one account, or none if it offers all."""
+    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
+    turns = [(turn, k) for k in kinds if k.match.is_offered for turn in k.first_turns]
+    first = [kind for _, kind in sorted(turns, key=itemgetter(0))[:JOBS_OFFERED]]
+    return first if tuple(map(int, version[:2])) >= OFFERS_FEW_FROM else []
 
 
-class Ours(TypedDict):
-    name: Annotated[str, Figure("The group or account, as the pool spells it")]
-    running: OurJobs
-    idle: OurJobs
-    held: OurJobs
-    running_cores: Annotated[
-        Number, Figure("Slot weight that the --group holds", "ours_running_cores")
-    ]
-    quota_cores: Annotated[
-        Number, Figure("The --group's quota, in slot weight", "ours_quota_cores")
-    ]
-    reason: Annotated[
-        MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
-    ]
-    clear_seconds: Annotated[
-        Number, Figure("Time to start the --group's jobs at the recent rate", "ours_clear_seconds")
-    ]
-    clear_range_seconds: Annotated[Range, range_figure("the --group's", "ours_clear_range_seconds")]
-    no_time_because: Annotated[Text, Figure("Why its waiting jobs have no time; else null")]
-    summary: Annotated[str, Figure("Its answer, in a few sentences")]
+def barrier_of(kind: IdleKind, first: list[IdleKind]) -> str:
+    match = kind.match
+    if barrier := barrier_in(match):
+        return barrier
+    if first and not match.can_reuse_claim and all(k.job_id != kind.job_id for k in first):
+        ahead = [k for k in first if not (barrier_in(k.match) or k.at_concurrency_limit)]
+        if not ahead:
+            return "behind_stuck"
+        if match.verdict == "could_start" and all(k.match.verdict == "no_room" for k in ahead):
+            return "behind_waiting"
+    if kind.at_concurrency_limit:
+        return "concurrency_limit"
+    if match.is_too_early:
+        return "all_closed" if match.finds_slots_closed() else "too_early"
+    return ""
 
 
-def summarise_ours(counts: WaitEvidence, answer: WaitEvidence, survey: Survey, asked: str) -> Ours:
-    groups = sorted(counts.names.our_groups())
-    name = groups[-1] if groups else escape_and_truncate(asked)
-    counted = [member for group in groups for member in counts.members[group]]
-    members = [member for group in groups for member in answer.members[group]]
-    uncounted_because = why_group_is_uncounted(survey, groups)
-    unknown_because = uncounted_because or counts.unknown_because
-    if not uncounted_because and total(member.idle for member in counted) is None:
-        unknown_because = "its submitter ads could not be read"
-    waiting = [] if unknown_because else answer.that_wait(members)
-
-    def add_up(amounts: Iterable[Number]) -> Number:
-        return None if uncounted_because or (unknown_because and not counted) else total(amounts)
-
-    if unknown_because and not kinds_of(members):
-        sentences = [describe_unknown(unknown_because)]
-    elif any(member.has_jobs() or member.kinds for member in members):
-        sentences = list(describe_wait(answer, members))
-    else:
-        doubt = "" if counts.names.is_known else ", or the name is wrong"
-        sentences = [f"this account or group has no jobs in this pool{doubt}."]
-        sentences += describe_notes(answer, members) if members else []
-    return Ours(
-        name=name,
-        running=add_up(member.running for member in counted),
-        idle=add_up(member.idle for member in counted),
-        held=add_up(member.held for member in counted),
-        running_cores=add_up(counts.held.get(group, 0) for group in groups),
-        quota_cores=rounded_if_known(counts.quota(name)),
-        reason="unknown" if unknown_because else answer.main_reason(waiting),
-        **as_time(answer.time_for(waiting)),
-        no_time_because=answer.no_time_because(waiting) if waiting else None,
-        summary=paragraph(sentences, name),
-    )
+def barrier_in(match: Match) -> str:
+    """Return the cause if the job's own ad rules it out, or else ""."""
+    if match.obstacle in ("deferred", "not_offered"):
+        return str(match.obstacle)
+    if match.verdict != "no_machine":
+        return "" if match.is_offered else "not_analyzed"
+    if match.obstacle == "policy":
+        return "all_closed" if match.finds_slots_closed() else "refused"
+    if match.obstacle == "requirements":
+        return "requirements"
+    return "too_many_cores" if match.is_too_wide() else "too_much"
 
 
-def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
-    """Return what is missing to tell why jobs wait, or "" if nothing is."""
-    if not survey.schedds:
-        return "no schedd is advertised"
-    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
-        return "no submitter ad could be read"
-    return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
+# ---- The evidence: the slots, the negotiator, the quotas and the rates ---------------------------
 
-
-FULL_BELOW_FREE_SHARE = 0.1  # of the cores; fast turnover raises it
-MAX_FULL_BELOW_FREE_SHARE = 0.25
-CYCLES_TO_REFILL = 5  # how long a freed core may stay free in a full pool
 FULL_ABOVE_MEMORY_SHARE = 0.9
 
 
-class WaitEvidence:
-    """Holds the evidence, and gives the reason and the time for any group's waiting jobs."""
+class Supply(NamedTuple):
+    """What the slots have for waiting jobs. The numbers are cores."""
 
-    def __init__(
-        self, survey: Survey, slots: list[Slot], capacity: Reading, names: GroupNames
-    ) -> None:
-        submitters = survey.submitters or []
-        self.now = survey.now
-        self.capacity = capacity
-        self.names = names
-        self.unknown_because = why_wait_is_unknown(survey, capacity)
-        self.schedds = schedds_by_name(survey.schedds or [])
-        self.turnover = Turnover(survey, names)
+    capacity: Reading
+    weight_is_cores: bool
+    free: float
+    closed: float
+    is_mostly_closed: bool
+    lacks_memory: bool
+    claimed_and_idle: float
+    mean_claimed_slot: Number
+    largest_slot: Number
+    largest_opening: float
 
-        self.cycles = last_cycles(survey)
-        self.period = self.cycles[0].period if self.cycles else USUAL_CYCLE_PERIOD_SECONDS
-        self.negotiator_down = is_negotiator_down(survey, self.cycles)
-        heard = [n for n in survey.negotiators or [] if not is_silent(n.last_heard, self.now)]
-        self.failed_submitters = {name for n in heard for name in n.failed_submitters}
-        waiting = [] if self.unknown_because else [s for s in submitters if s.idle or s.kinds]
-        self.schedds_waited_on = Counter(submitter.name.lower() for submitter in waiting)  # by user
-        self.schedds_at_limit = {s.name.lower() for s in survey.schedds or [] if s.at_limit} - {""}
 
-        self.quotas = quotas_of(survey.groups(), names)
-        self.users_at_ceiling = {
-            user.name.lower()
-            for user in survey.accounts or []
-            if not user.is_group and user.ceiling is not None
-            if (user.used_weight or 0) >= user.ceiling
-        }
-        self.paths = {submitter: names.path_of(submitter.name) for submitter in submitters}
-        self.own_members = grouped(submitters, self.group_of)
-        self.members: defaultdict[str, list[Submitter]] = defaultdict(list)  # with subgroups'
-        for submitter, path in self.paths.items():
-            for group in path:
-                self.members[group].append(submitter)
-        accounts = self.accounts_by_group()
-        self.held = {group: self.weight_held(group, accounts[group]) for group in self.members}
+def supply_of(slots: list[Slot], capacity: Reading) -> Supply:
+    cores, memory = capacity["cores"], capacity["memory_mib"]
+    claimed = [slot for slot in slots if slot.use == "claimed"]
+    closed = known_total([cores["draining"], cores["unavailable"]])
+    used = known_total([cores["claimed"], cores["stranded"]])
+    return Supply(
+        capacity=capacity,
+        weight_is_cores=all(slot.weight_is_cores for slot in slots),
+        free=cores["available"] or 0,
+        closed=closed,
+        is_mostly_closed=closed > used or not cores["total"],
+        lacks_memory=(fraction(memory["claimed"], memory["total"]) or 0) > FULL_ABOVE_MEMORY_SHARE,
+        claimed_and_idle=cores_of(slot for slot in claimed if slot.activity == "idle") or 0,
+        mean_claimed_slot=fraction(cores["claimed"], sum(slot.copies for slot in claimed)),
+        largest_slot=largest_slot_cores(slots),
+        largest_opening=capacity["openings"]["largest_cores"] if cores["available"] else 0,
+    )
 
-        cores, claimed = capacity["cores"], [slot for slot in slots if slot.use == "claimed"]
-        self.weight_is_cores = all(slot.weight_is_cores for slot in slots)
-        self.free_cores = cores["available"] or 0
-        self.closed_cores = known_total([cores["draining"], cores["unavailable"]])
-        used_cores = known_total([cores["claimed"], cores["stranded"]])
-        self.is_closed = self.closed_cores > used_cores or not cores["total"]
-        self.idle_claimed_cores = cores_of(s for s in claimed if s.activity == "idle") or 0
-        self.mean_claimed_cores = fraction(cores["claimed"], sum(slot.copies for slot in claimed))
-        self.largest_slot = largest_slot_cores(slots)
-        self.largest_opening = capacity["openings"]["largest_cores"] if self.free_cores else 0
-        self.demand = self.demand_of(submitters)
-        self.is_full = self.is_full_with(self.free_cores)
-        self.nearly_at_quota = set(filter(self.is_nearly_at_quota, self.members))
 
-        self.reasons = {submitter: self.reason_for(submitter) for submitter in waiting}
-        self.in_line = grouped((s for s in waiting if s.idle), self.group_of)
-        self.stale = {g for g in list(self.own_members) if self.turnover.is_stale(g, self.period)}
-        # What a group that is stopped by its quota frees goes back to that group.
-        stopped = {g for g, some in self.in_line.items() if self.main_reason(some) == "quota"}
-        left_out = stopped | self.stale
-        others = (s for s in submitters if self.group_of(s) not in left_out)
-        self.weight_freed_for_all = self.turnover.weight_freed(others)
-        self.no_time = {group: self.why_no_time(group) for group in self.in_line}
-        self.times = {g: self.estimate(g) for g in self.in_line if not self.no_time[g]}
-
-    # The evidence
-
-    def group_of(self, submitter: Submitter) -> str:
-        return self.paths[submitter][-1]
-
-    def weight_held(self, group: str, accounts: list[Account]) -> Number:
-        """Return what a group and its subgroups hold. Submitter ads can lag by five minutes."""
-        members = self.members[group]
-        counted = total(member.running_weight for member in members)
-        counted_at = max(member.last_heard or math.inf for member in members)
-        if not accounts or counted is None:
-            return counted
-        if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
-            return counted
-        # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
-        used = known_total(account.used_weight for account in accounts)
-        return min(used, counted) if counted else used
-
-    def accounts_by_group(self) -> defaultdict[str, list[Account]]:
-        """Return the Accounting ads that count the jobs of each group and its subgroups alone."""
-        accounts = defaultdict(list)
-        for account in self.quotas.values():
-            for group in self.names.path_of(f"{account.name}."):
-                if group in self.quotas:
-                    accounts[group].append(account)
-        if not self.members.keys() <= {*self.quotas, self.names.account}:
-            accounts[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
-        return accounts
-
-    def job_cores(self, submitter: Submitter) -> float:
-        """Return its idle jobs' usual size, or 0. One large job must not make the others large."""
-        return round(submitter.job_weight or 0) if self.weight_is_cores else 0
-
-    def cores_wanted(self, submitters: list[Submitter]) -> float:
-        return idle_weight(submitters) if self.weight_is_cores else idle_jobs(submitters)
-
-    def is_too_little(self, room: float, whole: float, hourly: float, wanted: float) -> bool:
-        """Return whether the room is only what ending jobs leave between cycles, and is wanted."""
-        refilling = hourly * CYCLES_TO_REFILL * self.period / 3600
-        few = min(max(FULL_BELOW_FREE_SHARE * whole, refilling), MAX_FULL_BELOW_FREE_SHARE * whole)
-        return round(room, 3) < round(min(few, wanted), 3)
-
-    def demand_of(self, submitters: list[Submitter]) -> tuple[float, float]:
-        """Return the cores that their jobs free in an hour, and the cores that they want."""
-        hourly = self.turnover.weight_freed if self.weight_is_cores else self.turnover.jobs_started
-        return hourly(submitters), self.cores_wanted(submitters)
-
-    def is_full_with(self, open_cores: float) -> bool:
-        """Return whether the pool is full for jobs that can use only those of its free cores."""
-        whole = self.capacity["cores"]["total"] - self.free_cores + open_cores
-        lacks_cores = not open_cores or self.is_too_little(open_cores, whole, *self.demand)
-        return lacks_cores or self.lacks_memory()
-
-    def open_cores(self, waiting: list[Submitter]) -> float:
-        """Return the free cores that their jobs in line can use, as far as that is known."""
-        kinds = (kind for submitter in waiting for kind in submitter.leading_kinds())
-        return min(max((k.match.open_cores for k in kinds), default=math.inf), self.free_cores)
-
-    def lacks_memory(self) -> bool:
-        memory = self.capacity["memory_mib"]
-        return (fraction(memory["claimed"], memory["total"]) or 0) > FULL_ABOVE_MEMORY_SHARE
-
-    def quota(self, group: str) -> Number:
-        """Return a group's quota. One of 0 that takes surplus has none."""
-        account = self.quotas.get(group)
-        if account and group != NO_GROUP and (account.quota or account.surplus_policy == "no"):
-            return account.quota
-        return None
-
-    def room_under_quota(self, group: str) -> Number:
-        quota, held = self.quota(group), self.held.get(group)
-        return None if quota is None or held is None else quota - held
-
-    def is_nearly_at_quota(self, group: str) -> bool:
-        if (room := self.room_under_quota(group)) is None:
-            return False
-        members = self.members[group]
-        hourly, wanted = self.turnover.weight_freed(members), idle_weight(members)
-        return self.is_too_little(room, self.quota(group) or 0, hourly, wanted)
-
-    def hard_quotas(self, submitter: Submitter) -> Iterator[tuple[str, float]]:
-        """Yield each group whose quota it cannot pass, lowest first, with the room left."""
-        groups = [group for group in self.paths[submitter] if group != self.names.account]
-        for group in reversed(groups):
-            policy = self.quotas[group].surplus_policy if group in self.quotas else ""
-            # Only a group's own submitters regroup: they get a second turn, outside every group.
-            if policy == "regroup" and group == groups[-1]:
-                return
-            if (room := self.room_under_quota(group)) is None:
-                continue
-            # A group that regroups may also accept surplus, which shows only once it has some.
-            if policy == "no" or (policy == "regroup" and round(room, 3) >= 0):
-                yield group, room
-
-    def group_at_quota(self, submitter: Submitter) -> str:
-        """Return the lowest group whose quota stops its jobs, or ""."""
-        scarce = (kind.job_weight for kind in submitter.kinds_with("scarce"))
-        if weight := submitter.job_weight or min(scarce, default=0):
-            for group, room in self.hard_quotas(submitter):
-                if round(weight - room, 3) > 0 or group in self.nearly_at_quota:
-                    return group
-        return ""
-
-    def is_at_ceiling(self, submitter: Submitter) -> bool:
-        return submitter.name.lower() in self.users_at_ceiling
-
-    def failed_to_negotiate(self, submitter: Submitter) -> bool:
-        """The negotiator names the user, and not which of the user's schedds failed."""
-        user = submitter.name.lower()
-        may_be_another = self.schedds_waited_on[user] > 1 and submitter.running
-        is_flowing = submitter in self.turnover.flowing
-        return user in self.failed_submitters and not (may_be_another or is_flowing)
-
-    def age_of_counts(self, waiting: list[Submitter]) -> Number:
-        heard = (
-            s.last_heard for s in waiting if self.reasons[s] != "schedd_silent" and not s.kinds
-        )
-        oldest = min(filter(None, heard), default=None)
-        return max(self.now - oldest, 0) if oldest and self.now else None
-
-    def fits_no_slot(self, submitter: Submitter) -> bool:
-        return self.job_cores(submitter) > (self.largest_slot or math.inf)
-
-    def is_starved(self, submitter: Submitter) -> bool:
-        """Return whether its jobs are too large for the room that ending jobs will leave."""
-        too_large = max(self.largest_opening, 2 * (self.mean_claimed_cores or math.inf))
-        return (
-            submitter.running == 0 and self.job_cores(submitter) > too_large and not self.is_closed
-        )
-
-    # The answers
-
-    def fault_of(self, submitter: Submitter) -> Reason | None:
-        """Return what stops its jobs whatever the slots hold."""
-        if is_silent(submitter.last_heard, self.now):
-            return "schedd_silent"
-        if self.negotiator_down:
-            return "negotiator_down"
-        if self.failed_to_negotiate(submitter):
-            return "negotiation_failed"
-        if submitter.schedd.lower() in self.schedds_at_limit:
-            return "schedd_limit"
-        return "quota" if self.group_at_quota(submitter) or self.is_at_ceiling(submitter) else None
-
-    def reason_for(self, submitter: Submitter) -> Reason:
-        """Return the first reason that fits. A test that lacks its evidence is skipped."""
-        judged = submitter.leading_kinds()
-        if not (submitter.idle or submitter.kinds_with("scarce")):  # nothing else would help them
-            return "too_large" if judged and commonest(judged).is_too_wide() else "not_matched"
-        if fault := self.fault_of(submitter):
-            return fault
-        if judged:
-            return self.reason_by_matching(submitter, commonest(judged))
-        if self.fits_no_slot(submitter) or self.is_starved(submitter):
-            return "too_large"
-        if self.is_full:
-            return "machines_closed" if self.is_closed else "pool_full"
-        if self.job_cores(submitter) > self.largest_opening:
-            return "too_large"
-        return "not_matched"
-
-    def reason_by_matching(self, submitter: Submitter, match: Match) -> Reason:
-        """Go by its commonest cause, and by the cores that are open to its jobs."""
-        cores, members = self.open_cores([submitter]), self.own_members[self.group_of(submitter)]
-        if match.fate == "in_own_line":  # the other groups want other slots
-            held = (m.running_weight if self.weight_is_cores else m.running for m in members)
-            whole = known_total(held) + cores
-            is_full = not cores or self.is_too_little(cores, whole, *self.demand_of(members))
-        else:
-            is_full = match.fate in IN_LINE and self.is_full_with(cores)
-        if (is_full and self.is_closed) or (match.obstacle == "policy" and not match.attributes):
-            return "machines_closed"
-        if match.is_too_wide() and not is_full:
-            return "too_large"
-        return "pool_full" if is_full or match.verdict == "no_room" else "not_matched"
-
-    def that_wait(self, members: Iterable[Submitter]) -> list[Submitter]:
-        return [member for member in members if member in self.reasons]
-
-    def jobs_by_reason(self, waiting: Iterable[Submitter]) -> dict[Reason, float]:
-        by_reason = grouped(waiting, lambda submitter: self.reasons[submitter])
-        return {reason: idle_jobs(by_reason[reason]) for reason in REASONS}
-
-    def by_reason(self, waiting: list[Submitter]) -> list[tuple[Reason, list[Submitter]]]:
-        """Put first the reason with most jobs in line, then with most jobs, then as in REASONS."""
-
-        def rank(pair: tuple[Reason, list[Submitter]]) -> tuple[float, int, int]:
-            return -idle_jobs(pair[1]), -jobs_in(kinds_of(pair[1])), REASONS.index(pair[0])
-
-        return sorted(grouped(waiting, self.reasons.__getitem__).items(), key=rank)
-
-    def main_reason(self, waiting: list[Submitter]) -> MainReason:
-        return self.by_reason(waiting)[0][0] if waiting else "nothing_waiting"
-
-    def with_main_reason(self, waiting: list[Submitter]) -> list[Submitter]:
-        return self.by_reason(waiting)[0][1] if waiting else []
-
-    def starts_per_hour(self, group: str) -> float:
-        """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
-        is_known = group not in self.turnover.unknown_groups
-        return rounded(self.turnover.jobs_started(self.own_members[group])) if is_known else 0
-
-    def can_have_time(self, submitter: Submitter) -> bool:
-        """Wide jobs that are in line have one, since running jobs make room for them."""
-        reason = self.reasons[submitter]
-        is_in_line = reason == "too_large" and bool(submitter.leading_kinds())
-        return reason not in REASONS_WITH_NO_TIME or is_in_line
-
-    def why_no_time(self, group: str) -> str:
-        """Return why the group's jobs get no estimate, or "" if they get one."""
-        reason, waiting = self.by_reason(self.in_line[group])[0]
-        if any(map(self.is_at_ceiling, waiting)):
-            return "a user is at their ceiling"
-        runs_unweighed = any(m.running and not m.running_weight for m in self.members[group])
-        if self.held[group] == 0 and not runs_unweighed:  # parallel jobs have no weight
-            return f"the {'account' if group == self.names.account else 'group'} runs nothing"
-        if not all(map(self.can_have_time, waiting)):
-            return REASONS_WITH_NO_TIME[reason]
-        if reason == "not_matched" and self.cores_wanted(waiting) <= self.open_cores(waiting):
-            return "the pool is not short of cores"
-        if self.starts_per_hour(group):
-            return "its jobs no longer start at their recent rate" if group in self.stale else ""
-        if group in self.turnover.unknown_groups:
-            return "it shares a schedd, and the ages of its running jobs are not known"
-        running = {self.group_of(member) for member in self.members[group] if member.running}
-        if running and group not in running:
-            return "only its subgroups run jobs"
-        return "too few of its jobs have ended lately"
-
-    def estimate(self, group: str) -> Estimate:
-        """Return how long it takes to start the jobs that wait for the group's main reason.
-
-        In a full pool, the demand that fits under its quota is first in line for whatever the pool
-        frees. The rest starts at the group's own rate, which grows with what it then holds:
-
-            first / pool_rate + (demand - first) / (own_rate * (held + first) / held)
-        """
-        waiting, members = self.with_main_reason(self.in_line[group]), self.own_members[group]
-        demand, first, hours = idle_weight(waiting), 0.0, 0.0
-        if self.reasons[waiting[0]] == "pool_full" and (room := self.room_under_quota(group)):
-            rooms_above = (above for _, above in self.hard_quotas(waiting[0]))
-            own = (kind for submitter in waiting for kind in submitter.kinds_with("in_own_line"))
-            first = max(min(demand - weight_of(own), room, *rooms_above), 0)
-            hours = first / self.weight_freed_for_all
-        held = math.fsum(member.running_weight or member.running or 0 for member in members)
-        hours += (demand - first) / (self.turnover.weight_started(members) * (held + first) / held)
-        seconds = round(min(max(hours * 3600, self.period), MAX_NUMBER))
-        return Estimate(seconds, self.turnover.is_rough(group))
-
-    def group_without_time(self, members: list[Submitter]) -> Text:
-        """Return the largest of the groups in line for the main reason that has no time."""
-        chief = self.with_main_reason([s for s in self.that_wait(members) if s.idle])
-        return next((g for g in with_most_jobs(chief, self.group_of) if g not in self.times), None)
-
-    def no_time_because(self, members: list[Submitter]) -> Text:
-        if (group := self.group_without_time(members)) is not None:
-            return self.no_time[group]
-        if idle_jobs(members):
+def largest_slot_cores(slots: list[Slot]) -> Number:
+    """Return the cores of the largest slot as if it were empty, or None if that is not known."""
+    dynamic = grouped((slot for slot in slots if slot.is_dynamic), lambda slot: slot.startd)
+    dynamic_cores = {startd: cores_of(some) for startd, some in dynamic.items()}
+    most = 0.0
+    for slot in slots:
+        if needs_busy_ads(slot):
             return None
-        is_scarce = any(member.kinds_with("scarce") for member in members)
-        return (
-            "few running jobs make room for its jobs"
-            if is_scarce
-            else "none of its jobs is in line"
-        )
-
-    def time_for(self, members: list[Submitter]) -> Estimate | None:
-        """Return the longest time of their groups; None if one with the main reason has none."""
-        return self.longest_time(members) if self.group_without_time(members) is None else None
-
-    def longest_time(self, members: Iterable[Submitter]) -> Estimate | None:
-        groups = {self.group_of(member) for member in members if member.idle}
-        return max((self.times[group] for group in groups & self.times.keys()), default=None)
-
-    def times_by_schedd(self) -> dict[str, Estimate | None]:
-        """Return, for each schedd, the longest time of the groups that wait there."""
-        by_schedd = grouped(filter(self.can_have_time, self.reasons), lambda s: s.schedd.lower())
-        return {name: self.longest_time(by_schedd[name]) for name in self.schedds}
-
-    def times_by_kind(self) -> dict[tuple[str, JobId], Estimate]:
-        """Return each group's time for the kinds that it covers."""
-        return {
-            kind.key(): time
-            for group, time in self.times.items()
-            for submitter in self.with_main_reason(self.in_line[group])
-            for kind in submitter.kinds_with(*IN_LINE)
-        }
-
-
-MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
-ROUGH_BELOW_YOUNG_JOBS = 10
-
-
-class Turnover:
-    """Divides each schedd's rate among its submitters. Rates are for one hour."""
-
-    def __init__(self, survey: Survey, names: GroupNames) -> None:
-        schedds, submitters = survey.schedds or [], survey.submitters or []
-        self.now, self.names = survey.now, names
-        self.young = YoungJobs(schedds, submitters, names)
-        self.knows_ages = bool(survey.job_starts and survey.now)
-        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's jobs
-        for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
-            ages = [max(self.now - started, 0) for _, started in starts] if self.now else []
-            self.ages[names.group_of(account)] += ages
-
-        self.rates: dict[Submitter, float] = {}
-        self.starts_per_exit: dict[Submitter, float] = {}  # on its schedd
-        self.flowing: set[Submitter] = set()  # the window itself shows that their jobs start
-        self.unknown_groups: set[str] = set()  # they share a schedd, and no job's age is known
-        by_schedd = grouped((s for s in submitters if s.running), lambda s: s.schedd.lower())
-        for name, schedd in schedds_by_name(schedds).items():
-            members, turnover = by_schedd[name], schedd.turnover(self.now) or 0
-            if rate := schedd.rate_here(known_total(s.running for s in members), self.now):
-                rates = self.divide(rate, schedd, members)
-                self.rates |= rates
-                starts_per_exit = max((schedd.started or 0) / max(turnover, 1), 1)
-                self.starts_per_exit |= dict.fromkeys(rates, starts_per_exit)
-                if turnover >= MIN_TURNOVER_JOBS:
-                    self.flowing.update(rates)
-
-    def divide(
-        self, rate: float, schedd: Schedd, members: list[Submitter]
-    ) -> dict[Submitter, float]:
-        """Share the rate by running jobs, and by each group's pace where groups share a schedd."""
-        groups, paces = self.young.schedds.get(schedd, set()), {}
-        if len(groups) > 1 and self.knows_ages:
-            paces = {group: self.pace(group, schedd.window) for group in groups}
-        elif len(groups) > 1:
-            self.unknown_groups |= groups
-        shares = {m: (m.running or 0) * paces.get(self.names.group_of(m.name), 1) for m in members}
-        whole = math.fsum(shares.values())
-        return {member: rate * share / whole for member, share in shares.items() if share}
-
-    def pace(self, group: str, window: float) -> float:
-        """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        limit = window * self.young.windows_of(group)
-        ages = [age for age in self.ages[group] if age <= limit]
-        if len(ages) < MIN_TURNOVER_JOBS:
-            return 0
-        mean_age = max(math.fsum(ages) / len(ages), 1)
-        return len(ages) / mean_age / self.young.running_jobs[group]
-
-    def knows_ages_of(self, group: str) -> bool:
-        """The slots name users, so they do not show the jobs of a schedd's one ad for them all."""
-        members = self.young.members[group]
-        return self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members)
-
-    def is_stale(self, group: str, period: float) -> bool:
-        """Return whether its rate is that of earlier jobs: too many should have started since."""
-        newest = min([self.young.window * self.young.windows_of(group), *self.ages[group]])
-        missing = (newest - 2 * period) * self.jobs_started(self.young.members[group]) / 3600
-        # With none waiting, jobs end and none starts. But they would not all be running still.
-        explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
-        return self.knows_ages_of(group) and missing > max(MAX_MISSING_STARTS, explained)
-
-    def schedds_of(self, group: str) -> list[Schedd]:
-        return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
-
-    def count_young(self, group: str) -> Number:
-        """Return how many of a waiting group's running jobs started within its schedds' window."""
-        window = max((schedd.window for schedd in self.schedds_of(group)), default=0)
-        is_known = window and self.knows_ages_of(group)
-        return sum(age <= window for age in self.ages[group]) if is_known else None
-
-    def is_rough(self, group: str) -> bool:
-        if (jobs := self.count_young(group)) is None:
-            jobs = known_total(schedd.turnover(self.now) for schedd in self.schedds_of(group))
-        return jobs < ROUGH_BELOW_YOUNG_JOBS
-
-    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
-        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
-
-    def weight_freed(self, submitters: Iterable[Submitter]) -> float:
-        return math.fsum(
-            self.rates[s] * (s.running_weight or s.running) / s.running
-            for s in submitters
-            if s in self.rates and s.running
-        )
-
-    def weight_started(self, submitters: Iterable[Submitter]) -> float:
-        """Less than they free, if small jobs reuse larger claims and leave the rest unused."""
-        return math.fsum(
-            min(self.weight_freed([s]), rate * (s.job_weight or math.inf) * self.starts_per_exit[s])
-            for s in submitters
-            if (rate := self.rates.get(s))
-        )
+        allocated = slot.allocation.in_use.cores if slot.allocation else 0
+        if allocated is None and slot.use != "backfill":
+            # The parent does not say, so any dynamic slot of its startd may be its own.
+            allocated = dynamic_cores.get(slot.startd)
+        most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
+    return rounded(most) or None
 
 
 class NegotiatorSummary(TypedDict):
@@ -4876,11 +4595,11 @@ def is_negotiator_down(survey: Survey, cycles: list[LastCycle]) -> bool:
         return cycles[0].is_overdue()
     if survey.negotiators or survey.accounts is None or survey.groups():
         return False
-    if any(s.started and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
+    if any(s.starts and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
         return False
     # A collector that has just started, or a partial dump, lacks even the Collector ad.
-    starts = [collector.started for collector in survey.collectors or []]
-    return bool(starts) and all(start is None or is_silent(start, survey.now) for start in starts)
+    dates = [collector.started_at for collector in survey.collectors or []]
+    return bool(dates) and all(date is None or is_silent(date, survey.now) for date in dates)
 
 
 def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
@@ -4891,320 +4610,1011 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     return {spellings[g.name.lower()]: g for g in groups if g.negotiator == chosen and g.name}
 
 
-def largest_slot_cores(slots: list[Slot]) -> Number:
-    """Return the cores of the largest slot as if it were empty, or None if that is not known."""
-    dynamic = grouped((slot for slot in slots if slot.is_dynamic), lambda slot: slot.startd)
-    dynamic_cores = {startd: cores_of(some) for startd, some in dynamic.items()}
-    most = 0.0
-    for slot in slots:
-        if needs_busy_ads(slot):
-            return None
-        allocated = slot.allocation.held.cores if slot.allocation else 0
-        if allocated is None and slot.use != "backfill":
-            # The parent does not say, so any dynamic slot of its startd may be its own.
-            allocated = dynamic_cores.get(slot.startd)
-        most = max(most, (slot.size.cores or 0) / slot.copies + (allocated or 0))
-    return rounded(most) or None
+MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
+ROUGH_BELOW_YOUNG_JOBS = 10
 
 
-def idle_jobs(submitters: Iterable[Submitter]) -> float:
-    return known_total(submitter.idle for submitter in submitters)
+class Turnover:
+    """Divides each schedd's rate among its submitters. Rates are for one hour."""
+
+    def __init__(self, survey: Survey, names: GroupNames, line: list[Waiting]) -> None:
+        schedds, submitters = survey.schedds or [], survey.submitters or []
+        self.now, self.names, self.schedds = survey.now, names, schedds_by_name(schedds)
+        self.line = grouped(line, lambda waiting: waiting.submitter)
+        self.running_on = grouped((s for s in submitters if s.running), lambda s: s.schedd.lower())
+        self.young = YoungJobs(schedds, submitters, names, self.line)
+        self.knows_ages = bool(survey.job_starts and survey.now)
+        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's jobs
+        for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
+            ages = [max(self.now - date, 0) for _, date in starts] if self.now else []
+            self.ages[names.group_of(account)] += ages
+
+    @cached_property
+    def rates(self) -> dict[Submitter, float]:
+        rates: dict[Submitter, float] = {}
+        for name, schedd in self.schedds.items():
+            members = self.running_on[name]
+            if rate := schedd.rate_here(known_total(s.running for s in members), self.now):
+                rates |= self.divide(rate, schedd, members)
+        return rates
+
+    def divide(
+        self, rate: float, schedd: Schedd, members: list[Submitter]
+    ) -> dict[Submitter, float]:
+        """Share the rate by running jobs, and by each group's pace where groups share a schedd."""
+        groups, paces = self.young.schedds.get(schedd, set()), {}
+        if len(groups) > 1 and self.knows_ages:
+            paces = {group: self.pace(group, schedd.window) for group in groups}
+        shares = {m: (m.running or 0) * paces.get(self.names.group_of(m.name), 1) for m in members}
+        whole = math.fsum(shares.values())
+        return {member: rate * share / whole for member, share in shares.items() if share}
+
+    def pace(self, group: str, window: float) -> float:
+        """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
+        limit = window * self.young.windows_of(group)
+        ages = [age for age in self.ages[group] if age <= limit]
+        if len(ages) < MIN_TURNOVER_JOBS:
+            return 0
+        mean_age = max(math.fsum(ages) / len(ages), 1)
+        return len(ages) / mean_age / self.young.running_jobs[group]
+
+    def lacks_pace(self, group: str) -> bool:
+        """Return whether the group shares a schedd's rate, and no job's age is known."""
+        shared = (s for s in self.schedds_of(group) if len(self.young.schedds[s]) > 1)
+        return not self.knows_ages and any(schedd.rate_here(1, self.now) for schedd in shared)
+
+    def starts_per_hour(self, group: str) -> float:
+        """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
+        rate = self.jobs_started(self.young.members.get(group, []))
+        return 0 if self.lacks_pace(group) else rounded(rate)
+
+    def turnover_beside(self, submitter: Submitter) -> float:
+        """Return the turnover of the submitter's schedd, or 0 if it has no part in that."""
+        if submitter not in self.rates:
+            return 0
+        return self.schedds[submitter.schedd.lower()].turnover(self.now) or 0
+
+    def knows_ages_of(self, group: str) -> bool:
+        """The slots name users, so they do not show the jobs of a schedd's one ad for them all."""
+        members = self.young.members[group]
+        return self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members)
+
+    def is_stale(self, group: str, period: float) -> bool:
+        """Return whether its rate is that of earlier jobs: too many should have started since."""
+        newest = min([self.young.window * self.young.windows_of(group), *self.ages[group]])
+        missing = (newest - 2 * period) * self.jobs_started(self.young.members[group]) / 3600
+        # With none waiting, jobs end and none starts. But they would not all be running still.
+        explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
+        return self.knows_ages_of(group) and missing > max(MAX_MISSING_STARTS, explained)
+
+    def schedds_of(self, group: str) -> list[Schedd]:
+        return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
+
+    def count_young(self, group: str) -> Number:
+        """Return how many of a waiting group's running jobs started within its schedds' window."""
+        window = max((schedd.window for schedd in self.schedds_of(group)), default=0)
+        is_known = window and self.knows_ages_of(group)
+        return sum(age <= window for age in self.ages[group]) if is_known else None
+
+    def is_rough(self, group: str) -> bool:
+        if (jobs := self.count_young(group)) is None:
+            jobs = known_total(schedd.turnover(self.now) for schedd in self.schedds_of(group))
+        return jobs < ROUGH_BELOW_YOUNG_JOBS
+
+    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
+
+    def weight_freed(self, submitters: Iterable[Submitter]) -> float:
+        return math.fsum(
+            self.rates[s] * (s.running_weight or s.running) / s.running
+            for s in submitters
+            if s in self.rates and s.running
+        )
+
+    def weight_started(self, submitter: Submitter) -> float:
+        """Less than it frees, if small jobs reuse larger claims and leave the rest unused."""
+        freed, line = self.weight_freed([submitter]), self.line[submitter]
+        if not (freed and line and line[0].job_weight):
+            return freed
+        starts = self.schedds[submitter.schedd.lower()].starts or 0
+        starts_per_exit = max(starts / max(self.turnover_beside(submitter), 1), 1)
+        return min(freed, self.rates[submitter] * starts_per_exit * weight_of(line) / jobs_in(line))
 
 
-def idle_weight(submitters: Iterable[Submitter]) -> float:
-    """A job that has no weight, as a parallel job has none, counts as 1."""
-    return math.fsum(submitter.idle_weight or submitter.idle or 0 for submitter in submitters)
+FULL_BELOW_FREE_SHARE = 0.1  # of the cores; fast turnover raises it
+MAX_FULL_BELOW_FREE_SHARE = 0.25
+CYCLES_TO_REFILL = 5  # how long a freed core may stay free in a full pool
 
 
-def kinds_of(submitters: Iterable[Submitter]) -> list[IdleKind]:
-    return most_jobs_first(kind for submitter in submitters for kind in submitter.kinds)
+class Demand(NamedTuple):
+    """Of some submitters, in one unit."""
+
+    freed_per_hour: float
+    wanted: float
 
 
-def with_most_jobs(submitters: Iterable[Submitter], key: Callable[[Submitter], str]) -> list[str]:
-    """Return the values of `key`, such as schedds or groups, with the most idle jobs first."""
-    by_key = grouped(submitters, key)
-    return sorted(by_key, key=lambda name: (-idle_jobs(by_key[name]), name))
+class Evidence:
+    """What is known of the pool. Each property is worked out when it is first needed."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        supply: Supply,
+        names: GroupNames,
+        listings: Mapping[Submitter, Listing],
+        scope: Scope | None = None,
+    ) -> None:
+        self.survey, self.supply, self.names = survey, supply, names
+        self.listings, self.scope = listings, scope
+        self.submitters = survey.submitters or []
+        self.paths = {submitter: names.path_of(submitter.name) for submitter in self.submitters}
+        self.schedds = schedds_by_name(survey.schedds or [])
+        self.quotas = quotas_of(survey.groups(), names)
+        self.cycles = last_cycles(survey)
+        self.unknown_because = why_wait_is_unknown(survey, supply.capacity)
+
+    # Whose jobs wait
+
+    @cached_property
+    def members(self) -> defaultdict[str, list[Submitter]]:
+        """Return each group's submitters, with its subgroups'."""
+        members = defaultdict(list)
+        for submitter, path in self.paths.items():
+            for group in path:
+                members[group].append(submitter)
+        return members
+
+    @cached_property
+    def own_members(self) -> defaultdict[str, list[Submitter]]:
+        return grouped(self.submitters, lambda submitter: self.paths[submitter][-1])
+
+    @cached_property
+    def waiting(self) -> list[Waiting]:
+        return [waiting for submitter in self.submitters for waiting in self.waiting_of(submitter)]
+
+    def waiting_of(self, submitter: Submitter) -> Iterator[Waiting]:
+        group, jobs = self.paths[submitter][-1], submitter.idle
+        if listing := self.listings.get(submitter):
+            schedd = self.schedds.get(submitter.schedd.lower())
+            usual_weight = fraction(submitter.running_weight, submitter.running) or 1
+            for kind, barrier in with_barriers(listing.kinds, schedd):
+                cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
+                yield Waiting(submitter, group, kind.jobs, cores or usual_weight, kind, barrier)
+        elif jobs:
+            yield Waiting(submitter, group, jobs, scaled(submitter.idle_weight or None, 1 / jobs))
+
+    def is_in_scope(self, submitter: Submitter) -> bool:
+        """Return whether --analyze covers its jobs, even if its schedd could not be read."""
+        return self.scope is not None and self.scope.includes(submitter.name)
+
+    @cached_property
+    def turnover(self) -> Turnover:
+        return Turnover(self.survey, self.names, list(filter(Waiting.is_in_line, self.waiting)))
+
+    def line_of(self, submitters: Iterable[Submitter]) -> list[Waiting]:
+        return [waiting for submitter in submitters for waiting in self.turnover.line[submitter]]
+
+    # The daemons
+
+    @property
+    def period(self) -> float:
+        return self.cycles[0].period if self.cycles else USUAL_CYCLE_PERIOD_SECONDS
+
+    @cached_property
+    def is_negotiator_down(self) -> bool:
+        return is_negotiator_down(self.survey, self.cycles)
+
+    @cached_property
+    def failed_to_negotiate(self) -> set[Submitter]:
+        """The negotiator names the user, and not which of the user's schedds failed."""
+        now, negotiators = self.survey.now, self.survey.negotiators or []
+        heard = (n for n in negotiators if not is_silent(n.last_heard, now))
+        users = {name for negotiator in heard for name in negotiator.failed_submitters}
+        waiting = grouped((s for s in self.submitters if s.idle), lambda s: s.name.lower())
+        return {
+            submitter
+            for user in users
+            for submitter in waiting[user]
+            if len(waiting[user]) == 1 or not submitter.running
+            if self.turnover.turnover_beside(submitter) < MIN_TURNOVER_JOBS
+        }
+
+    @cached_property
+    def schedds_at_limit(self) -> set[str]:
+        return {s.name.lower() for s in self.survey.schedds or [] if s.at_limit} - {""}
+
+    # Room
+
+    def cores_wanted(self, line: list[Waiting]) -> float:
+        return weight_of(line) if self.supply.weight_is_cores else jobs_in(line)
+
+    def core_demand(self, submitters: list[Submitter]) -> Demand:
+        is_cores, turnover = self.supply.weight_is_cores, self.turnover
+        freed = turnover.weight_freed(submitters) if is_cores else turnover.jobs_started(submitters)
+        return Demand(freed, self.cores_wanted(self.line_of(submitters)))
+
+    @cached_property
+    def pool_demand(self) -> Demand:
+        return self.core_demand(self.submitters)
+
+    @cached_property
+    def group_demands(self) -> dict[str, Demand]:
+        return {group: self.core_demand(some) for group, some in self.own_members.items()}
+
+    def is_too_little(self, room: float, whole: float, demand: Demand) -> bool:
+        """Return whether the room is only what ending jobs leave between cycles, and is wanted."""
+        refilling = demand.freed_per_hour * CYCLES_TO_REFILL * self.period / 3600
+        few = min(max(FULL_BELOW_FREE_SHARE * whole, refilling), MAX_FULL_BELOW_FREE_SHARE * whole)
+        return round(room, 3) < round(min(few, demand.wanted), 3)
+
+    def is_full_with(self, open_cores: float) -> bool:
+        """Return whether the pool is full for jobs that can use only those of its free cores."""
+        whole = self.supply.capacity["cores"]["total"] - self.supply.free + open_cores
+        lacks_cores = not open_cores or self.is_too_little(open_cores, whole, self.pool_demand)
+        return lacks_cores or self.supply.lacks_memory
+
+    @cached_property
+    def is_full(self) -> bool:
+        return self.is_full_with(self.supply.free)
+
+    def open_cores(self, waiting: Waiting) -> float:
+        """Return the free cores that the jobs can use, as far as that is known."""
+        match = waiting.match
+        return min(match.open_cores if match.is_judged() else math.inf, self.supply.free)
+
+    def is_full_for(self, waiting: Waiting) -> bool:
+        cores = self.open_cores(waiting)
+        all_fit = waiting.match.verdict == "could_start" and self.cores_wanted([waiting]) <= cores
+        if all_fit and not self.is_full:
+            return False
+        if not waiting.match.group_makes_room:
+            return self.is_full_with(cores)
+        # The other groups want other slots.
+        members, is_cores = self.own_members[waiting.group], self.supply.weight_is_cores
+        whole = cores + known_total(m.running_weight if is_cores else m.running for m in members)
+        return not cores or self.is_too_little(cores, whole, self.group_demands[waiting.group])
+
+    # Quotas
+
+    @cached_property
+    def weight_in_use(self) -> dict[str, Number]:
+        """Return what each group holds, with its subgroups."""
+        accounts = defaultdict(list)  # the ads that count the jobs of that group and no others
+        for account in self.quotas.values():
+            for group in self.quotas.keys() & self.names.path_of(f"{account.name}."):
+                accounts[group].append(account)
+        if not self.members.keys() <= {*self.quotas, self.names.account}:
+            accounts[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
+        return {g: self.weight_of_group(some, accounts[g]) for g, some in self.members.items()}
+
+    def weight_of_group(self, members: list[Submitter], accounts: list[Account]) -> Number:
+        """Submitter ads can lag by five minutes, so newer Accounting ads correct them."""
+        counted = total(member.running_weight for member in members)
+        counted_at = max((member.last_heard or math.inf for member in members), default=math.inf)
+        if not accounts or counted is None:
+            return counted
+        if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
+            return counted
+        # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
+        used = known_total(account.used_weight for account in accounts)
+        return min(used, counted) if counted else used
+
+    def quota(self, group: str) -> Number:
+        """Return a group's quota. One of 0 that takes surplus has none."""
+        account = self.quotas.get(group)
+        if account and group != NO_GROUP and (account.quota or account.surplus_policy == "no"):
+            return account.quota
+        return None
+
+    @cached_property
+    def room_under_quota(self) -> dict[str, float]:
+        """Of each group that has a quota. It is below 0 for one that has taken surplus."""
+        return {
+            group: quota - in_use
+            for group, in_use in self.weight_in_use.items()
+            if in_use is not None and (quota := self.quota(group)) is not None
+        }
+
+    @cached_property
+    def nearly_at_quota(self) -> set[str]:
+        def demand_of(members: list[Submitter]) -> Demand:
+            return Demand(self.turnover.weight_freed(members), weight_of(self.line_of(members)))
+
+        return {
+            group
+            for group, room in self.room_under_quota.items()
+            if self.is_too_little(room, self.quota(group) or 0, demand_of(self.members[group]))
+        }
+
+    def hard_quotas(self, submitter: Submitter) -> Iterator[tuple[str, float]]:
+        """Yield each group whose quota it cannot pass, lowest first, with the room left."""
+        groups = [group for group in self.paths[submitter] if group != self.names.account]
+        for group in reversed(groups):
+            policy = self.quotas[group].surplus_policy if group in self.quotas else ""
+            # Only a group's own submitters regroup: they get a second turn, outside every group.
+            if policy == "regroup" and group == groups[-1]:
+                return
+            if (room := self.room_under_quota.get(group)) is None:
+                continue
+            # A group that regroups may also accept surplus, which shows only once it has some.
+            if policy == "no" or (policy == "regroup" and round(room, 3) >= 0):
+                yield group, room
+
+    def group_at_quota(self, waiting: Waiting) -> str:
+        """Return the lowest group whose quota stops the jobs, or ""."""
+        if weight := waiting.job_weight:
+            for group, room in self.hard_quotas(waiting.submitter):
+                if round(weight - room, 3) > 0 or group in self.nearly_at_quota:
+                    return group
+        return ""
+
+    @cached_property
+    def at_ceiling(self) -> set[Submitter]:
+        users = {
+            user.name.lower()
+            for user in self.survey.accounts or []
+            if not user.is_group and user.ceiling is not None
+            if (user.used_weight or 0) >= user.ceiling
+        }
+        return {submitter for submitter in self.submitters if submitter.name.lower() in users}
 
 
-# ---- Each submitter's kinds of job, with --analyze -----------------------------------------------
-
-OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
-
-
-def submitters_with_kinds(analysis: Analysis, counts: WaitEvidence) -> list[Submitter]:
-    """Give each submitter whose schedd was read its kinds, and as idle jobs those in line."""
-    read = analysis.scope.by_schedd.keys() - map(str.lower, analysis.failures)
-    submitters, by_account = list(map(copy.copy, counts.paths)), {}
-    for submitter in submitters:
-        submitter.is_in_scope, submitter.kinds = analysis.scope.includes(submitter.name), []
-        if submitter.is_in_scope and submitter.schedd.lower() in read:
-            by_account[submitter.schedd.lower(), user_of(submitter.name)] = submitter
-    for kind in with_fates(analysis.kinds, counts.schedds):
-        own, shared = ((kind.schedd.lower(), user_of(name)) for name in (kind.account, ALL_USERS))
-        if own not in by_account and shared not in by_account:  # its ad has yet to arrive
-            by_account[own] = empty_submitter(kind.account, kind.schedd)
-            submitters.append(by_account[own])
-        submitter = by_account.get(own) or by_account[shared]
-        weight = kind.match.request["cores"] if counts.weight_is_cores else None
-        weight = weight or fraction(submitter.running_weight, submitter.running) or 1
-        submitter.kinds.append(kind._replace(job_weight=weight))
-    for submitter in by_account.values():
-        in_line, submitter.is_in_scope = submitter.kinds_with(*IN_LINE), True
-        submitter.idle, submitter.idle_weight = jobs_in(in_line), weight_of(in_line)
-    return submitters
+def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
+    """Return what is missing to tell why jobs wait, or "" if nothing is."""
+    if not survey.schedds:
+        return "no schedd is advertised"
+    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
+        return "no submitter ad could be read"
+    return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
 
 
-def with_fates(kinds: list[IdleKind], schedds: Mapping[str, Schedd]) -> Iterator[IdleKind]:
-    """Add the obstacles that no single match shows."""
-    marked = []
-    for (schedd, _), some in grouped(kinds, lambda kind: (kind.schedd, kind.account)).items():
-        first = offered_first(some, schedds.get(schedd.lower()))
-        marked += [with_fate(kind, first) for kind in some]
-    # So that a large mistake does not count as a long line once it has passed the bound.
-    judged = grouped(filter(IdleKind.is_judged, marked), IdleKind.cluster)
-    stuck = {c for c, some in judged.items() if not any(k.match.fate in IN_LINE for k in some)}
-    for kind in marked:
-        is_out = kind.cluster() in stuck and not kind.is_judged()
-        yield kind.with_match(fate="set_aside") if is_out else kind
+# ---- The decision: each row's cause, and its time or why it has none -----------------------------
 
 
-def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind]:
-    """Return the kind of each job that a schedd offers of one account, or none if it offers all."""
-    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
-    turns = [(turn, k) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    first = [kind for _, kind in sorted(turns, key=itemgetter(0))[:JOBS_OFFERED]]
-    return first if tuple(map(int, version[:2])) >= OFFERS_FEW_FROM else []
+class Row(NamedTuple):
+    waiting: Waiting
+    cause: str  # a key in CAUSES
+    time: Estimate | None = None
+    no_time_because: str = ""
+
+    @property
+    def jobs(self) -> float:
+        return self.waiting.jobs
+
+    @property
+    def reason(self) -> MainReason:
+        return CAUSES[self.cause].reason
+
+    @property
+    def obstacle(self) -> Obstacle:
+        """For jobs that fit a free slot, it is whatever else holds them back."""
+        match = self.waiting.match
+        is_held_back = match.verdict == "could_start" and self.reason in REASONS[:-1]
+        obstacle: Any = self.reason if is_held_back else match.obstacle
+        return CAUSES[self.cause].obstacle or obstacle
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        return () if CAUSES[self.cause].obstacle else self.waiting.match.attributes
 
 
-def is_stuck(kind: IdleKind) -> bool:
-    return kind.match.is_ruled_out() or kind.at_concurrency_limit
+class Answer(NamedTuple):
+    evidence: Evidence
+    rows: list[Row]
+
+    def rows_of(self, submitters: Iterable[Submitter]) -> list[Row]:
+        chosen = set(submitters)
+        return [row for row in self.rows if row.waiting.submitter in chosen]
+
+    def times_by_schedd(self) -> dict[str, Estimate | None]:
+        by_schedd = grouped(self.rows, lambda row: row.waiting.submitter.schedd.lower())
+        return {name: longest_time(by_schedd[name]) for name in self.evidence.schedds}
 
 
-def with_fate(kind: IdleKind, first: list[IdleKind]) -> IdleKind:
-    match = kind.match
-    if match.is_ruled_out() or not match.is_offered:
-        return kind.with_match(fate="set_aside")
-    behind = {"obstacle": "behind", "attributes": ()} if kind.is_judged() else {}
-    if first and not match.can_reuse_claim and all(k.job_id != kind.job_id for k in first):
-        if all(map(is_stuck, first)):
-            return kind.with_match(fate="set_aside", **behind)
-        must_wait = all(is_stuck(other) or other.match.verdict == "no_room" for other in first)
-        if must_wait and match.verdict == "could_start":
-            return kind.with_match(fate="outranked", **behind)
-    if kind.at_concurrency_limit:
-        limited = {"obstacle": "concurrency_limit", "attributes": ()} if kind.is_judged() else {}
-        return kind.with_match(fate="set_aside", **limited)
-    return kind
+def decide(evidence: Evidence) -> Answer:
+    rows = (Row(waiting, cause_of(waiting, evidence)) for waiting in evidence.waiting)
+    by_group = grouped(rows, lambda row: row.waiting.group)
+    # What a group that is stopped by its quota frees goes back to that group.
+    freeing = (
+        members
+        for group, members in list(evidence.own_members.items())
+        if not why_rate_misleads(group, evidence)
+        if not any(r.reason == "quota" and r.waiting.is_in_line() for r in leading(by_group[group]))
+    )
+    pool_rate = evidence.turnover.weight_freed(chain(*freeing))
+    timed = (with_times(some, pool_rate, evidence) for some in by_group.values() if some)
+    return Answer(evidence, list(chain(*timed)))
 
 
-def cause_of(kind: IdleKind) -> Hashable:
-    return kind.match.verdict, kind.match.obstacle, kind.match.most_on_offer, kind.match.attributes
+def cause_of(waiting: Waiting, evidence: Evidence) -> str:
+    """Return the first cause that fits. A test that lacks its evidence is skipped."""
+    if waiting.barrier or evidence.unknown_because:
+        return waiting.barrier or "unknown"
+    by_slots = cause_by_matching if waiting.match.is_judged() else cause_by_totals
+    return cause_beside_slots(waiting, evidence) or by_slots(waiting, evidence)
 
 
-def merged(kinds: Iterable[IdleKind], key: Callable[[IdleKind], Hashable]) -> list[IdleKind]:
-    """Let the first of the kinds that agree stand for them all."""
-    return most_jobs_first(
-        alike[0]._replace(jobs=jobs_in(alike), longest_wait=longest_wait(alike))
-        for alike in grouped(kinds, key).values()
+def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> str:
+    submitter = waiting.submitter
+    if is_silent(submitter.last_heard, evidence.survey.now):
+        return "schedd_silent"
+    if evidence.is_negotiator_down:
+        return "negotiator_down"
+    if submitter in evidence.failed_to_negotiate:
+        return "negotiation_failed"
+    if submitter.schedd.lower() in evidence.schedds_at_limit:
+        return "schedd_limit"
+    if evidence.group_at_quota(waiting):
+        return "quota"
+    return "ceiling" if submitter in evidence.at_ceiling else ""
+
+
+def cause_by_totals(waiting: Waiting, evidence: Evidence) -> str:
+    supply = evidence.supply
+    # It is rounded, so that one large job does not make a submitter's other jobs large.
+    cores = round(waiting.job_weight or 0) if supply.weight_is_cores else 0
+    if cores > (supply.largest_slot or math.inf):
+        return "wider_than_slots"
+    # Ending jobs will not leave room for these, so a full pool is the lesser trouble.
+    is_starved = cores > 2 * (supply.mean_claimed_slot or math.inf) and not supply.is_mostly_closed
+    is_starved = is_starved and waiting.submitter.running == 0
+    if cores > supply.largest_opening and (is_starved or not evidence.is_full):
+        return "wider_than_opening"
+    if evidence.is_full:
+        return "machines_closed" if supply.is_mostly_closed else "pool_full"
+    if waiting.kind:
+        return "not_analyzed"
+    return "schedd_unread" if evidence.is_in_scope(waiting.submitter) else "not_shown"
+
+
+def cause_by_matching(waiting: Waiting, evidence: Evidence) -> str:
+    match = waiting.match
+    is_full = waiting.is_in_line() and evidence.is_full_for(waiting)
+    if is_full and evidence.supply.is_mostly_closed:
+        return "machines_closed"
+    if match.finds_slots_closed():
+        return "slots_closed"
+    if match.verdict == "could_start" and not is_full:
+        return "fits"
+    if match.is_scarce():
+        return "scarce_cores" if match.is_too_wide() else "scarce"
+    if match.obstacle not in (None, "cores"):
+        return "in_line_for"
+    if match.is_too_wide() and not is_full:
+        return "in_line_for_cores"
+    return "pool_full" if evidence.is_full and not match.group_makes_room else "slots_full"
+
+
+def nearness(row: Row) -> int:
+    """Return 0 for jobs in line, 1 if those were not analyzed, 2 if scarce, and 3 for the rest."""
+    if row.waiting.is_in_line():
+        return int(row.cause == "not_analyzed")
+    return 3 if row.waiting.barrier else 2
+
+
+def precedence(rows: list[Row]) -> list[float]:
+    """Return a key that puts first the rows with most jobs that are near to starting."""
+    by_nearness = grouped(rows, nearness)
+    jobs = [-jobs_in(by_nearness[step]) for step in range(4)]
+    return [*jobs, get_args(MainReason).index(rows[0].reason)]
+
+
+def leading(rows: list[Row]) -> list[Row]:
+    """Return the rows with the main reason, and of those the ones in line if there are any."""
+    main = min(grouped(rows, lambda row: row.reason).values(), key=precedence, default=[])
+    return [row for row in main if row.waiting.is_in_line()] or sorted(main, key=nearness)
+
+
+def main_reason(rows: list[Row]) -> MainReason:
+    return leading(rows)[0].reason if rows else "nothing_waiting"
+
+
+def with_times(rows: list[Row], pool_rate: float, evidence: Evidence) -> Iterator[Row]:
+    """Give one group's time to the jobs in line of the submitters that have its main reason."""
+    lead = [row for row in leading(rows) if row.waiting.is_in_line()]
+    submitters = {row.waiting.submitter for row in lead}
+    group_has_none = why_no_time(lead, evidence) if lead else ""
+
+    def why_none(row: Row) -> str:
+        own = CAUSES[row.cause].no_time_because
+        if not row.waiting.is_in_line():
+            return NOT_IN_LINE if row.waiting.barrier else LITTLE_ROOM
+        is_covered = row.waiting.submitter in submitters
+        return group_has_none or own or ("" if is_covered else "most jobs have another reason")
+
+    covered = [row.waiting for row in rows if not why_none(row)]
+    time = estimate(covered, lead[0].reason, pool_rate, evidence) if covered else None
+    for row in rows:
+        because = why_none(row)
+        yield Row(row.waiting, row.cause, None if because else time, because)
+
+
+def why_no_time(lead: list[Row], evidence: Evidence) -> str:
+    """Return why a group's leading rows get no estimate, or "" if they get one."""
+    line, turnover = [row.waiting for row in lead], evidence.turnover
+    group = line[0].group
+    running = [member for member in evidence.members[group] if member.running]
+    if any(waiting.submitter in evidence.at_ceiling for waiting in line):
+        return AT_CEILING
+    # Parallel jobs have no weight.
+    if evidence.weight_in_use[group] == 0 and all(member.running_weight for member in running):
+        return f"the {'account' if group == evidence.names.account else 'group'} runs nothing"
+    if because := max(CAUSES[row.cause].no_time_because for row in lead):
+        return because
+    open_cores = max(map(evidence.open_cores, line))
+    if lead[0].reason == "not_matched" and evidence.cores_wanted(line) <= open_cores:
+        return "the pool is not short of cores"
+    if turnover.starts_per_hour(group):
+        return why_rate_misleads(group, evidence)
+    if turnover.lacks_pace(group):
+        return "it shares a schedd, and the ages of its running jobs are not known"
+    if running and all(evidence.paths[member][-1] != group for member in running):
+        return "only its subgroups run jobs"
+    return "too few of its jobs have ended lately"
+
+
+def why_rate_misleads(group: str, evidence: Evidence) -> str:
+    """Return how the ages of a group's running jobs belie its rate, or "" if they do not."""
+    if evidence.turnover.is_stale(group, evidence.period):
+        return "its jobs no longer start at their recent rate"
+    return ""
+
+
+def estimate(
+    line: list[Waiting], reason: MainReason, pool_rate: float, evidence: Evidence
+) -> Estimate:
+    """Return how long it takes to start these jobs of one group.
+
+    In a full pool, the demand that fits under its quota goes first, for whatever the pool frees.
+    The rest starts at the group's own rate, which grows with what it then has in use:
+
+        first / pool_rate + (demand - first) / (own_rate * (in_use + first) / in_use)
+    """
+    group, turnover = line[0].group, evidence.turnover
+    members = evidence.own_members[group]
+    own_rate = math.fsum(map(turnover.weight_started, members))
+    demand, first, hours = weight_of(line), 0.0, 0.0
+    if reason == "pool_full" and (room := evidence.room_under_quota.get(group)):
+        rooms_above = (above for _, above in evidence.hard_quotas(line[0].submitter))
+        for_any_slot = [waiting for waiting in line if not waiting.match.group_makes_room]
+        first = max(min(weight_of(for_any_slot), room, *rooms_above), 0)
+        hours = first / pool_rate
+    in_use = math.fsum(member.running_weight or member.running or 0 for member in members)
+    hours += (demand - first) / (own_rate * (in_use + first) / in_use)
+    seconds = round(min(max(hours * 3600, evidence.period), MAX_NUMBER))
+    return Estimate(seconds, turnover.is_rough(group))
+
+
+def longest_time(rows: Iterable[Row]) -> Estimate | None:
+    return max((row.time for row in rows if row.time), default=None)
+
+
+def largest_first(rows: Iterable[Row], key: Callable[[Row], str]) -> list[list[Row]]:
+    """Divide the rows by a name, such as their schedd's, and put the part with most jobs first."""
+    parts = grouped(rows, key)
+    return [parts[name] for name in sorted(parts, key=lambda name: (-jobs_in(parts[name]), name))]
+
+
+def leading_without_time(rows: list[Row]) -> list[Row]:
+    """Return the leading rows that have no time, of the group with most such jobs."""
+    untimed = (row for row in leading(rows) if not row.time)
+    return next(iter(largest_first(untimed, lambda row: row.waiting.group)), [])
+
+
+def time_of(rows: list[Row]) -> Estimate | None:
+    """Return the longest time, unless some jobs with the main reason have none."""
+    return None if leading_without_time(rows) else longest_time(rows)
+
+
+def why_none_for(rows: list[Row]) -> Text:
+    return next((row.no_time_because for row in leading_without_time(rows)), None)
+
+
+# ---- The story: what a summary says, chosen and counted from the rows ----------------------------
+
+
+class Share(NamedTuple):
+    """The jobs that one sentence gives the cause of."""
+
+    example: Row
+    jobs: float
+    weight: float
+    is_in_line: bool  # as the matching shows
+    schedds: int
+
+
+def share_of_rows(rows: list[Row], example: Row) -> Share:
+    parts = [row.waiting for row in rows]
+    return Share(
+        example=example,
+        jobs=jobs_in(parts),
+        weight=weight_of(parts),
+        is_in_line=all(waiting.is_in_line() and waiting.match.is_judged() for waiting in parts),
+        schedds=len({waiting.submitter.schedd for waiting in parts}),
     )
 
 
-def commonest(kinds: list[IdleKind]) -> Match:
-    return merged(kinds, cause_of)[0].match
+def need_of(row: Row) -> Hashable:
+    """Return a key that is the same for jobs that lack the same thing."""
+    match = row.waiting.match
+    cores = match.verdict == "no_room" and match.is_too_wide() and match.request["cores"]
+    return match.obstacle, match.most_on_offer, match.attributes, cores
 
 
-def jobs_in(kinds: Iterable[IdleKind]) -> int:
-    return sum(kind.jobs for kind in kinds)
+def names_need(row: Row) -> bool:
+    return bool(re.search("{(need|clause|most|attributes)}", CAUSES[row.cause].words))
 
 
-def weight_of(kinds: Iterable[IdleKind]) -> float:
-    return math.fsum(kind.jobs * kind.job_weight for kind in kinds)
+def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
+    """Merge the rows that one sentence can tell. The main reason's come first."""
+
+    def subject_of(row: Row) -> str:
+        waiting = row.waiting
+        return (
+            evidence.group_at_quota(waiting) if row.cause == "quota" else waiting.submitter.schedd
+        )
+
+    reason, shares = main_reason(rows), []
+    alike = grouped(largest_kinds_first(rows), lambda r: (r.cause, names_need(r) and need_of(r)))
+    for some in sorted(alike.values(), key=lambda some: (precedence(some), some[0].cause)):
+        is_no_machine = some[0].waiting.match.verdict == "no_machine"
+        example = some[0] if is_no_machine else largest_first(some, subject_of)[0][0]
+        shares.append(share_of_rows(some, example))
+    first = next((share for share in shares if share.example.reason == reason), None)
+    return sorted(shares, key=lambda share: share is not first)[:MAX_KINDS]
 
 
-# ---- The same, in sentences ----------------------------------------------------------------------
+def largest_kinds_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: size_order(row.waiting.kind) if row.waiting.kind else ())
 
 
-class Vital(str):
-    """A sentence that is the last to give way to the limit on bytes."""
+class GroupTime(NamedTuple):
+    """One group's time, or why it has none."""
+
+    owner: str  # "" if no other group has jobs in line
+    jobs: float
+    time: Estimate | None
+    no_time_because: str
+    is_promise: bool  # the matching shows that these very jobs start at that rate
+    is_whole_line: bool  # they are the jobs that are said to be in line
+    has_several_users: bool
+    account_runs_little: bool
 
 
-class Aside(str):
-    """A sentence that is left out of a paragraph that it would make long."""
+def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTime:
+    """`some` are of one group, and have one time. They are a part of `rows`."""
+    group, line = some[0].waiting.group, [row for row in rows if row.waiting.is_in_line()]
+    matches = [row.waiting.match for row in some]
+    has_room_made = all(match.pool_makes_room or match.group_makes_room for match in matches)
+    is_alone = all(row.waiting.group == group for row in line)
+    return GroupTime(
+        owner="" if is_alone else group or NO_GROUP_NAME,
+        jobs=jobs_in(some),
+        time=some[0].time,
+        no_time_because=some[0].no_time_because,
+        # Nothing shows why a job that fits has not been matched.
+        is_promise=has_room_made and main_reason(some) != "not_matched",
+        is_whole_line=len(some) == len(line) and all(row.cause != "fits" for row in some),
+        has_several_users=len({row.waiting.submitter.name.lower() for row in some}) > 1,
+        account_runs_little=group == evidence.names.account and runs_little(group, evidence),
+    )
 
 
-PRIORITIES = {Vital: 0, str: 1, Aside: 2}
-MAX_WORDS = 59
+def runs_little(account: str, evidence: Evidence) -> bool:
+    """Return whether it holds less than another user of its group, and so tends to go first."""
+    group = evidence.paths[evidence.members[account][0]][-2]
+    rivals = grouped(evidence.own_members.get(group, []), lambda member: user_of(member.name))
+    most = max((known_total(m.running_weight for m in some) for some in rivals.values()), default=0)
+    return (evidence.weight_in_use[account] or 0) < most
 
 
-def paragraph(sentences: Iterable[str], name: str = "") -> str:
-    """Join the sentences that fit, after the group's name if one is given."""
-    given, head = list(sentences), [f"{quoted(name)}:"] if name else []
-    kept: dict[int, str] = {}
-    for place in sorted(range(len(given)), key=lambda n: PRIORITIES[type(given[n])]):
-        text = " ".join([*head, *kept.values(), given[place]])
-        is_long = isinstance(given[place], Aside) and len(text.split()) > MAX_WORDS
+class Notes(NamedTuple):
+    """What else can keep the jobs from running. What is 0 or None is not said."""
+
+    also_needing: Share | None  # jobs that lack something beside what their cause names
+    unjudged: float
+    schedds_asked: int
+    schedds_failed: int
+    has_old_counts: bool
+    unmaterialized: float
+    held: float
+    other_cycle_age: Number  # of a second negotiator that has stopped
+    requeued: float
+    quota_groups: tuple[str, str] | None  # one that is under its quota, and one over its own
+    are_gpus_claimed: bool
+    are_claims_idle: bool
+
+
+NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
+OLD_COUNT_SECONDS = 60
+
+
+def notes_on(members: list[Submitter], rows: list[Row], evidence: Evidence) -> Notes:
+    supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
+    in_scope = [row for row in rows if evidence.is_in_scope(row.waiting.submitter)]
+    unlisted = [row for row in in_scope if not row.waiting.kind]
+    unjudged = [row for row in rows if not row.waiting.match.is_judged()]
+    is_told = not in_scope or all(row.cause == "not_analyzed" for row in unjudged)
+    needing = [row for row in rows if has_untold_need(row)]
+    commonest = max(
+        grouped(largest_kinds_first(needing), need_of).values(), key=jobs_in, default=[]
+    )
+
+    def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
+        names = {submitter.schedd.lower() for submitter in submitters}
+        return [schedd for name, schedd in evidence.schedds.items() if name in names]
+
+    is_everyone = len(members) == len(evidence.submitters)
+    theirs = evidence.schedds.values() if is_everyone else schedds_of(members)
+    waited_on = schedds_of(row.waiting.submitter for row in rows)
+    # One that has stopped may be the only one that serves some jobs or slots.
+    overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
+    may_want_gpu = any(row.waiting.match.request.get("gpus") != 0 for row in rows)
+    claimed = supply.capacity["cores"]["claimed"] or 0
+    return Notes(
+        also_needing=share_of_rows(commonest, commonest[0]) if commonest else None,
+        unjudged=0 if is_told else jobs_in(unjudged),
+        schedds_asked=len({row.waiting.submitter.schedd.lower() for row in in_scope}),
+        schedds_failed=len({row.waiting.submitter.schedd.lower() for row in unlisted}),
+        has_old_counts=(age_of_counts(rows, evidence.survey.now) or 0) > OLD_COUNT_SECONDS,
+        unmaterialized=known_total(schedd.unmaterialized for schedd in theirs),
+        held=known_total(member.held for member in members),
+        other_cycle_age=max(overdue) if rows and overdue and not evidence.is_negotiator_down else 0,
+        requeued=known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)),
+        quota_groups=next(groups_to_compare(rows, evidence), None),
+        are_gpus_claimed=may_want_gpu and bool(gpus["total"]) and gpus["claimed"] == gpus["total"],
+        are_claims_idle=bool(rows) and supply.claimed_and_idle > NOTABLE_IDLE_SHARE * claimed,
+    )
+
+
+def has_untold_need(row: Row) -> bool:
+    """Return whether the jobs lack more than any free core, and their cause does not name it."""
+    match = row.waiting.match
+    is_particular = match.obstacle != "cores" or match.is_scarce()
+    is_told = names_need(row) or row.cause == "slots_closed" or bool(row.waiting.barrier)
+    return match.verdict == "no_room" and is_particular and not is_told
+
+
+def age_of_counts(rows: list[Row], now: Number) -> Number:
+    counted = (row.waiting for row in rows if row.reason != "schedd_silent")
+    oldest = min(filter(None, (w.submitter.last_heard for w in counted if not w.kind)), default=0)
+    return max(now - oldest, 0) if oldest and now else None
+
+
+def groups_to_compare(rows: list[Row], evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """Yield each group that is under its quota in a full pool, with the furthest over its own."""
+    rooms, line = evidence.room_under_quota, (row for row in rows if row.waiting.is_in_line())
+    for some in largest_first(line, lambda row: row.waiting.group):
+        path = evidence.paths[some[0].waiting.submitter]
+        under = next((group for group in reversed(path) if group in rooms), None)
+        if under and rooms[under] > 0 and main_reason(some) == "pool_full":
+            room, over = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
+            if round(room, 3) < 0 and not is_within(over, under):
+                yield under, over
+
+
+class Story(NamedTuple):
+    jobs: float
+    is_analyzed: bool  # a schedd listed some of them
+    longest_wait: Number
+    shares: list[Share]
+    to_correct: Share | None  # the first that no machine would take
+    times: list[GroupTime]  # of the slowest group, and of a leading one that has none
+    notes: Notes
+
+
+def story_of(members: list[Submitter], answer: Answer) -> Story:
+    rows, evidence = answer.rows_of(members), answer.evidence
+    kinds = [row.waiting.kind for row in rows if row.waiting.kind]
+    shares = shares_of(rows, evidence)
+    timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
+    slowest = max(timed, key=lambda some: some[0].time or (), default=[])
+    untimed = [row for row in leading_without_time(rows) if row.waiting.is_in_line()]
+    no_machine = (share for share in shares if share.example.waiting.match.verdict == "no_machine")
+    return Story(
+        jobs=jobs_in(rows),
+        is_analyzed=bool(kinds),
+        longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
+        shares=shares,
+        to_correct=next(no_machine, None),
+        times=[group_time(some, rows, evidence) for some in (slowest, untimed) if some],
+        notes=notes_on(members, rows, evidence),
+    )
+
+
+# ---- The story, in words -------------------------------------------------------------------------
+
+ESSENTIAL, VITAL, USUAL, ASIDE = range(4)  # the order in which sentences get room
+MAX_WORDS = 59  # an aside is left out of a paragraph that it would make longer
+
+
+class Sentence(NamedTuple):
+    text: str
+    rank: int = USUAL
+    jobs: float = 0  # whose cause it gives
+
+
+def paragraph(sentences: Iterable[Sentence], name: str = "", jobs: float = 0) -> str:
+    """Join the sentences that fit. Of the `jobs` that wait, say how many those leave out."""
+    given = list(sentences)
+    last_cause = max((place for place, sentence in enumerate(given) if sentence.jobs), default=0)
+
+    def text_of(places: list[int]) -> str:
+        texts = {place: given[place].text for place in places}
+        if rest := rounded(jobs - sum(given[place].jobs for place in places)):
+            more = for_number(rest, "more [waits for another cause/wait for other causes]")
+            texts[last_cause] = f"{texts.get(last_cause, '')} {rest:,} {more}.".lstrip()
+        text = " ".join(texts[place] for place in sorted(texts))
+        return f"{quoted(name)}: {text}" if name else text[:1].upper() + text[1:]
+
+    kept: list[int] = []
+    for place in sorted(range(len(given)), key=lambda place: given[place].rank):
+        text = text_of([*kept, place])
+        is_long = given[place].rank == ASIDE and len(text.split()) > MAX_WORDS
         if json_bytes(text) <= MAX_SENTENCE_BYTES and not is_long:
-            kept[place] = given[place]
-    text = " ".join([*head, *(kept[place] for place in sorted(kept))])
-    return text if name else text[:1].upper() + text[1:]
+            kept.append(place)
+    return text_of(kept)
 
 
-def form(count: float, for_one: str, for_many: str) -> str:
-    return for_one if count == 1 else for_many
+def for_number(count: float, words: str) -> str:
+    """Choose in each [for one/for many]."""
+    return re.sub(r"\[(.*?)/(.*?)\]", r"\1" if count == 1 else r"\2", words)
 
 
-def jobs_that(count: float, singular_verb: str, plural_verb: str) -> str:
-    return f"{plural(count, 'job')} {form(count, singular_verb, plural_verb)}"
+def jobs_that(count: float, words: str) -> str:
+    return f"{plural(count, 'job')} {for_number(count, words)}"
 
 
-def describe_unknown(because: str) -> str:
-    return f"it is unknown whether or why jobs wait: {because}."
+def tell_unknown(because: str, name: str = "") -> str:
+    return paragraph([Sentence(f"it is unknown whether or why jobs wait: {because}.")], name)
 
 
-def describe_wait(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
-    """Yield how many jobs wait, the main reason, the time, the other reasons, and the rest."""
-    kinds, waiting = kinds_of(members), evidence.that_wait(members)
-    unlisted = [member for member in members if member.idle and not member.kinds]
-    # A fault that stops jobs which are not in line is told in place of what they lack.
-    told = [member for member in waiting if member.idle or evidence.reasons[member] in FAULTS]
-    jobs, shares = jobs_in(kinds) + idle_jobs(unlisted), list(describe_shares(evidence, told))
-    count, words = shares[0] if shares else (0, "")
-    if not jobs:
-        yield "no job waits for a slot in this pool."
-    elif count == jobs and not kinds:
-        yield f"{plural(jobs, 'job')} {words}."
+def tell(story: Story, evidence: Evidence, name: str = "") -> str:
+    sentences = chain(describe_wait(story, evidence), describe_notes(story.notes, evidence))
+    return paragraph(sentences, name, story.jobs)
+
+
+def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
+    """Yield how many jobs wait, the main cause, the time, and the other causes."""
+    if not story.shares:
+        yield Sentence("no job waits for a slot in this pool.", ESSENTIAL)
+        return
+    (first, *others), jobs = story.shares, story.jobs
+    words = describe_share(first, story, evidence)
+    if not (others or story.is_analyzed):
+        yield Sentence(f"{plural(jobs, 'job')} {words}.", ESSENTIAL, jobs)
     else:
-        longest = None if unlisted else longest_wait(kinds)
+        longest = story.longest_wait
         oldest = "" if longest is None else f", the oldest for {duration(longest)}"
-        yield f"{jobs_that(jobs, 'waits', 'wait')}{oldest}."
-        if shares:
-            subject = form(jobs, "It", "They") if count == jobs else f"{count:,}"
-            yield f"{subject}{'' if kinds else ' of them'} {words}."
-    if evidence.main_reason(waiting) == "not_matched" and not any(m.is_in_scope for m in members):
-        yield describe_possible_causes(evidence)
-    yield from describe_times(evidence, [member for member in waiting if member.idle], jobs)
-    for number, (count, words) in enumerate(shares[1:]):
-        text = f"Another {plural(count, 'job')} {words}."
-        yield Aside(text) if number and not kinds else text
-    yield from describe_scarcity(kinds_of(m for m in members if m.idle or m not in told))
-    yield from describe_faults(kinds)
-    yield from describe_unjudged(members, unlisted)
-    if (evidence.age_of_counts(waiting) or 0) > 60:
-        yield Aside("Some may have started since they were counted.")
-    yield from describe_notes(evidence, members)
+        yield Sentence(f"{jobs_that(jobs, '[waits/wait]')}{oldest}.", ESSENTIAL)
+        some = f"{first.jobs:,}" if story.is_analyzed else f"{first.jobs:,} of them"
+        subject = some if others else for_number(jobs, "[It/They]")
+        yield Sentence(f"{subject} {words}.", ESSENTIAL, first.jobs)
+    if first.example.cause == "not_shown":
+        yield Sentence(describe_possible_causes(evidence.supply))
+    for group in story.times:
+        yield from describe_group_time(group, jobs, is_one_cause=not others)
+    for number, share in enumerate(others):
+        subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
+        rank = ASIDE if number and not story.is_analyzed else USUAL
+        if share is story.to_correct or share.example.obstacle == "behind":
+            rank = VITAL
+        yield Sentence(f"{subject} {describe_share(share, story, evidence)}.", rank, share.jobs)
 
 
-FAULTS = REASONS[: REASONS.index("pool_full")]  # these hold whatever --analyze finds
+def describe_share(share: Share, story: Story, evidence: Evidence) -> str:
+    """Return what follows the number of jobs."""
+    words = for_number(share.jobs, CAUSES[share.example.cause].words)
+    words = re.sub(r"{(\w+)}", lambda blank: BLANKS[blank[1]](share, evidence), words)
+    kind = share.example.waiting.kind
+    return f"{words} (job {job_name(kind)})" if kind and share is story.to_correct else words
 
 
-def describe_shares(evidence: WaitEvidence, told: list[Submitter]) -> Iterator[tuple[float, str]]:
-    """Yield how many jobs wait for each reason, the main one first, with the words that follow."""
-    for reason, some in evidence.by_reason(told):
-        is_full = evidence.is_full and reason in ("pool_full", "machines_closed")
-        matched = {m for m in some if m.leading_kinds() and not (is_full or reason in FAULTS)}
-        needs = merged((kind for m in some if m in matched for kind in m.leading_kinds()), need_of)
-        shares = [(rounded(kind.jobs), describe_kind_in_line(kind, reason)) for kind in needs]
-        if rest := [member for member in some if member not in matched]:
-            jobs = known_total(m.idle or jobs_in(m.kinds_with("scarce")) for m in rest)
-            is_in_line = all(member.idle and member.leading_kinds() for member in rest)
-            verbs = ("is in line", "are in line") if is_in_line else ("waits", "wait")
-            shares.append((jobs, f"{form(jobs, *verbs)} because {describe_cause(evidence, rest)}"))
-        yield from sorted(shares, key=itemgetter(0), reverse=True)
+def describe_verb(share: Share, _: Evidence) -> str:
+    return for_number(share.jobs, "[is/are] in line" if share.is_in_line else "[waits/wait]")
 
 
-def describe_cause(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
-    """Return what follows "because", for submitters that all have one reason."""
-    reason = evidence.reasons[waiting[0]]
-    schedds = with_most_jobs(waiting, lambda submitter: submitter.schedd)
-    named = f"schedd {quoted(schedds[0])}"
-    if len(schedds) > 1:
-        named += f", like {plural(len(schedds) - 1, 'other')},"
-    schedd_faults = {
-        "schedd_silent": f"has sent no update for {duration(SILENT_AFTER_SECONDS)} or more",
-        "negotiation_failed": "failed to negotiate in the last cycle that was reported",
-        "schedd_limit": "is at its limit of running jobs, or overloaded",
+def describe_schedd(share: Share, _: Evidence) -> str:
+    others = f", like {plural(share.schedds - 1, 'other')}," if share.schedds > 1 else ""
+    return f"schedd {quoted(share.example.waiting.submitter.schedd)}{others}"
+
+
+def describe_last_cycle(_: Share, evidence: Evidence) -> str:
+    return f"for {duration(evidence.cycles[0].age)}" if evidence.cycles else "and is not advertised"
+
+
+def describe_holding(group: str, evidence: Evidence) -> str:
+    quota, is_cores = rounded(evidence.quota(group) or 0), evidence.supply.weight_is_cores
+    limit = plural(quota, "core") if is_cores else f"{quota:,} in slot weight"
+    return f"{quoted(group)} holds {evidence.weight_in_use[group]:,} of its {limit}"
+
+
+def describe_fullness(_: Share, evidence: Evidence) -> str:
+    supply = evidence.supply
+    cores, memory = supply.capacity["cores"], supply.capacity["memory_mib"]
+    parts = {
+        "of cores claimed": (cores["claimed"] or 0) / cores["total"],
+        "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
+        "closed": supply.closed / cores["total"],
     }
-    if reason in schedd_faults:
-        return f"{named} {schedd_faults[reason]}"
-    if reason == "negotiator_down":
-        cycles = evidence.cycles
-        since = f"for {duration(cycles[0].age)}" if cycles else "and is not advertised"
-        return f"the negotiator has reported no cycle {since}"
-    if reason == "quota":
-        return describe_quota(evidence, waiting)
-    if reason == "pool_full":
-        return describe_fullness(evidence)
-    if reason == "machines_closed":
-        return describe_closure(evidence)
-    if reason == "too_large":
-        return describe_size(evidence, waiting)
-    if all(submitter.is_in_scope and not submitter.kinds for submitter in waiting):
-        return f"of an unknown cause: {named} could not be read, and may be down"
-    free = plural(evidence.free_cores, "free core")
-    return f"of something that the collector's ads do not show ({free})"
+    if supply.lacks_memory:
+        parts["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
+    listed = ", ".join(f"{part:.0%} {what}" for what, part in parts.items() if part > 0.005)
+    return listed or "no core is available"
 
 
-def describe_possible_causes(evidence: WaitEvidence) -> str:
-    memory = evidence.capacity["openings"]["largest_memory_mib"]
-    opening = "" if memory is None else f" (the largest opening has {memory_size(memory)})"
-    return f"It may be memory{opening}, requirements or a limit; --analyze can tell."
-
-
-def describe_closure(evidence: WaitEvidence) -> str:
-    if not (cores := evidence.capacity["cores"]["total"]):
+def describe_closure(_: Share, evidence: Evidence) -> str:
+    if not (cores := evidence.supply.capacity["cores"]["total"]):
         return "no core is advertised"
-    closed = f"{evidence.closed_cores:,} of {plural(cores, 'core')}"
+    closed = f"{evidence.supply.closed:,} of {plural(cores, 'core')}"
     return f"machines are draining or unavailable ({closed})"
 
 
-def describe_size(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
-    """The ads give only the mean size, so they cannot show how many jobs are too large."""
-    jobs = idle_jobs(waiting)
-    if any(map(evidence.fits_no_slot, waiting)):
-        want = form(jobs, "it wants", "some want")
-        return f"{want} more cores than the largest slot has ({evidence.largest_slot:,})"
-    size = plural(rounded(round(idle_weight(waiting) / jobs, 1)), "core")
-    want = form(jobs, f"it wants {size}", f"they want {size} on average")
-    return f"{want}, and the largest opening is {evidence.largest_opening:,}"
-
-
-def describe_fullness(evidence: WaitEvidence) -> str:
-    cores, memory = evidence.capacity["cores"], evidence.capacity["memory_mib"]
-    shares = {
-        "of cores claimed": (cores["claimed"] or 0) / cores["total"],
-        "short of memory or disk": (cores["stranded"] or 0) / cores["total"],
-        "closed": evidence.closed_cores / cores["total"],
+def describe_need(share: Share, _: Evidence) -> str:
+    """Return what follows "wait for"."""
+    match = share.example.waiting.match
+    if "availablegpus" in map(str.lower, match.attributes):
+        return "a suitable GPU"
+    if match.is_too_wide():
+        return f"{match.request['cores']:,} cores in one slot"
+    needs: dict[Obstacle, str] = {
+        "requirements": f"a slot that meets the Requirements{about(match.attributes)}",
+        "policy": f"a slot's policy{about(match.attributes)} to hold",
+        "cores": "a core in a suitable slot",
+        "gpus": "a GPU",
     }
-    if evidence.lacks_memory():
-        shares["of memory claimed"] = fraction(memory["claimed"], memory["total"]) or 0
-    listed = ", ".join(f"{share:.0%} {what}" for what, share in shares.items() if share > 0.005)
-    return f"the pool is full ({listed or 'no core is available'})"
+    return needs.get(match.obstacle, str(match.obstacle))
 
 
-def describe_quota(evidence: WaitEvidence, waiting: list[Submitter]) -> str:
-    if not (group := with_most_jobs(waiting, evidence.group_at_quota)[0]):
-        return "a user has reached their ceiling"
-    return f"a group is at its quota ({describe_holding(evidence, group)})"
+def describe_clause(share: Share, _: Evidence) -> str:
+    match = share.example.waiting.match
+    expression = "Requirements" if match.obstacle == "requirements" else "a slot's policy"
+    return expression + about(match.attributes)
 
 
-def describe_holding(evidence: WaitEvidence, group: str) -> str:
-    quota = rounded(evidence.quota(group) or 0)
-    limit = plural(quota, "core") if evidence.weight_is_cores else f"{quota:,} in slot weight"
-    return f"{quoted(group)} holds {evidence.held[group]:,} of its {limit}"
+def about(attributes: Sequence[str]) -> str:
+    return f" on {', '.join(attributes)}" if attributes else ""
 
 
-def describe_holdings(evidence: WaitEvidence, waiting: list[Submitter]) -> Iterator[str]:
-    """Name each group that is under its quota in a full pool, and the furthest over its own."""
-    rooms = {g: room for g in evidence.held if (room := evidence.room_under_quota(g)) is not None}
-    for group in with_most_jobs((member for member in waiting if member.idle), evidence.group_of):
-        in_line = evidence.in_line[group]
-        path = evidence.paths[in_line[0]]
-        ours = next((above for above in reversed(path) if above in rooms), None)
-        if ours and rooms[ours] > 0 and evidence.main_reason(in_line) == "pool_full":
-            room, other = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
-            if round(room, 3) < 0 and not is_within(other, ours):
-                held = f"{evidence.held[other]:,} of its {rounded(evidence.quota(other) or 0):,}"
-                yield Aside(f"{describe_holding(evidence, ours)}, and {quoted(other)} {held}.")
+def describe_most(share: Share, _: Evidence) -> str:
+    match = share.example.waiting.match
+    most = offer_text(match.obstacle, match.most_on_offer, match.attributes)
+    return f"over {most}" if match.most_on_offer else most
+
+
+def offer_text(obstacle: Obstacle, most: Number, attributes: Sequence[str]) -> str:
+    """Memory and disk are exact, so that a request can be set to them."""
+    unit = {"gpus": "GPU", "cores": "core"}.get(str(obstacle))
+    others = f"; one with enough is ruled out by {', '.join(attributes)}" if attributes else ""
+    if not most:
+        return (f"a {unit}" if unit else f"any {obstacle}") + others
+    return (plural(most, unit) if unit else f"{most:,} MiB of {obstacle}") + others
+
+
+BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
+    "wait": describe_verb,
+    "schedd": describe_schedd,
+    "silence": lambda *_: duration(SILENT_AFTER_SECONDS),
+    "since": describe_last_cycle,
+    "holding": lambda share, e: describe_holding(e.group_at_quota(share.example.waiting), e),
+    "fullness": describe_fullness,
+    "closure": describe_closure,
+    "slot": lambda _, evidence: f"{evidence.supply.largest_slot:,}",
+    "opening": lambda _, evidence: f"{evidence.supply.largest_opening:,}",
+    "mean_size": lambda share, _: plural(rounded(round(share.weight / share.jobs, 1)), "core"),
+    "free": lambda _, evidence: plural(evidence.supply.free, "free core"),
+    "unknown": lambda _, evidence: evidence.unknown_because,
+    "need": describe_need,
+    "clause": describe_clause,
+    "most": describe_most,
+    "attributes": lambda share, _: ", ".join(share.example.attributes),
+}
+
+
+def describe_possible_causes(supply: Supply) -> str:
+    memory = supply.capacity["openings"]["largest_memory_mib"]
+    opening = "" if memory is None else f" (the largest opening has {memory_size(memory)})"
+    return f"It may be memory{opening}, requirements or a limit; --analyze can tell."
 
 
 def describe_time(time: Time) -> str:
@@ -5213,71 +5623,66 @@ def describe_time(time: Time) -> str:
     return f"{text} ({duration(bounds['low'])} to {duration(bounds['high'])})" if bounds else text
 
 
-def describe_times(evidence: WaitEvidence, in_line: list[Submitter], jobs: float) -> Iterator[str]:
-    """Give the slowest group's time, and why a group has none. `jobs` wait in all."""
-    groups = with_most_jobs(in_line, evidence.group_of)
-    owners = {group: f"{quoted(group or NO_GROUP_NAME)}'s" for group in groups if len(groups) > 1}
-    if timed := [group for group in groups if group in evidence.times]:
-        group = max(timed, key=evidence.times.__getitem__)
-        reason, chief = evidence.by_reason(evidence.in_line[group])[0]
-        count, time = idle_jobs(chief), describe_time(as_time(evidence.times[group]))
-        # Only the matching shows that jobs can start, and not why one that fits has not.
-        if reason == "not_matched" or not all(s.kinds_with(*HAS_ROOM_MADE) for s in chief):
-            many = "that many start" if count == jobs > 1 else jobs_that(count, "starts", "start")
-            text = f"At {owners.get(group, 'the')} recent rate, {many} in about {time}"
-        elif count == jobs:
-            text = f"{form(jobs, 'It', 'They')} should start within about {time}"
-        elif count == idle_jobs(in_line):
-            text = f"{form(count, 'The one', 'Those')} in line should start within about {time}"
-        else:
-            some = f"{owners[group]} {plural(count, 'job')}" if owners else f"Of these, {count:,}"
-            text = f"{some} should start within about {time}"
-        is_account = group == evidence.names.account
-        yield Vital(text + (", or sooner if the account runs little." if is_account else "."))
-        if len({submitter.name.lower() for submitter in chief}) > 1:
-            yield Aside("A user who runs little goes first.")
-    if (untimed := evidence.group_without_time(in_line)) is not None:
-        reason, chief = evidence.by_reason(evidence.in_line[untimed])[0]
-        if reason != "not_matched" or not all(submitter.leading_kinds() for submitter in chief):
-            subject = f" for {owners[untimed]} {plural(idle_jobs(chief), 'job')}" if owners else ""
-            yield f"No estimate{subject}: {evidence.no_time[untimed]}."
-
-
-def schedds_of(evidence: WaitEvidence, submitters: list[Submitter]) -> list[Schedd]:
-    names = {submitter.schedd.lower() for submitter in submitters}
-    return [schedd for name, schedd in evidence.schedds.items() if name in names]
-
-
-NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
-
-
-def describe_notes(evidence: WaitEvidence, members: list[Submitter]) -> Iterator[str]:
-    """Yield what else the ads show that can keep these submitters' jobs from running."""
-    is_everyone = len(members) == len(evidence.paths)
-    theirs = evidence.schedds.values() if is_everyone else schedds_of(evidence, members)
-    if to_come := known_total(schedd.unmaterialized for schedd in theirs):
-        jobs = plural(to_come, "job")
-        yield Vital(f"That is not counting {jobs} yet to come on the same schedd.")
-    if held := known_total(member.held for member in members):
-        yield f"{jobs_that(held, 'is', 'are')} held; see condor_q -hold."
-    if not (waiting := evidence.that_wait(members)):
+def describe_group_time(
+    group: GroupTime, all_jobs: float, is_one_cause: bool
+) -> Iterator[Sentence]:
+    owner = f"{quoted(group.owner)}'s" if group.owner else ""
+    these = f"{owner} {plural(group.jobs, 'job')}"
+    if not group.time:
+        subject = f" for {these}" if owner else ""
+        yield Sentence(f"No estimate{subject}: {group.no_time_because}.", VITAL)
         return
-    # One that has stopped may be the only one that serves some jobs or slots.
-    overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
-    if overdue and not evidence.negotiator_down:
+    if not group.is_promise:
+        is_all = is_one_cause and group.jobs == all_jobs > 1
+        many = "that many start" if is_all else jobs_that(group.jobs, "[starts/start]")
+        start = f"At {owner or 'the'} recent rate, {many} in"
+    elif group.jobs == all_jobs:
+        subject = for_number(all_jobs, "[It/They]") if is_one_cause else f"All {all_jobs:,}"
+        start = f"{subject} should start within"
+    elif group.is_whole_line:
+        start = for_number(group.jobs, "[The one/Those] in line should start within")
+    else:
+        start = f"{these if owner else f'Of all these, {group.jobs:,}'} should start within"
+    sooner = ", or sooner if the account runs little" if group.account_runs_little else ""
+    yield Sentence(f"{start} about {describe_time(as_time(group.time))}{sooner}.", ESSENTIAL)
+    if group.has_several_users:
+        yield Sentence("A user who runs little goes first.", ASIDE)
+
+
+def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
+    if share := notes.also_needing:
+        also = jobs_that(share.jobs, "also [waits/wait]")
+        yield Sentence(f"Of all these, {also} for {describe_need(share, evidence)}.", VITAL)
+    if notes.unjudged:
+        failed = f": {notes.schedds_failed} of {plural(notes.schedds_asked, 'schedd')} failed"
+        unjudged = jobs_that(notes.unjudged, "[was/were] not analyzed")
+        yield Sentence(f"Of all these, {unjudged}{failed if notes.schedds_failed else ''}.", VITAL)
+    if notes.has_old_counts:
+        yield Sentence("Some may have started since they were counted.", ASIDE)
+    if notes.unmaterialized:
+        jobs = plural(notes.unmaterialized, "job")
+        yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
+    if notes.held:
+        yield Sentence(f"{jobs_that(notes.held, '[is/are] held')}; see condor_q -hold.")
+    if notes.requeued:
+        times = plural(notes.requeued, "time")
+        yield Sentence(f"Jobs start only to return to the queue ({times} lately).")
+    yield from describe_pool_notes(notes, evidence)
+
+
+def describe_pool_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
+    if age := notes.other_cycle_age:
         count = len(evidence.cycles)
-        yield f"One of {count} negotiators has reported no cycle for {duration(max(overdue))}."
-    schedds = schedds_of(evidence, waiting)
-    if requeued := known_total(s.requeued for s in schedds if 2 * s.requeued > (s.exited or 0)):
-        yield f"Jobs start only to return to the queue ({plural(requeued, 'time')} lately)."
-    yield from islice(describe_holdings(evidence, waiting), 1)
-    gpus, claimed = evidence.capacity["gpus"], evidence.capacity["cores"]["claimed"] or 0
-    requests = {kind.match.request.get("gpus") for kind in kinds_of(waiting)}
-    may_want_one = requests != {0} or not all(member.kinds for member in waiting)
-    if gpus["total"] and gpus["claimed"] == gpus["total"] and may_want_one:
-        yield Aside("All GPUs are claimed.")
-    if evidence.idle_claimed_cores > NOTABLE_IDLE_SHARE * claimed:
-        yield Aside(f"Claimed cores are idle ({evidence.idle_claimed_cores:,} of {claimed:,}).")
+        yield Sentence(f"One of {count} negotiators has reported no cycle for {duration(age)}.")
+    if notes.quota_groups:
+        under, over = notes.quota_groups
+        more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
+        yield Sentence(f"{describe_holding(under, evidence)}, and {quoted(over)} {more}.", ASIDE)
+    if notes.are_gpus_claimed:
+        yield Sentence("All GPUs are claimed.", ASIDE)
+    if notes.are_claims_idle:
+        idle, cores = evidence.supply.claimed_and_idle, evidence.supply.capacity["cores"]
+        yield Sentence(f"Claimed cores are idle ({idle:,} of {cores['claimed']:,}).", ASIDE)
 
 
 def amount(number: Number) -> str:
@@ -5300,135 +5705,6 @@ def quoted(name: str) -> str:
     return escape_and_truncate(name, MAX_QUOTED_BYTES)
 
 
-# ---- What --analyze found, in sentences ----------------------------------------------------------
-
-
-def lacks_gpu(match: Match) -> bool:
-    return match.obstacle == "gpus" or "availablegpus" in map(str.lower, match.attributes)
-
-
-def need_of(kind: IdleKind) -> Hashable:
-    """Return a key that is the same for the kinds that wait for the same thing."""
-    match = kind.match
-    cores = match.is_too_wide() and match.request["cores"]
-    return "gpus" if lacks_gpu(match) else (match.obstacle, match.attributes, cores)
-
-
-def describe_need(match: Match) -> str:
-    """Return what follows "wait for"."""
-    if lacks_gpu(match):
-        return "a GPU" if match.obstacle == "gpus" else "a suitable GPU"
-    if match.is_too_wide():
-        return f"{match.request['cores']:,} cores in one slot"
-    if match.obstacle == "requirements" and match.attributes:
-        return f"a slot that meets the Requirements{about(match.attributes)}"
-    if match.obstacle == "policy" and match.attributes:
-        return f"a slot's policy{about(match.attributes)} to hold"
-    needs: dict[Obstacle, str] = {
-        "requirements": "the Requirements to hold",
-        "policy": "a closed slot to open",
-        "cores": "a core in a suitable slot",
-    }
-    return needs.get(match.obstacle, str(match.obstacle))
-
-
-def about(attributes: Sequence[str]) -> str:
-    return f" on {', '.join(attributes)}" if attributes else ""
-
-
-def describe_unmatched(jobs: float) -> str:
-    return (
-        form(jobs, "fits a free slot, and has", "fit a free slot, and have") + " not been matched"
-    )
-
-
-def describe_kind_in_line(kind: IdleKind, reason: Reason) -> str:
-    """Return what follows their number."""
-    match, in_line = kind.match, form(kind.jobs, "is in line", "are in line")
-    if match.verdict == "could_start" and (reason != "pool_full" or kind.jobs <= match.open_cores):
-        return describe_unmatched(kind.jobs)
-    if match.obstacle in (None, "cores") and not match.is_too_wide():
-        return f"{in_line} because the suitable slots are full"
-    return f"{in_line} for {describe_need(match)}"
-
-
-MAX_NEEDS = 4  # in one sentence
-
-
-def describe_scarcity(kinds: list[IdleKind]) -> Iterator[str]:
-    """Yield what the jobs wait for that can start, but not as their group's other jobs end."""
-    kinds = [kind for kind in kinds if kind.match.fate in ("scarce", "too_early")]
-    if fitting := jobs_in(kind for kind in kinds if kind.match.verdict == "could_start"):
-        yield f"{fitting:,} {describe_unmatched(fitting)}."
-    if needs := merged((kind for kind in kinds if kind.match.verdict == "no_room"), need_of):
-        first, *rest = needs[:MAX_NEEDS]
-        parts = [f"{first.jobs:,} that {form(first.jobs, 'waits', 'wait')}"]
-        parts += [f"{kind.jobs:,}" for kind in rest]
-        parts = [f"{part} for {describe_need(kind.match)}" for part, kind in zip(parts, needs)]
-        more = f", and {count:,} more" if (count := jobs_in(needs[MAX_NEEDS:])) else ""
-        yield Vital(f"No estimate for {', '.join(parts)}{more}.")
-
-
-def describe_faults(kinds: list[IdleKind]) -> Iterator[str]:
-    """Yield a sentence for each fault, the commonest first, and name one job to correct."""
-
-    def fault_of(kind: IdleKind) -> Hashable:
-        match = kind.match
-        return cause_of(kind) if match.verdict == "no_machine" else (match.obstacle, match.fate)
-
-    out = (k for k in kinds if k.match.obstacle and k.match.fate in ("set_aside", "outranked"))
-    faults = merged(out, fault_of)
-    example = next((fault for fault in faults if fault.match.verdict == "no_machine"), None)
-    for fault in faults:
-        job = f" (job {job_name(fault)})" if fault is example else ""
-        text = f"{fault.jobs:,} {describe_fault(fault)}{job}."
-        yield Vital(text) if fault is faults[0] or fault.match.obstacle == "behind" else text
-
-
-def describe_fault(kind: IdleKind) -> str:
-    """Return what follows their number, for jobs that cannot start as things are."""
-    match, (are, their, them) = kind.match, form(kind.jobs, "is its it", "are their them").split()
-    fates: dict[Obstacle, str] = {
-        "deferred": f"{are} deferred until later",
-        "not_offered": f"{are} not offered to the negotiator",
-        "concurrency_limit": f"{are} at a concurrency limit",
-        "behind": f"{are} probably stuck behind jobs that cannot start now; hold or remove those",
-    }
-    if match.fate == "outranked":
-        return f"{are} probably stuck behind jobs that lack room; give {them} a higher priority"
-    if match.obstacle in fates:
-        return fates[match.obstacle]
-    if match.obstacle == "requirements":
-        return f"cannot start: no slot here now meets {their} Requirements{about(match.attributes)}"
-    if match.obstacle == "policy" and not match.attributes:
-        return "cannot start: each suitable slot here now is closed"
-    if match.obstacle == "policy":
-        names = ", ".join(match.attributes)
-        return f"cannot start: each suitable slot here now refuses {them}, because of {names}"
-    most = offer_text(match.obstacle, match.most_on_offer)
-    most = f"over {most}" if match.most_on_offer else most
-    return f"cannot start: no suitable slot here now has {most}"
-
-
-def offer_text(obstacle: Obstacle, most: Number) -> str:
-    """Memory and disk are exact, so that a request can be set to them."""
-    unit = {"gpus": "GPU", "cores": "core"}.get(str(obstacle))
-    if not most:
-        return f"a {unit}" if unit else f"any {obstacle}"
-    return plural(most, unit) if unit else f"{most:,} MiB of {obstacle}"
-
-
-def describe_unjudged(members: list[Submitter], unlisted: list[Submitter]) -> Iterator[str]:
-    """Yield how many of the jobs --analyze says nothing about, if it was asked about any."""
-    unjudged = (kind for kind in kinds_of(members) if not kind.is_judged())
-    count = jobs_in(unjudged) + idle_jobs(unlisted)
-    asked = {m.schedd.lower() for m in members if m.is_in_scope and (m.idle or m.kinds)}
-    unread = {member.schedd.lower() for member in unlisted if member.is_in_scope}
-    if count and asked:
-        why = f": {len(unread)} of {plural(len(asked), 'schedd')} failed" if unread else ""
-        yield Vital(f"Of all these, {jobs_that(count, 'was', 'were')} not analyzed{why}.")
-
-
 MAX_SCHEDD_BYTES = 100  # in a job's name, which is for pasting
 
 
@@ -5437,7 +5713,172 @@ def job_name(kind: IdleKind) -> str:
     return f"{cluster}.{process} on {escape_and_truncate(kind.schedd, MAX_SCHEDD_BYTES)}"
 
 
-# ---- The analysis in the record ------------------------------------------------------------------
+# ---- The answer in the record --------------------------------------------------------------------
+
+MAX_WAIT_GROUPS = 12
+
+
+class WaitSummary(TypedDict, total=False):
+    jobs: Annotated[Number, Figure("Idle jobs that want the pool", "wait_jobs")]
+    by_reason: Annotated[
+        dict[Reason, float],
+        Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
+    ]
+    reason: Annotated[MainReason, Figure("The reason with most jobs, nothing_waiting or unknown")]
+    summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
+    starts_per_hour: Annotated[
+        Number,
+        Figure("Jobs that all schedds start as others end, per hour", "wait_starts_per_hour"),
+    ]
+    clear_seconds: Annotated[
+        Number,
+        Figure("Longest estimate for a group that waits for a full pool", "wait_clear_seconds"),
+    ]
+    clear_range_seconds: Annotated[Range, range_figure("the pool's", "wait_clear_range_seconds")]
+    age_seconds: Annotated[
+        Number, Figure("Age of the oldest count of waiting jobs", "wait_age_seconds")
+    ]
+    weight_is_cores: Annotated[
+        bool, Figure("Whether the pool's SLOT_WEIGHT is cores", "wait_weight_is_cores")
+    ]
+    groups: Annotated[
+        list[WaitingGroupRow], Figure("Most waiting jobs first", by="group", cap=MAX_WAIT_GROUPS)
+    ]
+    groups_other: Annotated[int, Figure("Groups with waiting jobs left out")]
+
+
+def summarise_wait(by_collector: Answer, answer: Answer) -> WaitSummary:
+    """The counts and reasons are the collector's, so that --analyze does not move their graphs."""
+    if because := by_collector.evidence.unknown_because:
+        summary = tell_unknown(because)
+        return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
+    counted, decided = (
+        grouped(source.rows, lambda row: row.waiting.group or NO_GROUP_NAME)
+        for source in (by_collector, answer)
+    )
+    groups = [
+        summarise_wait_group(name, rows, decided[name], by_collector.evidence)
+        for name, rows in counted.items()
+    ]
+    kept = largest_rows(groups, lambda group: group["jobs"], MAX_WAIT_GROUPS)
+    by_reason = grouped(by_collector.rows, lambda row: row.reason)
+    time = as_time(longest_time(row for row in answer.rows if row.reason == "pool_full"))
+    return WaitSummary(
+        jobs=jobs_in(by_collector.rows),
+        by_reason={reason: jobs_in(by_reason[reason]) for reason in REASONS},
+        reason=main_reason(by_collector.rows),
+        summary=tell(story_of(answer.evidence.submitters, answer), answer.evidence),
+        clear_seconds=time["clear_seconds"],
+        clear_range_seconds=time["clear_range_seconds"],
+        age_seconds=age_of_counts(by_collector.rows, answer.evidence.survey.now),
+        groups=kept,
+        groups_other=len(groups) - len(kept),
+    )
+
+
+class WaitingGroupRow(TypedDict):
+    name: Annotated[str, Figure("A group or subgroup, or other")]
+    jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
+    reason: Annotated[MainReason, Figure("The reason with most of them")]
+    clear_seconds: Annotated[
+        Number,
+        Figure("Time to start a group's jobs at the recent rate", "wait_group_clear_seconds"),
+    ]
+    clear_range_seconds: Annotated[
+        Range, range_figure("a group's", "wait_group_clear_range_seconds")
+    ]
+    young_jobs: Annotated[Number, Figure("Its running jobs that started within a schedd's window")]
+    no_time_because: Annotated[Text, Figure("Why it has no time, in words; else null")]
+    starts_per_hour: Annotated[
+        Number, Figure("Jobs that a group starts per hour", "wait_group_starts_per_hour")
+    ]
+    running_cores: Annotated[
+        Number, Figure("Slot weight that a group holds, with subgroups", "wait_group_running_cores")
+    ]
+    quota_cores: Annotated[
+        Number, Figure("A group's quota, in slot weight", "wait_group_quota_cores")
+    ]
+
+
+def summarise_wait_group(
+    name: str, counted: list[Row], decided: list[Row], evidence: Evidence
+) -> WaitingGroupRow:
+    groups = {row.waiting.group for row in counted}  # two only for NO_GROUP_NAME
+    return WaitingGroupRow(
+        name=name,
+        jobs=jobs_in(counted),
+        reason=main_reason(counted),
+        **as_time(time_of(decided)),
+        young_jobs=total(map(evidence.turnover.count_young, groups)),
+        no_time_because=why_none_for(decided) if decided else NOT_IN_LINE,
+        starts_per_hour=total(map(evidence.turnover.starts_per_hour, groups)) or None,
+        running_cores=total(evidence.weight_in_use[group] for group in groups),
+        quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
+    )
+
+
+OurJobs = Annotated[Number, Figure("Jobs of the --group", "ours_jobs", label="status")]
+
+
+class Ours(TypedDict):
+    name: Annotated[str, Figure("The group or account, as the pool spells it")]
+    running: OurJobs
+    idle: OurJobs
+    held: OurJobs
+    running_cores: Annotated[
+        Number, Figure("Slot weight that the --group holds", "ours_running_cores")
+    ]
+    quota_cores: Annotated[
+        Number, Figure("The --group's quota, in slot weight", "ours_quota_cores")
+    ]
+    reason: Annotated[
+        MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
+    ]
+    clear_seconds: Annotated[
+        Number, Figure("Time to start the --group's jobs at the recent rate", "ours_clear_seconds")
+    ]
+    clear_range_seconds: Annotated[Range, range_figure("the --group's", "ours_clear_range_seconds")]
+    no_time_because: Annotated[Text, Figure("Why its waiting jobs have no time; else null")]
+    summary: Annotated[str, Figure("Its answer, in a few sentences")]
+
+
+def summarise_ours(answer: Answer, asked: str) -> Ours:
+    evidence = answer.evidence
+    groups = sorted(evidence.names.our_groups())
+    name = groups[-1] if groups else escape_and_truncate(asked)
+    members = [member for group in groups for member in evidence.members.get(group, [])]
+    uncounted_because = why_group_is_uncounted(evidence.survey, groups)
+    unknown_because = uncounted_because or evidence.unknown_because
+    if not uncounted_because and total(member.idle for member in members) is None:
+        unknown_because = "its submitter ads could not be read"
+    is_unknown = unknown_because and not any(member in evidence.listings for member in members)
+    rows = [] if is_unknown else answer.rows_of(members)
+
+    def add_up(amounts: Iterable[Number]) -> Number:
+        return None if uncounted_because or (is_unknown and not members) else total(amounts)
+
+    if is_unknown:
+        summary = tell_unknown(unknown_because, name)
+    elif any(member.has_jobs() for member in members):
+        summary = tell(story_of(members, answer), evidence, name)
+    else:
+        doubt = "" if evidence.names.is_known else ", or the name is wrong"
+        none = Sentence(f"this account or group has no jobs in this pool{doubt}.")
+        notes = describe_notes(notes_on(members, [], evidence), evidence) if members else ()
+        summary = paragraph([none, *notes], name)
+    return Ours(
+        name=name,
+        running=add_up(member.running for member in members),
+        idle=add_up(member.idle for member in members),
+        held=add_up(member.held for member in members),
+        running_cores=add_up(evidence.weight_in_use.get(group, 0) for group in groups),
+        quota_cores=rounded_if_known(evidence.quota(name)),
+        reason="unknown" if is_unknown else main_reason(rows),
+        **as_time(time_of(rows)),
+        no_time_because=why_none_for(rows),
+        summary=summary,
+    )
+
 
 VERDICTS: list[Verdict] = list(get_args(Verdict))
 
@@ -5492,37 +5933,33 @@ class AnalysisSummary(TypedDict, total=False):
     summary: Annotated[str, Figure("The answer, in a few sentences")]
 
 
-def summarise_analysis(answer: WaitEvidence, analysis: Analysis) -> AnalysisSummary:
-    members = [submitter for submitter in answer.paths if submitter.is_in_scope]
-    kinds, times, asked = kinds_of(members), answer.times_by_kind(), len(analysis.scope.by_schedd)
-
-    def row_of(kind: IdleKind) -> KindRow:
-        group = answer.names.group_of(kind.account) or NO_GROUP_NAME
-        return summarise_kind(kind, group, times.get(kind.key()))
-
-    def cause_and_time(kind: IdleKind) -> Hashable:
-        return answer.names.group_of(kind.account), cause_of(kind), kind.key() in times
-
+def summarise_analysis(answer: Answer, analysis: Analysis) -> AnalysisSummary:
+    evidence, asked = answer.evidence, len(analysis.scope.by_schedd)
+    members = list(filter(evidence.is_in_scope, evidence.submitters))
     summary = AnalysisSummary(
         jobs=None,
-        longest_wait_seconds=longest_wait(kinds),
+        longest_wait_seconds=longest_wait(analysis.kinds),
         schedds_asked=asked,
         schedds_answered=asked - len(analysis.failures),
-        summary=paragraph(describe_wait(answer, members)),
+        summary=tell(story_of(members, answer), evidence),
     )
     if summary["schedds_answered"] or not asked:
-        by_verdict = grouped(kinds, lambda kind: kind.match.verdict)
-        causes = merged(kinds, cause_and_time)
-        summary["jobs"] = jobs_in(kinds)
-        summary["by_verdict"] = {verdict: jobs_in(by_verdict[verdict]) for verdict in VERDICTS}
-        summary["causes"] = list(map(row_of, causes[:MAX_KINDS]))
-        summary["kinds"] = list(map(row_of, kinds[:MAX_KINDS]))
-        summary["causes_other"] = len(causes[MAX_KINDS:])
-        summary["kinds_other"] = len(kinds[MAX_KINDS:])
+        group_of = lru_cache(maxsize=None)(evidence.names.group_of)
+        kinds = [
+            summarise_kind(row, kind, group_of(kind.account) or NO_GROUP_NAME)
+            for row in largest_kinds_first(answer.rows)
+            if (kind := row.waiting.kind)
+        ]
+        causes = merged_by_cause(kinds)
+        by_verdict = grouped(analysis.kinds, lambda kind: kind.match.verdict)
+        summary["jobs"] = jobs_in(analysis.kinds)
+        summary["by_verdict"] = {v: int(jobs_in(by_verdict[v])) for v in VERDICTS}
+        summary["causes"], summary["causes_other"] = causes[:MAX_KINDS], len(causes[MAX_KINDS:])
+        summary["kinds"], summary["kinds_other"] = kinds[:MAX_KINDS], len(kinds[MAX_KINDS:])
     return summary
 
 
-def summarise_kind(kind: IdleKind, group: str, time: Estimate | None) -> KindRow:
+def summarise_kind(row: Row, kind: IdleKind, group: str) -> KindRow:
     return KindRow(
         name=job_name(kind),
         group=quoted(group),
@@ -5532,13 +5969,24 @@ def summarise_kind(kind: IdleKind, group: str, time: Estimate | None) -> KindRow
         memory_mib=kind.match.request.get("memory"),
         gpus=kind.match.request.get("gpus"),
         verdict=kind.match.verdict,
-        obstacle=kind.match.obstacle,
+        obstacle=row.obstacle,
         slots=kind.match.slots,
         slots_with_room=kind.match.slots_with_room,
         most_on_offer=kind.match.most_on_offer,
-        attributes=list(kind.match.attributes),
-        **as_time(time),
+        attributes=list(row.attributes),
+        **as_time(row.time),
     )
+
+
+def merged_by_cause(kinds: list[KindRow]) -> list[KindRow]:
+    """Let the first of the kinds that agree stand for them all."""
+    keys = itemgetter("group", "verdict", "obstacle", "most_on_offer", "clear_seconds")
+    causes: list[KindRow] = []
+    for alike in grouped(kinds, lambda kind: (keys(kind), *kind["attributes"])).values():
+        waits = [wait for kind in alike if (wait := kind["longest_wait_seconds"]) is not None]
+        jobs = sum(kind["jobs"] for kind in alike)
+        causes.append(alike[0] | {"jobs": jobs, "longest_wait_seconds": max(waits, default=None)})
+    return sorted(causes, key=lambda row: (-row["jobs"], -(row["longest_wait_seconds"] or 0)))
 
 
 # ---- Jobs, with --detail -------------------------------------------------------------------------
@@ -5931,7 +6379,7 @@ def panels_of(record: Record, rows: int) -> list[Panel]:
         causes_panel(queue.get("analysis", AnalysisSummary())),
         wait_panel(queue),
         Panel(BY_REASON, bars=[] if "analysis" in queue else reason_bars(wait)),
-        first_rows(group_panel(reading, wait)),
+        first_rows(group_panel(reading, queue)),
         Panel("Capacity", bars=list(capacity_bars(reading))),
         first_rows(Panel("Cores by site", bars=sites, legend=legend, more=reading["sites_other"])),
         first_rows(schedd_panel(queue)),
@@ -6009,9 +6457,8 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
         obstacle, most = row["obstacle"], row.get("most_on_offer")
         cause = VERDICT_WORDS[row["verdict"]]
         if most is not None:
-            cause += (
-                f": {'at most' if most else 'no suitable slot has'} {offer_text(obstacle, most)}"
-            )
+            offer = offer_text(obstacle, most, row.get("attributes", []))
+            cause += f": {'at most' if most else 'no suitable slot has'} {offer}"
         elif obstacle in get_args(SlotTest):
             cause += f": {obstacle}{about(row.get('attributes', []))}"
         elif obstacle:
@@ -6033,18 +6480,28 @@ def time_text(group: WaitingGroupRow) -> str:
     return f"no estimate: {group['no_time_because']}"
 
 
-GUESSED_REASONS: list[Reason] = ["too_large", "not_matched"]  # --analyze shows more than these
+def waiting_groups(queue: Queue) -> list[WaitingGroupRow]:
+    """Return the groups' rows. The collector's for an analyzed --group give way to its answer."""
+    groups, ours = queue.get("wait", WaitSummary()).get("groups", []), queue.get("ours")
+    if not (ours and "analysis" in queue):
+        return groups
+    own: Any = {**ours, "jobs": ours["idle"]}
+    others = [group for group in groups if not is_within(group["name"], ours["name"])]
+    return largest_rows([*others, own] if ours["idle"] else others, itemgetter("jobs"), MAX_ROWS)
+
+
+SLOT_REASONS = REASONS[REASONS.index("pool_full") :]  # --analyze can show these to be wrong
 
 
 def wait_panel(queue: Queue) -> Panel:
     """Leave out what the first paragraph has said."""
     wait, ours, table = queue.get("wait", WaitSummary()), queue.get("ours"), []
-    groups, said = wait.get("groups", []), (ours or wait).get("reason")
+    groups, said = waiting_groups(queue), (ours or wait).get("reason")
     has_reasons = any(group["reason"] != said for group in groups)
     for group in groups:
         is_ours = ours is not None and is_within(group["name"], ours["name"])
         reason = group["reason"].replace("_", " ")
-        if "analysis" in queue and (is_ours or not ours) and group["reason"] in GUESSED_REASONS:
+        if "analysis" in queue and not ours and group["reason"] in SLOT_REASONS:
             reason = ""
         jobs, when = plural(group["jobs"], "job"), time_text(group)
         cells = [jobs, reason, when] if has_reasons else [jobs, when]
@@ -6074,23 +6531,33 @@ def group_bar(name: str, running: Number, quota: Number, waiting: Number, wait: 
     used = running or 0
     within = used if quota is None else min(used, quota)
     if quota is None:
-        held = weight_text(running, wait)
+        size = weight_text(running, wait)
     else:
-        held = f"{amount(running)} of {weight_text(quota, wait)}"
+        size = f"{amount(running)} of {weight_text(quota, wait)}"
     parts = within, used - within, (quota or within) - within
-    note = f"{held}, {amount(waiting)} waiting"
+    note = f"{size}, {amount(waiting)} waiting"
     return Bar(name, parts, note, ["in use", "over quota", "not in use"])
 
 
-def group_panel(reading: Reading, wait: WaitSummary) -> Panel:
-    """Show the groups with waiting jobs, and then the other top-level groups."""
-    waiting, top_level = wait.get("groups", []), reading.get("groups", [])
-    shown = {group["name"].partition(".")[0] for group in waiting}
-    others = [group for group in top_level if group["name"].partition(".")[0] not in shown]
+def group_panel(reading: Reading, queue: Queue) -> Panel:
+    """Show the groups with waiting jobs, and then the other top-level groups.
+
+    An account, or a subgroup with no quota, has no bar: its jobs are in its group's.
+    """
+    wait, waiting = queue.get("wait", WaitSummary()), waiting_groups(queue)
+    top_level, bars = {group["name"]: group for group in reading.get("groups", [])}, []
+    drawn = [g for g in waiting if g["name"] in top_level or g["quota_cores"] is not None]
+    for group in drawn:
+        name = group["name"]
+        jobs = total(other["jobs"] for other in waiting if is_within(other["name"], name))
+        if name == NO_GROUP_NAME and len(drawn) < len(waiting):  # it may hold the account
+            jobs = top_level.get(name, {"idle": jobs})["idle"]
+        bar = group_bar(name, group["running_cores"], group["quota_cores"], jobs, wait)
+        has_parts = any(is_within(other["name"], name) for other in drawn if other is not group)
+        bars.append(bar._replace(note=f"{bar.note}, with subgroups") if has_parts else bar)
+    shown = {group["name"].partition(".")[0] for group in drawn}
+    others = [group for name, group in top_level.items() if name.partition(".")[0] not in shown]
     more = len(top_level) + reading.get("groups_other", 0) - len(shown) - len(others)
-    bars = [
-        group_bar(g["name"], g["running_cores"], g["quota_cores"], g["jobs"], wait) for g in waiting
-    ]
     bars += [group_bar(g["name"], g["running_cores"], None, g["idle"], wait) for g in others]
     legend = "running", "over quota", "quota left"
     return Panel("Groups and quotas", bars=bars, legend=legend, more=max(more, 0))
@@ -6985,7 +7452,7 @@ class WorkerQueue:
     def start_next(self) -> None:
         task = self.tasks[self.waiting[0]]
         try:
-            with stop_signals_held():  # until the worker has its own handlers, and is listed
+            with stop_signals_blocked():  # until the worker has its own handlers, and is listed
                 worker = Worker(task, self.deadline, self.show_log, self.running)
                 self.running[worker] = index = self.waiting.popleft()
         except OSError as error:
@@ -7011,7 +7478,7 @@ class WorkerQueue:
                 self.finish(worker)
 
     def finish(self, worker: Worker) -> None:
-        with stop_signals_held():
+        with stop_signals_blocked():
             index = self.running.pop(worker)
             status = worker.stop()
         outcome = worker.outcome(status)
@@ -7024,7 +7491,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
-def stop_signals_held() -> Iterator[None]:
+def stop_signals_blocked() -> Iterator[None]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -7047,6 +7514,7 @@ class Worker:
         self, task: Task, deadline: float, show_log: ShowLog | None, others: Iterable[Worker]
     ) -> None:
         self.deadline, self.show_log = deadline, show_log
+        self.pipes: ExitStack
         self.values: list[Any] = []
         self.received = bytearray()  # of a message that is not yet whole
         self.log_text = self.unfinished_line = ""
@@ -7054,33 +7522,12 @@ class Worker:
         with ExitStack() as write_ends, ExitStack() as read_ends:
             self.results, results_end = open_pipe(read_ends, write_ends)
             self.log, log_end = open_pipe(read_ends, write_ends)
-            self.pipes, self.pid = read_ends, os.fork()
+            self.pid = os.fork()
             if self.pid == 0:
-                self.work(task, results_end, log_end, others)
+                inherited = [read_ends, *(other.pipes for other in others)]
+                prepare = partial(prepare_worker, deadline, log_end, inherited, bool(show_log))
+                work(prepare, task, results_end)
             self.pipes = read_ends.pop_all()
-
-    def work(self, task: Task, results: int, log: int, others: Iterable[Worker]) -> NoReturn:
-        """In the worker: send each value of the task, then how it ended."""
-
-        def send(value: object) -> None:
-            message = pickle.dumps(value)
-            with open(results, "wb", closefd=False) as pipe:
-                pipe.writelines([len(message).to_bytes(LENGTH_BYTES, "big"), message])
-
-        try:
-            for worker in (self, *others):  # it needs descriptors of its own
-                worker.pipes.close()
-            prepare_worker(self.deadline, log, is_debugging=self.show_log is not None)
-            for value in task():
-                send(value)
-            send(FinalMessage())
-        except Exception as error:
-            try:
-                send(final_message(error))
-            except MemoryError:  # a status needs none
-                os._exit(errno.ENOMEM)
-        finally:
-            os._exit(0)  # with no traceback, and without freeing every ad
 
     def receive(self) -> None:
         """Take what is in the pipes, and never wait for more."""
@@ -7134,7 +7581,7 @@ class Worker:
             how = f"signal {-status}" if status < 0 else f"status {status}"
             failure = f"a worker process died with {how}; check the host's memory and system log"
         signs = self.log_text + failure
-        causes = (cause for sign, cause in CAUSES.items() if re.search(sign, signs))
+        causes = (cause for sign, cause in FAILURE_SIGNS.items() if re.search(sign, signs))
         return Outcome(self.values, failure and next(causes, failure))
 
 
@@ -7146,8 +7593,34 @@ def open_pipe(read_ends: ExitStack, write_ends: ExitStack) -> tuple[int, int]:
     return read_end, write_end
 
 
-def prepare_worker(deadline: float, log: int, is_debugging: bool) -> None:
+def work(prepare: Callable[[], None], task: Task, results: int) -> NoReturn:
+    """In a worker: send each value of the task, then how it ended."""
+
+    def send(value: object) -> None:
+        message = pickle.dumps(value)
+        with open(results, "wb", closefd=False) as pipe:
+            pipe.writelines([len(message).to_bytes(LENGTH_BYTES, "big"), message])
+
+    try:
+        prepare()
+        for value in task():
+            send(value)
+        send(FinalMessage())
+    except Exception as error:
+        try:
+            send(final_message(error))
+        except MemoryError:  # a status needs none
+            os._exit(errno.ENOMEM)
+    finally:
+        os._exit(0)  # with no traceback, and without freeing every ad
+
+
+def prepare_worker(
+    deadline: float, log: int, inherited: list[ExitStack], is_debugging: bool
+) -> None:
     """In a worker: log to the pipe, and end at the deadline or with the main process."""
+    for pipes in inherited:  # it needs descriptors of its own
+        pipes.close()
     os.setsid()
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -7157,7 +7630,7 @@ def prepare_worker(deadline: float, log: int, is_debugging: bool) -> None:
     end_worker_at(deadline)
     gc.disable()  # a worker is short-lived, and its ads hold no cycles
     if not is_debugging:
-        os.environ["_CONDOR_TOOL_DEBUG"] = "D_ALWAYS"  # the log as CAUSES knows it
+        os.environ["_CONDOR_TOOL_DEBUG"] = "D_ALWAYS"  # the log as FAILURE_SIGNS knows it
     with suppress(ImportError, OSError, MemoryError):
         import ctypes
 
@@ -7187,7 +7660,7 @@ SHORTAGES = (OUT_OF_MEMORY, OUT_OF_PROCESSES, OUT_OF_FILES)
 SPARE_MEMORY_BYTES = 16 * MIB  # more than a failed import gives back
 
 # The bindings raise one text for every fault. The cause is in their log; the first match wins.
-CAUSES = {
+FAILURE_SIGNS = {
     "bad_alloc|Cannot allocate memory|failed to map segment|[Oo]ut of memory": OUT_OF_MEMORY,
     "Too many open files|(?i:out of file descriptors)": OUT_OF_FILES,
     "in CONDOR_CONFIG|Configuration Error": (
@@ -7280,18 +7753,18 @@ def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        log(f"{type(error).__name__}: {error}")  # for CAUSES, and for --debug
+        log(f"{type(error).__name__}: {error}")  # for FAILURE_SIGNS, and for --debug
         raise QueryError("HTCondor's library reports a fault; run with --debug to see it") from None
 
 
 def timed_query(what: str, query: Callable[..., Any], *arguments: Any) -> Any:
-    started, result = time.monotonic(), "failed"
+    began, result = time.monotonic(), "failed"
     try:
         classads = call_bindings(query, *arguments)
         result = f"gave {plural(len(classads), 'ad')}"
         return classads
     finally:
-        log(f"pool-reporter: {what} {result} in {time.monotonic() - started:.3f} s")
+        log(f"pool-reporter: {what} {result} in {time.monotonic() - began:.3f} s")
 
 
 def log(line: str) -> None:

@@ -89,3 +89,21 @@ def test_on_a_shared_schedd_a_slot_with_no_group_goes_by_its_user(start_collecto
     pool += [waiting(6, "svc", running=3), waiting(6, "u", running=200)]
     reading = read_in_process("--collector", start_collector(pool).address, "--group", "svc")
     assert_figures(reading, {"queue.wait.groups.svc.starts_per_hour": [1, 40]})
+
+
+@pytest.mark.parametrize(("rival", "is_said"), [(0, False), (12, False), (13, True)])
+def test_it_may_be_sooner_only_if_another_user_of_its_group_runs_more(read_ads, rival, is_said):
+    pool = [claimed(99), *own_schedd("group_a", 12, 6, 60), waiting(0, "group_b.w", running=50)]
+    pool.append(waiting(5, "group_a.v", running=rival))
+    summary = read_ads(pool_with(*pool), "--group", "group_a.u")["queue"]["ours"]["summary"]
+    assert "recent rate" in summary and ("or sooner" in summary) == is_said
+
+
+@pytest.mark.parametrize("account", ["group_a.u", "svc"])
+def test_the_chart_has_its_cores_and_jobs_in_its_groups_bar_alone(reporter, account):
+    pool = [waiting(5, name, running=4) for name in ("group_a.u", "group_a.v", "svc", "user")]
+    arguments = "--ads", reporter.save(pool_with(*pool)), "--group", account, "--print", "text"
+    chart = reporter(*arguments).stdout.partition("Groups and quotas")[2].partition("\n\n")[0]
+    rows = [line.split() for line in chart.splitlines()[1:]]
+    assert sorted(row[0] for row in rows) == ["group_a", "other"]
+    assert all(row[2:] == ["8", "cores,", "10", "waiting"] for row in rows)

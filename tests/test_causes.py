@@ -1,6 +1,7 @@
 """What --analyze tells a user to change."""
 
 import json
+import platform
 from xml.etree import ElementTree
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import pool_reporter
 from support import ads
 from support.ads import Expr
-from support.analysis import analyze, causes, each_its_own_kind, machine, on, ours, running
+from support.analysis import OURS, analyze, causes, each_its_own_kind, machine, on, ours, running
 from support.daemons import AS_USER, SCHEDD
 
 REQUIREMENTS, POLICY = ("no_machine", "requirements"), ("no_machine", "policy")
@@ -63,7 +64,7 @@ def test_of_two_requests_that_conflict_the_one_to_lower_is_blamed(check):
         "and not the clock": (sized("time() - QDate > 9000 && HAS_TYPO"), *REQUIREMENTS),
     }
     assert list(blamed(check(slots, cases)).values()) == [
-        *((32_000,), (16_000,), (16_000,), (64_000,), (976,), (8,), (4,)),
+        *((32_000,), (16_000, "Site"), (16_000, "Site"), (64_000,), (976,), (8,), (4,)),
         *[(None, "HAS_TYPO")] * 2,
     ]
 
@@ -89,6 +90,33 @@ def test_a_slot_that_is_large_enough_is_blamed_before_one_that_would_need_two_ch
     slots = machine("large", 16) + machine("small", 2, Site="north", Start=False)
     job = {"request_cpus": 9, "MY.Requirements": 'Site == "north"'}
     assert blamed(check(slots, {"job": (job, *REQUIREMENTS)})) == {"job": (None, "Site")}
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ({"request_memory": 32_000}, "16,000 MiB of memory; one with enough is ruled out by Site"),
+        ({"request_gpus": 1}, "has a GPU; one with enough is ruled out by Site"),
+        ({"request_cpus": 9}, "8 cores; one with enough is ruled out by Project"),
+    ],
+    ids=["memory", "GPU", "policy"],
+)
+def test_what_rules_out_the_larger_slots_is_named_too(reporter, start_collector, queue, job, words):
+    queue.add(1, **job, **{"MY.Requirements": 'Site == "north"'})
+    slots = machine("a", Site="north") + machine("c", 9, Site="north", Start=Expr("Project"))
+    slots += machine("b", 2, left={"Memory": 64_000, "GPUs": 1}, Site="south")
+    address = start_collector([*slots, queue.ad, ours(1)]).address
+    text = reporter("--collector", address, "--analyze", "--print", "text").stdout
+    assert " ".join(text.split()).count(words) == 2  # the paragraph and the row
+
+
+def test_so_is_the_clause_that_condor_submit_adds(start_collector, queue):
+    queue.submit(SCHEDD, request_memory=32_000, should_transfer_files="NO", **OURS)
+    usual = {"Arch": platform.machine(), "OpSys": "LINUX"}
+    slots = machine("a", FileSystemDomain="test", **usual)
+    slots += machine("b", 32, FileSystemDomain="elsewhere", **usual)
+    found = causes(analyze(start_collector([*slots, queue.ad, ours(1)])))
+    assert found == [(1, "no_machine", "memory", 16_000, "FileSystemDomain")]
 
 
 def test_no_job_is_told_to_ask_for_no_gpus(reporter, start_collector, queue):
@@ -124,13 +152,16 @@ def test_requirements_name_the_clause_that_stops_the_furthest_slot(check):
         "not its own": needs("HasA == Own || MY.Lacking", **{"+Own": 1}),
         "three at most": needs("D || C || B || A"),
         "none": needs("false"),
+        "only its own": needs("Cpus > 0 && NumJobStarts == 1 && true"),
+        "its own, by scope": needs('MY.Stage =?= "late" || isError(Owner)'),
+        "in both ads": needs("TARGET.Domain == MY.Domain", **{"+Domain": 1}),
     }
     rows = check(slots + machine("z", OpSys="LINUX"), cases).values()
     assert [row["attributes"] for row in rows] == [
         names.split()
         for names in (
             *("HAS_TYPO", "OpSys", "HasA", "HasB", "Cpus HasA HasB", "Cpus HasA Memory"),
-            *("HasA", "A B C", ""),
+            *("HasA", "A B C", "", "NumJobStarts", "Owner Stage", "Domain"),
         )
     ]
 
@@ -183,7 +214,7 @@ def test_among_many_faults_the_time_and_the_jobs_not_analyzed_are_told(start_col
         submitter = ads.submitter(f"{name}.u@test", 2, 84, at=SCHEDD)
         pool = start_collector([*running("a", 2, [{}, {}]), queue.ad, submitter])
         summary = analyze(pool, group=name)["queue"]["ours"]["summary"]
-        assert "should start within" in summary and "2 jobs were not analyzed" in summary
+        assert "3 jobs start in about" in summary and "2 jobs were not analyzed" in summary
         assert "Needs0" in summary and "Needs8" not in summary
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.analysis import ours, running
 from support.command import TOKEN
 
 WITH_A_BUG = """
@@ -43,3 +44,19 @@ def test_a_bug_in_a_view_does_not_stop_the_post(reporter, ingest, dump):
     plant_bug(reporter, "derive_metrics")
     assert reporter(*dump, "--textfile", "pool.prom").status == 4
     assert ingest.reading["slots"]["total"] == 5
+
+
+IN_THE_MATCHING = """
+    Matcher.with_room Matcher.stop_at Matcher.work_out PoolToMatch.sample JobToMatch.request
+    expressions_of own_names
+""".split()
+
+
+@pytest.mark.parametrize("function", IN_THE_MATCHING)
+def test_a_bug_in_the_matching_is_no_verdict(reporter, start_collector, queue, function):
+    queue.add(1)
+    queue.add(1, **{"MY.Requirements": False})
+    pool = start_collector([*running("a", 2, [{}]), queue.ad, ours(2)])
+    reporter.run_first(f"pool_reporter.{function} = lambda *_: max([])")
+    result = reporter("--collector", pool.address, "--analyze", "--print")
+    assert result.status == 4 and "internal error (ValueError)" in result.stdout

@@ -69,7 +69,7 @@ def test_a_thousand_kinds_are_judged_and_a_large_cluster_hides_no_other(queue, r
     queue.add(3, **each_its_own_kind(128))
     reading = read()
     assert causes(reading) == [(997, *TOO_LARGE), (103, *UNJUDGED, None), (3, *FITS)]
-    assert "Of all these, 103 jobs were not analyzed." in reading["queue"]["ours"]["summary"]
+    assert " 103 were not analyzed." in reading["queue"]["ours"]["summary"]
     assert "3 fit a free slot" in reading["queue"]["ours"]["summary"] and "warnings" not in reading
 
 
@@ -127,7 +127,7 @@ def test_past_the_twelfth_kind_the_verdicts_are_the_same_but_no_slot_is_counted(
 def test_past_the_twelfth_kind_one_free_slot_is_found_among_full_ones(queue, read, odd_one):
     slots = [ad for n in range(2, 20) for ad in machine(f"full{n}", n, [{"Cpus": n}])]
     queue.add(13, **each_its_own_kind(128))
-    assert causes(read(*slots, *machine("free", odd_one))) == [(13, *FITS)]
+    assert [row[:2] for row in causes(read(*slots, *machine("free", odd_one)))] == [(13, FITS[0])]
 
 
 DEEP = "(" * 260 + "1" + ")" * 260

@@ -45,8 +45,8 @@ def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_collector
     found = record["reading"]["queue"]
     assert found["ours"]["summary"] == (
         "group_sphenix: 219 jobs wait, the oldest for 1 minute. 149 are in line because the pool is"
-        " full (100% of cores claimed). Those in line should start within about 4 minutes. No"
-        " estimate for 27 that wait for 12 cores in one slot. 43"
+        " full (100% of cores claimed). Those in line should start within about 4 minutes. 27"
+        " wait for 12 cores in one slot (no estimate). 43"
         " cannot start: no suitable slot here now has over 16 cores (job 2.0 on submit1.test)."
     )
     assert len(found["ours"]["summary"].split()) < 60
@@ -127,14 +127,12 @@ def test_other_groups_on_the_schedd_keep_their_times(start_collector, queue):
     assert_figures(analyze(pool), {"queue.wait.groups.group_atlas.clear_seconds": 360})
 
 
-def test_the_table_does_not_repeat_a_guess_that_gave_way(reporter, start_collector, queue):
+def test_the_table_has_the_paragraphs_count_and_reason(reporter, start_collector, queue):
     queue.add(3)
-    demand = queue.ad, ours(3, cores=33), ours(1, "far", "group_atlas", cores=33)
+    demand = queue.ad, ours(7, cores=33), ours(1, "far", "group_atlas", cores=33)
     arguments = "--collector", start_collector([*ROOM, *demand]).address, "--analyze"
     text = reporter(*arguments, "--group", "group_sphenix", "--print", "text").stdout
-    assert re.search(
-        r"\* group_sphenix +3 jobs +no estimate.*\n  group_atlas +1 job +too large", text
-    )
+    assert re.search(r"\* group_sphenix +3 jobs +not matched .*\n  group_atlas +1 job +too l", text)
 
 
 def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_collector, queue):
@@ -152,7 +150,7 @@ GUESSES = {
     "a match": ([{}], "not_matched", "It fits a free slot, and has not been matched."),
     "memory": ([{"request_memory": 6000}], "pool_full", "It is in line for memory."),
     "cores": ([{"request_cpus": 8}], "too_large", "It is in line for 8 cores in one slot."),
-    "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "Another 1 job fits a free"),
+    "mixed": ([{"request_memory": 6000}] * 2 + [{}], "pool_full", "1 fits a free"),
     "not the mean size": ([{}] * 2 + [{"request_cpus": 99}], "not_matched", "2 fit a free slot"),
 }
 

@@ -48,7 +48,7 @@ def test_what_a_slots_own_jobs_change_is_not_held_against_the_job(check):
     slots += [ads.slot("slot1@matched.test", State="Matched", Requirements=False)]
     cases = {
         "a limit on jobs": (on("few"), "no_room", "policy"),
-        "only the rest of a machine": (on("rest"), *COULD_START),
+        "only the rest of a machine": (on("rest"), "could_start", "machines_closed"),
         "just matched": (on("matched"), "no_room", "cores"),
         "refused though empty": (on("empty"), "no_machine", "policy"),
     }
@@ -308,3 +308,8 @@ def test_an_answer_is_remembered_only_for_jobs_with_the_same_values(check):
         "disliked": (on("a", "Likes", **{"+Level": 1, "+Colour": 2}), "no_machine", "requirements"),
     }
     check(slots, cases)
+
+
+def test_a_policy_that_refers_to_itself_is_no_bug(check):
+    policy = {"Start": Expr("A"), "A": Expr("KeyboardIdle > 9 && B"), "B": Expr("a && Cpus > 0")}
+    check(machine("a", 1, [{}], **policy), {"job": ({}, "no_machine", "policy")})

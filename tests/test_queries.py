@@ -144,4 +144,4 @@ def test_a_parent_whose_lists_are_not_fetched_does_not_need_them(changes):
     parent = {name: value for name, value in parent.items() if value is not None}
     if not matches(module.NEEDS_COSTLY_ATTRIBUTES, parent):
         short = read_slot(ads.without(parent, *module.COSTLY_ATTRIBUTES))
-        assert short.allocation.held == read_slot(parent).allocation.held
+        assert short.allocation.in_use == read_slot(parent).allocation.in_use

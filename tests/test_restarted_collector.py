@@ -49,3 +49,12 @@ def test_a_real_collector_is_warned_about_and_passed_over_for_a_better_one(
     reading = reporter("--collector", f"{restarted.address},{collector.address}", "--print").reading
     assert reading["slots"]["total"] == 5
     assert "passed over: it has just restarted" in reading["warnings"][0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_it_is_still_chosen_over_an_empty_one(reporter, start_collector, order):
+    restarted = start_collector([ads.slot(), ads.schedd(DaemonStartTime=int(time.time()) - 9999)])
+    restarted.wait_for_own_ad()
+    addresses = [restarted.address, start_collector().address][::order]
+    reading = reporter("--collector", ",".join(addresses), "--print").reading
+    assert reading["collector"] == restarted.address and "it is empty" in reading["warnings"][-1]

@@ -53,7 +53,7 @@ def test_three_parents_and_five_kinds(answer):
     found, fates = answer(slots, cases)
     assert fates == {
         **{"gpu": ("gpus",), "memory": ("memory",), "short": "timed"},
-        **{"wide": ("cores",), "not yet": ("requirements",)},
+        **{"wide": ("cores",), "not yet": ("requirements", "QDate")},
     }
     assert_figures(found["ours"], {"reason": "pool_full", "clear_seconds": 150 * 36})
     assert (
@@ -61,9 +61,9 @@ def test_three_parents_and_five_kinds(answer):
         == found["analysis"]["summary"]
         == (
             "167 jobs wait, the oldest for 5 seconds. 150 are in line because the suitable slots"
-            " are full. Those in line should start within about 1.5 hours. No estimate for 7 that"
-            " wait for the Requirements to hold, 5 for a GPU, 3 for memory, 2 for 12 cores in one"
-            " slot. All GPUs are claimed."
+            " are full. Those in line should start within about 1.5 hours. 5 wait for a GPU (no"
+            " estimate). 3 wait for memory (no estimate). 2 wait for 12 cores in one slot (no"
+            " estimate). 7 wait for time to pass (Requirements on QDate)."
         )
     )
 
@@ -166,7 +166,9 @@ def test_where_parents_list_too_few_jobs_only_a_rate_is_claimed(answer, listed):
 def test_a_job_that_must_wait_for_tomorrow_has_no_time_whatever_runs(answer):
     later = {"MY.Requirements": "time() - QDate > 80000"}
     found, fates = answer(machine("a", 2, [{}] * 2), {"later": (3, later)})
-    assert fates == {"later": ("requirements",)} and found["ours"]["reason"] == "not_matched"
+    assert (
+        fates == {"later": ("requirements", "QDate")} and found["ours"]["reason"] == "not_matched"
+    )
 
 
 def test_rows_with_and_without_a_time_are_not_merged(reporter, start_collector, queue):
@@ -198,7 +200,7 @@ def test_a_job_that_fits_the_one_free_gpu_is_not_told_that_the_pool_is_full(answ
     slots = running("a", 99, [{}] * 99) + machine("gpu", 1, left={"GPUs": 1}, Start=GPU_ONLY)
     found = answer(slots, {"gpu": (1, {"request_gpus": 1})})[0]["ours"]
     assert_figures(found, {"reason": "not_matched", "clear_seconds": None})
-    assert found["summary"].endswith(" 1 fits a free slot, and has not been matched.")
+    assert found["summary"].endswith(" It fits a free slot, and has not been matched.")
 
 
 def test_nor_are_those_whose_group_has_slots_of_its_own(answer):
@@ -234,7 +236,7 @@ def test_each_summary_has_each_reason(start_collector, queue):
     demand = ours(9, running=2), ours(3, name="group_atlas", running=2), ads.group("group_atlas", 2)
     found = analyze(start_collector([*running("a", 4, [{}] * 4), queue.ad, *demand]), group=None)
     assert found["queue"]["wait"]["summary"] == (summary := found["queue"]["analysis"]["summary"])
-    assert re.search("9 are in line because the pool is full.* 3 jobs .* at its quota", summary)
+    assert re.search("9 are in line because the pool is full.* 3 are .* at its quota", summary)
 
 
 FAST_GPU = {
@@ -244,7 +246,7 @@ FAST_GPU = {
 GPU_SENTENCES = {
     "no kind is asked for": ([{"request_gpus": 2}], "They are in line for a GPU."),
     "the free one is of another kind": ([FAST_GPU], "They are in line for a suitable GPU."),
-    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "They are in line for a GPU."),
+    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "for a GPU. All 4 should start"),
 }
 
 
@@ -360,3 +362,67 @@ def test_the_jobs_of_parents_that_are_alike_each_count(answer):
 def test_requirements_that_cannot_be_evaluated_do_not_take_the_blame_from_a_size(answer):
     job = {"request_cpus": 9, "MY.Requirements": "onlyTheDaemonsHaveThis(Cpus)"}
     assert answer(machine("a"), {"wide": (1, job)})[1] == {"wide": ("cores",)}
+
+
+def test_an_account_that_runs_only_gpu_jobs_is_not_told_that_the_pool_is_full(answer):
+    slots = running("a", 99, [THEIRS] * 99) + running("gpu", 3, [{"GPUs": 1}] * 2, Start=GPU_ONLY)
+    found, fates = answer(slots, {"gpu": (5, {"request_gpus": 1})})
+    summary = found["ours"]["summary"]
+    assert fates == {"gpu": "timed"} and found["analysis"]["causes"][0]["obstacle"] == "gpus"
+    assert "They are in line for a GPU." in summary and "full" not in summary
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [([ads.group("group_sphenix", 2)], "quota"), ([], "pool full")],
+    ids=["quota", "full"],
+)
+def test_the_row_of_jobs_that_fit_says_what_holds_them_back(
+    reporter, start_collector, queue, more, words
+):
+    queue.add(9)
+    pool = start_collector([*running("a", 99, [{}] * 98), *more, queue.ad, ours(9, running=2)])
+    text = reporter("--collector", pool.address, "--analyze", "--print", "text").stdout
+    assert re.search(f"\n +9  {words}; about", text) and "free slot" not in text
+
+
+def test_a_need_is_told_beside_a_quota(answer):
+    slots = [*running("a", 9, [{}] * 8 + [{"GPUs": 1}]), ads.group("group_sphenix", 2)]
+    summary = answer(slots, {"gpu": (3, {"request_gpus": 1})})[0]["ours"]["summary"]
+    assert re.search(
+        "They wait because a group is at its quota.* 3 jobs also wait for a GPU", summary
+    )
+
+
+def test_one_running_job_that_makes_room_is_enough_to_pass_on_a_claim(answer):
+    slots = running("a", 16, [{}], Site="south") + running("b", 16, [{}], Site="north")
+    cases = {"first": (20, {"request_cpus": 64}), "last": (2, SOUTH)}
+    assert answer(slots, cases, NEW_SCHEDD)[1]["last"] != ("behind",)
+
+
+@pytest.mark.parametrize(("machines", "reason"), [(1, "pool_full"), (5, "not_matched")])
+def test_the_free_cores_of_machines_that_are_alike_each_count(answer, machines, reason):
+    slots = [ad for n in range(machines) for ad in machine(f"free{n}", 2)]
+    found, _ = answer(slots + running("a", 40, [{}] * 40), {"short": (20, {})})
+    assert found["ours"]["reason"] == reason
+
+
+def test_a_job_on_a_slot_without_a_custom_resource_makes_no_room(answer):
+    fpgas = {"Fpgas": 0, "TotalSlotFpgas": 1, "ChildFpgas": [1]}
+    slots = running("a", 1, [{}], left=fpgas) + running("b", 9, [{}] * 9)
+    assert answer(slots, {"fpga": (1, {"+RequestFpgas": 1})})[1] == {
+        "fpga": ("requirements", "Fpgas")
+    }
+
+
+def test_a_rough_time_has_its_range_in_every_row(answer):
+    found, _ = answer(running("a", 2, [{}] * 2), {"short": (9, {})}, ads.recent(9, 3600))
+    rows = found["ours"], *found["analysis"]["causes"], *found["analysis"]["kinds"]
+    assert [row["clear_range_seconds"] for row in rows] == [{"low": 1200, "high": 10_800}] * 3
+
+
+@pytest.mark.parametrize("state", [{"Start": False}, {"Draining": True}], ids=["shut", "draining"])
+def test_closed_slots_are_the_reason_where_they_are_the_sentence(answer, state):
+    slots = running("a", 8, [{}] * 8, Site="north") + machine("s", 2, Site="south", **state)
+    found = answer(slots, {"south": (3, SOUTH)})[0]["ours"]
+    assert found["reason"] == "machines_closed" and "closed" in found["summary"]

@@ -80,6 +80,12 @@ def test_groups_are_drawn_against_their_quotas(show):
     assert re.search(r"  b +#{4}\+{2} +6 of 4 cores, 2 waiting\n  other +# +1 core,", text)
 
 
+def test_a_groups_bar_says_that_it_includes_a_subgroups(show):
+    pool = [ads.slot(), ads.schedd(), ads.group("a", 16), ads.group("a.b", 4)]
+    text = show([*pool, ads.submitter("a.u@x", 8, 3), ads.submitter("a.b.u@x", 2, 2)])
+    assert "10 of 16 cores, 5 waiting, with subgroups a.b" in " ".join(text.split())
+
+
 def test_warnings_come_first_and_charts_of_one_row_are_left_out(show):
     text = show([ads.slot()])
     assert text.startswith("warning: no schedds are advertised\n") and "Queue    unknown" in text

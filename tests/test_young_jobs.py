@@ -27,6 +27,12 @@ def test_ten_starts_may_be_missing_after_two_cycles(read_ads, newest, has_time):
     assert has_time or "no longer start" in row["no_time_because"]
 
 
+@pytest.mark.parametrize(("newest", "has_time"), [(760, True), (761, False)])
+def test_those_cycles_are_the_negotiators_own(read_ads, newest, has_time):
+    pool = *own_schedd("a", 2, 9, 100), *young_jobs("a", newest, 999), ads.negotiator(ads.NOW, 200)
+    assert bool(row_in(read_ads(pool_with(*GROUPS, *pool)))["clear_seconds"]) == has_time
+
+
 SPANS = {  # running jobs, their rate, the age of another group's job, and whether there is a time
     "none is young in the pool": (100, 11, 99_000, False),
     "another group's is": (100, 11, 5, False),
@@ -108,3 +114,9 @@ def test_with_under_ten_young_jobs_every_view_gives_the_range(reporter, last, yo
 def test_with_no_ages_the_schedds_turnover_tells(read_ads, turnover, is_rough):
     row = row_in(read_ads(pool_with(claimed(9), *GROUPS, *own_schedd("a", 99, 9, turnover))))
     assert bool(row["clear_range_seconds"]) == is_rough
+
+
+def test_another_groups_schedd_does_not_make_a_time_sure(read_ads):
+    pool = claimed(9), *GROUPS, *own_schedd("a", 99, 9, 9), *own_schedd("b", 99, 9, 500)
+    reading = read_ads(pool_with(*pool))
+    assert [bool(row_in(reading, name)["clear_range_seconds"]) for name in "ab"] == [True, False]
