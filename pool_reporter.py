@@ -603,11 +603,14 @@ class Survey(NamedTuple):
     def is_after_restart(self) -> bool:
         """Return whether the collector is too new to have heard from all of an older pool."""
         collectors, now = self.collectors or [], self.now or max(self.dates(), default=0)
-        pool_started = min((s.started_at or now for s in self.schedds or []), default=now)
+        daemons: list[Any] = [self.slots or (), self.schedds or (), self.negotiators or ()]
         restarts = [
             date
             for date in filter(None, (collector.started_at for collector in collectors))
-            if now - date < ALL_HEARD_AFTER_SECONDS and date - pool_started > OLDER_POOL_SECONDS
+            if now - date < ALL_HEARD_AFTER_SECONDS
+            if any(
+                date - (ad.started_at or now) > ALL_HEARD_AFTER_SECONDS for ad in chain(*daemons)
+            )
         ]
         if not restarts:
             return False
@@ -616,7 +619,6 @@ class Survey(NamedTuple):
 
 
 ALL_HEARD_AFTER_SECONDS = 360  # every daemon sends its ads at least every 300 s
-OLDER_POOL_SECONDS = 3600  # a pool that is no older than this may have started with its collector
 RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
@@ -715,7 +717,7 @@ def small_queries(address: str, settings: Settings, deadline: float) -> Download
         "submitters": ads.pop("submitters"),
         "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
         **ads,
-        "job_starts": partial(download_job_starts, address, settings.group),
+        "job_starts": partial(download_job_starts, address, settings),
         "now": partial(collector_time, address, deadline),
     }
 
@@ -776,12 +778,19 @@ def on_machines(machines: set[str]) -> str:
     return may_be_one_of("Machine", machines)
 
 
-def download_job_starts(address: str, ours: str | None) -> list[JobStart]:
+def download_job_starts(address: str, settings: Settings) -> list[JobStart]:
     """Ask for the slots whose jobs have just started, if a group that waits has a rate."""
     parts: list[Part] = ["schedds", "submitters", "accounts"]
     schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
     submitters = current_submitters(submitters, schedds)
-    names = GroupNames(accounts, submitters, ours)
+    names = GroupNames(accounts, submitters, settings.group)
+    if settings.analyze:  # the schedds may list jobs of the --group that its ads do not count yet
+        submitters = [
+            made_up_submitter(Name=s.name, ScheddName=s.schedd, RunningJobs=1, IdleJobs=1)
+            if names.our_groups().intersection(names.path_of(s.name))
+            else s
+            for s in submitters
+        ]
     young = YoungJobs(schedds, submitters, names, (s for s in submitters if s.idle))
     if not young.schedds:
         return []
@@ -829,6 +838,7 @@ class ScheddAnswer(NamedTuple):
 
     name: str
     failure: str = ""  # why a part is missing
+    other_jobs: Sequence[OtherJobs] = ()  # with --analyze --group
     idle_kinds: list[IdleKind] | None = None
     kinds_with_ads: list[IdleKind] | None = None  # the same, once their whole ads have come
     queue: list[Job] | None = None
@@ -884,9 +894,14 @@ def survey_schedd(
     yield "name", name
 
     if scope:
-        kinds = in_judging_order(download_idle_kinds(schedd, name, scope))
+        idle = download_idle_jobs(schedd, name, scope)
+        others = download_other_jobs(schedd, name, scope) if scope.groups else []
+        # A job that started between the two queries is in both.
+        moved = {job_id for jobs in others for job_id in jobs.job_ids}
+        kinds = idle_kinds(advertised, (job for job in idle if job.job_id not in moved))
+        yield "other_jobs", [jobs._replace(job_ids=()) for jobs in others]
         yield "idle_kinds", kinds
-        share = scope.share_of_kinds(name)
+        share = scope.share_of_kinds(name, sum(kind.jobs for kind in kinds))
         yield "kinds_with_ads", with_job_ads(schedd, name, kinds[:share]) + kinds[share:]
     if not detail:
         return
@@ -970,23 +985,27 @@ MAX_JUDGED_KINDS = 1000
 
 
 class Scope(NamedTuple):
-    """Whose idle jobs are analyzed."""
+    """Whose jobs are analyzed."""
 
     names: GroupNames
     groups: set[str]  # with their subgroups; none means every job
-    by_schedd: Mapping[str, list[Submitter]]  # those that wait, by their schedd in lower case
+    by_schedd: Mapping[str, list[Submitter]]  # of the schedds to ask, in lower case
     constraint: str
 
     def includes(self, account: str) -> bool:
         return not self.groups or not self.groups.isdisjoint(self.names.path_of(account))
 
-    def share_of_kinds(self, schedd: str) -> int:
-        jobs = {name: known_total(s.idle for s in some) for name, some in self.by_schedd.items()}
-        return max(int(MAX_JUDGED_KINDS * jobs[schedd.lower()] / sum(jobs.values())), MAX_KINDS)
+    def idle_on(self, schedd: str) -> float:
+        """Return the idle jobs that the collector counts."""
+        return known_total(submitter.idle for submitter in self.by_schedd[schedd.lower()])
+
+    def share_of_kinds(self, schedd: str, listed: int) -> int:
+        elsewhere = sum(self.idle_on(name) for name in self.by_schedd if name != schedd.lower())
+        return max(int(MAX_JUDGED_KINDS * listed / max(listed + elsewhere, 1)), MAX_KINDS)
 
 
 def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
-    """Return None if the Submitter ads do not show where those jobs wait."""
+    """Return None if the Submitter ads do not show where those jobs are."""
     submitters = current_submitters(survey.submitters or [], survey.schedds or [])
     names = GroupNames(survey.accounts or [], submitters, ours)
     groups = names.our_groups()
@@ -994,13 +1013,13 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
         return None
     if ours and why_group_is_uncounted(survey, groups):
         return None
-    constraint = "JobStatus == 1"
+    constraint = "true"
     if ours and NO_GROUP not in groups:
-        prefix = f"substr(AccountingGroup ?: User, 0, {len(ours)})"
-        constraint += f" && {may_be_one_of(prefix, [ours])}"
+        constraint = may_be_one_of(f"substr(AccountingGroup ?: User, 0, {len(ours)})", [ours])
     scope = Scope(names, groups, {}, constraint)
-    waiting = (s for s in submitters if s.idle and scope.includes(s.name))
-    return scope._replace(by_schedd=dict(grouped(waiting, lambda s: s.schedd.lower())))
+    # An ad's counts can be five minutes old, so a group's schedd is asked even if they are 0.
+    asked = (s for s in submitters if (s.idle or (ours and s.schedd)) and scope.includes(s.name))
+    return scope._replace(by_schedd=dict(grouped(asked, lambda s: s.schedd.lower())))
 
 
 JobId = tuple[int, int]  # the cluster and the process
@@ -1014,11 +1033,17 @@ class IdleJob(NamedTuple):
     cores: Number
     waited: Number
     rejection: Rejection
+    starts: float
+    may_have_more: bool
 
 
+LISTED_ATTRIBUTES = """
+    ClusterId ProcId JobUniverse AccountingGroup User ServerTime DAGManJobId JobMaterializeDate
+    JobMaterializeNextProcId TotalSubmitProcs
+""".split()
 IDLE_ATTRIBUTES = """
-    ClusterId ProcId JobUniverse AutoClusterId AccountingGroup User EnteredCurrentStatus ServerTime
-    JobMaterializeDate JobCoolDownExpiration LastRejMatchReason LastRejMatchTime JobPrio
+    AutoClusterId EnteredCurrentStatus JobCoolDownExpiration LastRejMatchReason LastRejMatchTime
+    JobPrio NumJobStarts
 """.split()
 # A user can put any expression in these, so they are compared as written, and never evaluated.
 REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
@@ -1028,6 +1053,20 @@ PRIORITY_ATTRIBUTES = "PreJobPrio1 PreJobPrio2 JobPrio PostJobPrio1 PostJobPrio2
 
 def read_job_id(ad: Ad) -> JobId:
     return int(ad.number("ClusterId") or 0), int(ad.number("ProcId") or 0)
+
+
+def read_account(ad: Ad) -> str:
+    return ad.text("AccountingGroup") or ad.text("User")
+
+
+def may_have_more_to_come(ad: Ad) -> bool:
+    """Return whether the job is a DAG's, or is from a factory that is not known to be done."""
+    if ad.as_written("DAGManJobId") is not None:
+        return True
+    made = ad.number("JobMaterializeNextProcId")
+    if made and (planned := ad.number("TotalSubmitProcs")):
+        return made < planned
+    return ad.as_written("JobMaterializeDate") is not None  # 23.x does not set it
 
 
 def is_cooling_down(ad: Ad) -> bool:
@@ -1044,12 +1083,14 @@ def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
     priorities = map(ad.as_written, PRIORITY_ATTRIBUTES)
     return IdleJob(
         job_id=job_id,
-        account=ad.text("AccountingGroup") or ad.text("User"),
+        account=read_account(ad),
         match_key=(alike, str(routing), ad.number("JobUniverse"), is_cooling_down(ad)),
         turn=(*(-p if type(p) in NUMBERS else 0 for p in priorities), *job_id),
-        cores=None if type(cores) is Expression else ad.number("RequestCpus"),
+        cores=plain_number(ad, "RequestCpus"),
         waited=seconds_waited(ad),
         rejection=read_rejection(ad),
+        starts=plain_number(ad, "NumJobStarts") or 0,
+        may_have_more=may_have_more_to_come(ad),
     )
 
 
@@ -1079,7 +1120,7 @@ class Match(NamedTuple):
     is_too_early: bool = False  # no slot would take it until time has passed
     pool_makes_room: bool | None = None  # most running jobs do; None if that is not known
     group_makes_room: bool = False  # failing that, nearly all of its group's do
-    can_reuse_claim: bool = False  # a running job of its account does
+    can_reuse_claim: bool = False  # a running job of its account does, on a young claim
     open_cores: float = 0  # that are free in slots where it lacks nothing else
 
     def is_judged(self) -> bool:
@@ -1106,6 +1147,9 @@ class IdleKind(NamedTuple):
     longest_wait: Number
     first_turns: list[tuple[float, ...]]  # of the jobs that the schedd would offer first
     at_concurrency_limit: bool
+    restarted: int  # how many of them have started before
+    most_starts: float
+    may_have_more: bool
     match: Match
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
@@ -1117,19 +1161,24 @@ class IdleKind(NamedTuple):
         return self.schedd, self.job_id[0]
 
 
-JOBS_OFFERED = 20  # of one account in a cycle, by default, from HTCondor 25.11
+def idle_kinds(schedd: Schedd, jobs: Iterable[IdleJob]) -> list[IdleKind]:
+    alike = grouped(jobs, lambda job: (job.account, job.match_key)).values()
+    return in_judging_order(idle_kind(schedd, some) for some in alike)
 
 
-def idle_kind(schedd: str, jobs: list[IdleJob]) -> IdleKind:
+def idle_kind(schedd: Schedd, jobs: list[IdleJob]) -> IdleKind:
     oldest = min(jobs, key=lambda job: (-(job.waited or 0), job.job_id))
     return IdleKind(
         job_id=oldest.job_id,
-        schedd=schedd,
+        schedd=schedd.name,
         account=oldest.account,
         jobs=len(jobs),
         longest_wait=oldest.waited,
-        first_turns=sorted(job.turn for job in jobs)[:JOBS_OFFERED],
+        first_turns=sorted(job.turn for job in jobs)[: schedd.offers or 0],
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
+        restarted=sum(job.starts > 0 for job in jobs),
+        most_starts=max(job.starts for job in jobs),
+        may_have_more=any(job.may_have_more for job in jobs),
         match=Match(request={"cores": oldest.cores}),
     )
 
@@ -1146,19 +1195,89 @@ def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=itemgetter(0))]
 
 
-def download_idle_kinds(schedd: Any, name: str, scope: Scope) -> list[IdleKind]:
-    what = f"the idle job query of schedd {name}"
-    ask = partial(timed_query, what, schedd.query, scope.constraint)
+def download_jobs(ask: Callable[[list[str]], Any], plain: list[str], free_form: list[str]) -> Any:
+    """One expression that the bindings cannot parse fails a whole reply. Users write some."""
     try:
-        classads = ask(
-            IDLE_ATTRIBUTES + REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
-        )
-    except QueryError:  # one expression that the bindings cannot parse fails the whole reply
-        classads = ask(IDLE_ATTRIBUTES)
-    jobs = map(read_idle_job_to_analyze, filter(needs_slot, map(downloaded_ad, classads)))
-    kinds = grouped(jobs, lambda job: (job.account, job.match_key))
-    accounts = set(filter(scope.includes, {account for account, _ in kinds}))
-    return [idle_kind(name, alike) for (account, _), alike in kinds.items() if account in accounts]
+        return ask(LISTED_ATTRIBUTES + plain + free_form)
+    except QueryError:
+        return ask(LISTED_ATTRIBUTES + plain)
+
+
+WANTS_A_SLOT = "JobStatus == 1 && JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
+
+
+def download_idle_jobs(schedd: Any, name: str, scope: Scope) -> list[IdleJob]:
+    what, constraint = (
+        f"the idle job query of schedd {name}",
+        f"{WANTS_A_SLOT} && {scope.constraint}",
+    )
+    free_form = REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
+    ask, includes = partial(timed_query, what, schedd.query, constraint), lru_cache(scope.includes)
+    jobs = map(
+        read_idle_job_to_analyze, map(downloaded_ad, download_jobs(ask, IDLE_ATTRIBUTES, free_form))
+    )
+    return [job for job in jobs if includes(job.account)]
+
+
+class OtherJobs(NamedTuple):
+    """Alike jobs of one account on one schedd, which do not wait for a slot."""
+
+    schedd: str
+    account: str  # it names a user: never put it in the record
+    status: str  # as in JOB_STATUSES, or "elsewhere" if they need no slot of this pool
+    jobs: int
+    job_ids: Sequence[JobId]
+    ages: list[float]  # of the current runs, for those that have a date
+    slot_weight: Number  # of one job's last slot
+    cores: Number
+    hold_code: Number
+    may_have_more: bool
+
+
+OTHER_ATTRIBUTES = """
+    JobStatus HoldReasonCode RemotePool MachineAttrSlotWeight0 JobCurrentStartDate
+""".split()
+ONE_JOBS_NUMBERS = re.compile(r'\n  "(ClusterId|ProcId|JobCurrentStartDate)": (\d+),?')
+
+
+def download_other_jobs(schedd: Any, name: str, scope: Scope) -> list[OtherJobs]:
+    """Read ads that differ only in their ids and dates once, since there can be very many."""
+    constraint = f"!({WANTS_A_SLOT}) && {scope.constraint}"
+    ask = partial(timed_query, f"the other job query of schedd {name}", schedd.query, constraint)
+    by_rest: dict[str, tuple[Ad, list[dict[str, str]]]] = {}
+    for classad in download_jobs(ask, OTHER_ATTRIBUTES, ["RequestCpus"]):
+        pieces = ONE_JOBS_NUMBERS.split(text := json_text(classad))
+        if (rest := "".join(pieces[::3])) not in by_rest:
+            by_rest[rest] = downloaded_ad(classad, text), []
+        by_rest[rest][1].append(dict(zip(pieces[1::3], pieces[2::3])))
+    this_pool = scope.by_schedd[name.lower()][0].pool_tag or ""
+    others = (read_other_jobs(ad, numbers, name, this_pool) for ad, numbers in by_rest.values())
+    return [jobs for jobs in others if scope.includes(jobs.account)]
+
+
+def read_other_jobs(ad: Ad, numbers: list[dict[str, str]], schedd: str, pool: str) -> OtherJobs:
+    """`numbers` has those of each job. `pool` is the RemotePool of a job that runs here."""
+    status, now = JOB_STATUSES.get(ad.number("JobStatus"), "unknown"), ad.number("ServerTime")
+    if status != "held" and not (needs_slot(ad) and ad.text("RemotePool") == pool):
+        status = "elsewhere"
+    dates = filter(None, (job.get("JobCurrentStartDate") for job in numbers))
+    return OtherJobs(
+        schedd=schedd,
+        account=read_account(ad),
+        status="running" if status == "transferring_output" else status,
+        jobs=len(numbers),
+        job_ids=[(int(job.get("ClusterId", 0)), int(job.get("ProcId", 0))) for job in numbers],
+        ages=[max(now - int(date), 0) for date in dates] if now else [],
+        slot_weight=ad.number("MachineAttrSlotWeight0"),
+        cores=plain_number(ad, "RequestCpus"),
+        hold_code=ad.count("HoldReasonCode"),
+        may_have_more=may_have_more_to_come(ad),
+    )
+
+
+def plain_number(ad: Ad, name: str) -> Number:
+    """Return None for an expression, whose evaluation may never end."""
+    return None if type(ad.as_written(name)) is Expression else ad.number(name)
 
 
 MAX_JOB_AD_QUERIES = 40  # enough to isolate two unreadable ads among the most that are asked for
@@ -1205,6 +1324,7 @@ def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
 class Analysis(NamedTuple):
     scope: Scope
     kinds: list[IdleKind]  # most jobs first
+    other_jobs: list[OtherJobs]
     failures: Mapping[str, str]  # why each schedd that was not read was not
 
 
@@ -1226,7 +1346,8 @@ def with_analysis(
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
     kinds = sorted((judged.get(kind.key(), kind) for kind in kinds), key=size_order)
-    return survey._replace(analysis=Analysis(scope, kinds, failures))
+    others = [job for a in answers if a.idle_kinds is not None for job in a.other_jobs]
+    return survey._replace(analysis=Analysis(scope, kinds, others, failures))
 
 
 def failed(kinds: list[IdleKind], failure: str) -> list[IdleKind]:
@@ -1318,7 +1439,7 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
     attributes = {"requirements", "state", "draining", "partitionableslot", *wanted, *resources}
     accounts = {name.lower() for name in ACCOUNT_ATTRIBUTES}
     attributes |= {"numdynamicslots", *accounts, *(f"totalslot{name}" for name in resources)}
-    attributes |= {f"child{name}" for name in resources | accounts}
+    attributes |= {f"child{name}" for name in (*resources, *accounts, CLAIM_DATE)} | {CLAIM_DATE}
     # A projection brings the properties of a parent's free GPUs, but not of those in use.
     for name in sorted(name for name in resources if f"available{name}" in wanted):
         in_use = f"{constraint} && TotalSlot{name} > {name}"
@@ -1327,13 +1448,44 @@ def download_slots_to_match(address: str, wanted: set[str]) -> list[SlotToMatch]
         attributes |= {f"assigned{name}", *sorted(devices)[:MAX_DEVICES]}
     classads = download(address, "Startd", "matching", constraint, *sorted(attributes - {""}))
     by_text = defaultdict(list)
-    for classad in classads:  # static slots that differ only in whose jobs they run are alike
-        account = account_in(classad)
-        for name in filter(classad.__contains__, accounts if account else ()):
-            del classad[name]
-        by_text[repr(classad)].append((account, classad))
+    for classad in classads:
+        claim, text = without_claim(classad, needs_date=CLAIM_DATE in wanted)
+        by_text[text].append((claim, classad))
     slots = [read_slot_to_match(*zip(*alike)) for _, alike in sorted(by_text.items())]
     return sorted(slots, key=lambda slot: -PROGRESS[slot.best_stop()])
+
+
+CLAIM_DATE = "enteredcurrentstate"
+CLAIM_WORKLIFE_SECONDS = 1200  # its default: an older claim takes no further job
+
+
+class Claim(NamedTuple):
+    account: str
+    is_young: bool  # so it is if its date is not known
+
+
+def read_claim(account: str, date: Any) -> Claim:
+    return Claim(account, type(date) not in NUMBERS or time.time() - date < CLAIM_WORKLIFE_SECONDS)
+
+
+def without_claim(classad: Any, needs_date: bool) -> tuple[Claim, str]:
+    """Take from a slot's ad whose job it runs and since when, so that static slots are alike.
+
+    Return that, and the text of the rest. A free slot keeps its date if an expression reads it.
+    """
+    account, date = account_in(classad), None
+    for name in filter(classad.__contains__, ACCOUNT_ATTRIBUTES if account else ()):
+        del classad[name]
+    with suppress(UnicodeDecodeError):
+        date = classad.pop(CLAIM_DATE, None)
+    text = repr(classad)
+    if not account and date is not None and (needs_date or READS_CLAIM_DATE.search(text)):
+        classad[CLAIM_DATE] = date
+        text = repr(classad)
+    return read_claim(account, date), text
+
+
+READS_CLAIM_DATE = re.compile(rf"(?i)\b{CLAIM_DATE}\b")
 
 
 def devices_of(ad: Ad, resource: str) -> list[str]:
@@ -1498,7 +1650,7 @@ class SlotToMatch(NamedTuple):
     now: SlotView | None  # None if it has no room for any job
     empty: SlotView
     is_closed: bool
-    accounts: list[str]  # of each job that it and its copies run, in the order of its lists
+    claims: list[Claim]  # of it and its copies, in the order of its lists
 
     def best_stop(self) -> Stop:
         """Return the furthest that any job can get with it now."""
@@ -1510,7 +1662,7 @@ def child_value(ad: Ad, name: str, place: int) -> Any:
     return values[place % len(values)] if type(values) is list and values else None
 
 
-def read_slot_to_match(accounts: Sequence[str], alike: Sequence[Any]) -> SlotToMatch:
+def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> SlotToMatch:
     """Copying an ad is slow, so only a parent that is partly used is copied."""
     import classad2
 
@@ -1550,11 +1702,15 @@ def read_slot_to_match(accounts: Sequence[str], alike: Sequence[Any]) -> SlotToM
         answers={},
     )
     if type(listed := ad.attributes.get("childcpus")) is list:
-        places = range(len(listed) * len(alike))
-        running = [first_text(child_value(ad, a, n) for a in ACCOUNT_ATTRIBUTES) for n in places]
+        claims = [child_claim(ad, place) for place in range(len(listed))] * len(alike)
     else:
-        running = sorted(accounts) if state == "claimed" and not divisible else []
-    return SlotToMatch(now if has_room else None, empty, is_closed, running)
+        claims = sorted(own_claims) if state == "claimed" and not divisible else []
+    return SlotToMatch(now if has_room else None, empty, is_closed, claims)
+
+
+def child_claim(ad: Ad, place: int) -> Claim:
+    account = first_text(child_value(ad, name, place) for name in ACCOUNT_ATTRIBUTES)
+    return read_claim(account, child_value(ad, CLAIM_DATE, place))
 
 
 class RunningJob(NamedTuple):
@@ -1584,8 +1740,8 @@ class PoolToMatch:
     @cached_property
     def jobs(self) -> list[tuple[SlotToMatch, int]]:
         """Return each running job's slot and place, or none if most jobs are in no list."""
-        jobs = [(slot, place) for slot in self.slots for place in range(len(slot.accounts))]
-        unlisted = [slot.empty for slot in self.slots if not slot.accounts]
+        jobs = [(slot, place) for slot in self.slots for place in range(len(slot.claims))]
+        unlisted = [slot.empty for slot in self.slots if not slot.claims]
         missing = sum(slot.copies * (slot.ad.number("NumDynamicSlots") or 0) for slot in unlisted)
         return jobs if len(jobs) >= missing else []
 
@@ -1595,14 +1751,14 @@ class PoolToMatch:
 
     @cached_property
     def of_group(self) -> Callable[[str], list[RunningJob]]:
-        return self.samples_by(self.group_of)
+        return self.samples_by(lambda claim: self.group_of(claim.account))
 
     @cached_property
-    def of_user(self) -> Callable[[str], list[RunningJob]]:
-        return self.samples_by(user_of)
+    def on_young_claims_of(self) -> Callable[[str], list[RunningJob]]:
+        return self.samples_by(lambda claim: user_of(claim.account) if claim.is_young else None)
 
-    def samples_by(self, owner_of: Callable[[str], str]) -> Callable[[str], list[RunningJob]]:
-        by_owner = grouped(self.jobs, lambda job: owner_of(job[0].accounts[job[1]]))
+    def samples_by(self, owner_of: Callable[[Claim], Text]) -> Callable[[str], list[RunningJob]]:
+        by_owner = grouped(self.jobs, lambda job: owner_of(job[0].claims[job[1]]))
         return lru_cache(lambda owner: self.sample(by_owner[owner]))
 
     def too_small(self, size: str, wanted: float) -> list[tuple[float, int]]:
@@ -1822,9 +1978,10 @@ class Matcher:
         """Add whose running jobs make room for it, and the free cores that are open to it."""
         pool = self.pool
         if running := pool.of_pool:
+            reusable = pool.on_young_claims_of(user_of(account))
             found = found._replace(
                 pool_makes_room=2 * sum(map(self.makes_room, running)) >= len(running),
-                can_reuse_claim=any(map(self.makes_room, pool.of_user(user_of(account)))),
+                can_reuse_claim=any(map(self.makes_room, reusable)),
             )
         if not found.pool_makes_room and (own := pool.of_group(pool.group_of(account))):
             making_room = sum(map(self.makes_room, own))
@@ -2909,6 +3066,18 @@ def mean_job_seconds(ad: Ad, prefix: str) -> Number:
     return seconds / jobs if seconds and jobs >= MIN_JOBS_FOR_A_LENGTH else None
 
 
+OFFERS_FEW_FROM = (25, 11)  # earlier versions offer the negotiator every job
+UPLOADS_PER_OFFER, USUAL_MAX_UPLOADS = 5, 100
+
+
+def count_offers(ad: Ad) -> int | None:
+    """Return how many of an account's jobs the schedd offers in a cycle, or None for all."""
+    version = tuple(map(int, re.findall(r"\d{1,9}", ad.text("CondorVersion"))[:2]))
+    uploads = ad.count("TransferQueueMaxUploading")
+    offers = int(USUAL_MAX_UPLOADS if uploads is None else uploads) // UPLOADS_PER_OFFER
+    return offers if offers and version >= OFFERS_FEW_FROM else None
+
+
 class Schedd:
     def __init__(self, ad: Ad) -> None:
         self.invalid_attributes = ad.invalid_attributes
@@ -2925,6 +3094,7 @@ class Schedd:
         shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
+        self.offers = count_offers(hints)
         self.window = hints.count("RecentStatsLifetime") or 0  # the seconds that Recent... covers
         self.starts = hints.count("RecentJobsStarted")
         self.exits = hints.count("RecentJobsExited")
@@ -2980,7 +3150,9 @@ class Submitter:
         self.held = ad.count("HeldJobs", required=True)
         self.running_weight = read_weight(ad, "WeightedRunningJobs", self.running)
         self.idle_weight = read_weight(ad, "WeightedIdleJobs", self.idle)
-        self.last_heard = ad.without_warnings().number("LastHeardFrom")
+        hints = ad.without_warnings()
+        self.last_heard = hints.number("LastHeardFrom")
+        self.pool_tag: Text = hints.value("SubmitterTag", (str,))  # "" in its schedd's own pool
 
     def has_jobs(self) -> bool:
         """Its ad stays in the collector, with zeros, after its last job has gone."""
@@ -3008,6 +3180,7 @@ class Negotiator:
     def __init__(self, ad: Ad) -> None:
         self.name = ad.text("Name").lower()
         self.last_heard = ad.number("LastHeardFrom")
+        self.started_at = ad.number("DaemonStartTime")
         self.cycle_end = ad.number("LastNegotiationCycleEnd0")
         self.cycle_seconds = ad.number("LastNegotiationCycleDuration0")
         self.cycle_period = ad.number("LastNegotiationCyclePeriod0")
@@ -3018,10 +3191,10 @@ class Negotiator:
 class Collector:
     def __init__(self, ad: Ad) -> None:
         self.last_heard = ad.number("LastHeardFrom")
-        # Its first ad, which stands for 900 s, has no DaemonStartTime.
-        self.started_at = ad.number("DaemonStartTime") or ad.seconds_between(
-            "MonitorSelfAge", "LastHeardFrom"
-        )
+        # Its own ad lacks DaemonStartTime for 900 s. Its age is renewed, but LastHeardFrom is not.
+        age, aged_at = ad.number("MonitorSelfAge"), ad.number("MonitorSelfTime") or self.last_heard
+        by_age = None if age is None or aged_at is None else aged_at - age
+        self.started_at = ad.number("DaemonStartTime") or by_age
 
 
 class Query(NamedTuple):
@@ -3677,7 +3850,8 @@ def job_warnings(survey: Survey) -> Iterator[str]:
     answers, schedds_with = survey.answers or [], defaultdict(list)
     if analysis := survey.analysis:
         for name, failure in analysis.failures.items():
-            schedds_with["cannot analyze the jobs", failure].append(name)
+            if analysis.scope.idle_on(name):
+                schedds_with["cannot analyze the jobs", failure].append(name)
         for failure, kinds in grouped(analysis.kinds, lambda kind: kind.failure).items():
             if failure:
                 jobs = f"{plural(jobs_in(kinds), 'job')}, such as {job_name(kinds[0])}"
@@ -4280,6 +4454,8 @@ NOT_IN_LINE = "none of its jobs is in line"
 # fmt: off
 CAUSES = {
     # These hold whatever the slots have.
+    "schedd_stopped": Cause("schedd_silent", "its counts are old",
+        "{wait} because {schedd} is not advertised, and may have stopped"),
     "schedd_silent": Cause("schedd_silent", "its counts are old",
         "{wait} because {schedd} has sent no update for {silence} or more"),
     "negotiator_down": Cause("negotiator_down", NO_MATCHES,
@@ -4382,7 +4558,7 @@ class Waiting(NamedTuple):
 NOT_MATCHED = Match()
 
 
-def jobs_in(some: Iterable[Waiting | IdleKind | Row]) -> float:
+def jobs_in(some: Iterable[Waiting | IdleKind | OtherJobs | Row]) -> float:
     return rounded(sum(part.jobs for part in some))
 
 
@@ -4394,6 +4570,14 @@ class Listing(NamedTuple):
     """What a schedd listed of one submitter's jobs, for --analyze."""
 
     kinds: list[IdleKind]
+    others: list[OtherJobs] | None  # they are asked for only with --group
+
+    def with_status(self, *statuses: str) -> list[OtherJobs]:
+        return [jobs for jobs in self.others or [] if jobs.status in statuses]
+
+    def may_have_more(self) -> bool:
+        listed: list[IdleKind | OtherJobs] = [*self.kinds, *(self.others or [])]
+        return any(jobs.may_have_more for jobs in listed)
 
 
 def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) -> Evidence:
@@ -4407,39 +4591,68 @@ def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) ->
         else:
             submitters.append(ad)
 
-    def owner_of(jobs: IdleKind) -> tuple[str, str]:
+    def owner_of(jobs: IdleKind | OtherJobs) -> tuple[str, str]:
         own, shared = ((jobs.schedd.lower(), user_of(name)) for name in (jobs.account, ALL_USERS))
         return shared if own not in ads and shared in ads else own
 
-    kinds = grouped(analysis.kinds, owner_of)
-    for owner in sorted({*ads, *kinds}):
-        listing = Listing(kinds[owner])
-        submitters.append(recounted(ads[owner], listing))
+    kinds, others = grouped(analysis.kinds, owner_of), grouped(analysis.other_jobs, owner_of)
+    for owner in sorted({*ads, *kinds, *others}):
+        listing = Listing(kinds[owner], others[owner] if scope.groups else None)
+        if not ads[owner]:  # it comes some seconds after the account's first job
+            job = (kinds[owner] or others[owner])[0]
+            ads[owner] = [made_up_submitter(Name=job.account, ScheddName=job.schedd)]
+        submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
-    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, scope)
+    survey = survey._replace(submitters=submitters, job_starts=job_starts_with(analysis, survey))
+    return Evidence(survey, supply, scope.names, listings, scope)
 
 
-def recounted(ads: list[Submitter], listing: Listing) -> Submitter:
-    """An account has no ad for some seconds after its first job is submitted."""
+def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> Submitter:
+    running, held = total(ad.running for ad in ads), total(ad.held for ad in ads)
+    weight = total(ad.running_weight for ad in ads)
+    if listing.others is not None:
+        usual = fraction(weight, running) or 1
+        weight = total(
+            jobs.jobs * (jobs.slot_weight or (weight_is_cores and jobs.cores) or usual)
+            for jobs in listing.with_status("running", "suspended")
+        )
+        running, held = (jobs_in(listing.with_status(status)) for status in ("running", "held"))
     return made_up_submitter(
-        Name=ads[0].name if ads else listing.kinds[0].account,
-        ScheddName=ads[0].schedd if ads else listing.kinds[0].schedd,
-        LastHeardFrom=ads[0].last_heard if ads else None,
+        Name=ads[0].name,
+        ScheddName=ads[0].schedd,
+        LastHeardFrom=ads[0].last_heard,
         IdleJobs=jobs_in(listing.kinds),
-        RunningJobs=total(ad.running for ad in ads),
-        WeightedRunningJobs=total(ad.running_weight for ad in ads),
-        HeldJobs=total(ad.held for ad in ads),
+        RunningJobs=running,
+        WeightedRunningJobs=weight,
+        HeldJobs=held,
     )
 
 
-OFFERS_FEW_FROM = (25, 11)  # the version from which a schedd offers only JOBS_OFFERED
+def job_starts_with(analysis: Analysis, survey: Survey) -> list[JobStart] | None:
+    """Take the group's dates from its schedds if they have all, since a slot's ad comes later."""
+    running = [jobs for jobs in analysis.other_jobs if jobs.status == "running"]
+    has_all = running and not analysis.failures and all(len(j.ages) == j.jobs for j in running)
+    if not (has_all and survey.now) or survey.job_starts is None:
+        return survey.job_starts
+    includes = lru_cache(maxsize=None)(analysis.scope.includes)
+    theirs = [start for start in survey.job_starts if not includes(start[0])]
+    return theirs + [(jobs.account, survey.now - age) for jobs in running for age in jobs.ages]
 
 
-def with_barriers(kinds: list[IdleKind], schedd: Schedd | None) -> Iterator[tuple[IdleKind, str]]:
+def with_barriers(
+    kinds: list[IdleKind], offers: int | None, has_claims: bool
+) -> Iterator[tuple[IdleKind, str]]:
     """Yield each of a submitter's kinds with what keeps it from starting at all, or with ""."""
     for own in grouped(kinds, lambda kind: kind.account).values():
-        first = offered_first(own, schedd)
-        barriers = [(kind, barrier_of(kind, first)) for kind in own]
+        turns = [(turn, k) for k in own if k.match.is_offered for turn in k.first_turns]
+        offered = {k.job_id: k for _, k in sorted(turns, key=itemgetter(0))[: offers or 0]}
+        ahead = [k for k in offered.values() if not (barrier_in(k.match) or k.at_concurrency_limit)]
+        barriers = []
+        for kind in own:
+            # A claim passes to a job that is not offered, but only within one schedd.
+            gets_claim = has_claims and kind.match.can_reuse_claim
+            is_seen = gets_claim or not offered or kind.job_id in offered
+            barriers.append((kind, barrier_of(kind, None if is_seen else ahead)))
         # Past the bound, the rest of a large mistake must not count as a long line.
         judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
         stuck = {kind.cluster() for kind, _ in judged}
@@ -4450,24 +4663,19 @@ def with_barriers(kinds: list[IdleKind], schedd: Schedd | None) -> Iterator[tupl
             yield kind, barrier
 
 
-def offered_first(kinds: list[IdleKind], schedd: Schedd | None) -> list[IdleKind]:
-    """Return the kind of each job that a schedd offers of one account, or none if it offers all."""
-    version = re.findall(r"\d+", schedd.location["CondorVersion"] if schedd else "")
-    turns = [(turn, k) for k in kinds if k.match.is_offered for turn in k.first_turns]
-    first = [kind for _, kind in sorted(turns, key=itemgetter(0))[:JOBS_OFFERED]]
-    return first if tuple(map(int, version[:2])) >= OFFERS_FEW_FROM else []
-
-
-def barrier_of(kind: IdleKind, first: list[IdleKind]) -> str:
+def barrier_of(kind: IdleKind, ahead: list[IdleKind] | None) -> str:
+    """If other jobs take all the schedd's offers, `ahead` has those of them that can start."""
     match = kind.match
     if barrier := barrier_in(match):
         return barrier
-    if first and not match.can_reuse_claim and all(k.job_id != kind.job_id for k in first):
-        ahead = [k for k in first if not (barrier_in(k.match) or k.at_concurrency_limit)]
-        if not ahead:
-            return "behind_stuck"
-        if match.verdict == "could_start" and all(k.match.verdict == "no_room" for k in ahead):
-            return "behind_waiting"
+    if ahead == []:
+        return "behind_stuck"
+    if (
+        ahead
+        and match.verdict == "could_start"
+        and all(k.match.verdict == "no_room" for k in ahead)
+    ):
+        return "behind_waiting"
     if kind.at_concurrency_limit:
         return "concurrency_limit"
     if match.is_too_early:
@@ -4554,6 +4762,7 @@ class NegotiatorSummary(TypedDict):
 
 USUAL_CYCLE_PERIOD_SECONDS = 60  # NEGOTIATOR_INTERVAL's default, for when no ad gives the period
 NEGOTIATOR_AD_SECONDS = 360  # the age that a healthy negotiator's ad can reach
+MISSED_CYCLES = 3
 
 
 class LastCycle(NamedTuple):
@@ -4564,7 +4773,7 @@ class LastCycle(NamedTuple):
     seconds: Number
 
     def is_overdue(self) -> bool:
-        return self.age > NEGOTIATOR_AD_SECONDS + 3 * self.period
+        return self.age > NEGOTIATOR_AD_SECONDS + MISSED_CYCLES * self.period
 
 
 def last_cycles(survey: Survey) -> list[LastCycle]:
@@ -4591,6 +4800,9 @@ def last_cycles(survey: Survey) -> list[LastCycle]:
 def is_negotiator_down(survey: Survey, cycles: list[LastCycle]) -> bool:
     if survey.negotiators is None:
         return False
+    if cycles and not (survey.negotiators or survey.is_after_restart()):
+        # One that is stopped takes its own ad away, but leaves its Accounting ads.
+        return cycles[0].age > MISSED_CYCLES * cycles[0].period
     if cycles:
         return cycles[0].is_overdue()
     if survey.negotiators or survey.accounts is None or survey.groups():
@@ -4612,6 +4824,8 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
 
 MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
 ROUGH_BELOW_YOUNG_JOBS = 10
+TOGETHER_SHARE = 3 / 4  # of a group's running jobs
+TOGETHER_ABOVE_RATE = 5  # they started over that many times as fast as the group's rate
 
 
 class Turnover:
@@ -4687,12 +4901,30 @@ class Turnover:
         explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
         return self.knows_ages_of(group) and missing > max(MAX_MISSING_STARTS, explained)
 
+    def started_together(self, group: str) -> list[float]:
+        """Return the ages of its jobs that started far faster than its rate, if most did."""
+        rate = self.jobs_started(self.young.members[group]) / 3600
+        if not (rate and self.knows_ages_of(group)):
+            return []
+        window = self.window_of(group) or self.young.window
+        ages = sorted(age for age in self.ages[group] if age <= window)
+        running = max(self.young.running_jobs[group], len(ages))  # its ads can lag
+        enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
+        span = enough / TOGETHER_ABOVE_RATE / rate
+        for first, (newest, oldest) in enumerate(zip(ages, ages[enough - 1 :])):
+            if oldest - newest < span:
+                return ages[first : bisect_left(ages, newest + span)]
+        return []
+
+    def window_of(self, group: str) -> float:
+        return max((schedd.window for schedd in self.schedds_of(group)), default=0)
+
     def schedds_of(self, group: str) -> list[Schedd]:
         return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
 
     def count_young(self, group: str) -> Number:
         """Return how many of a waiting group's running jobs started within its schedds' window."""
-        window = max((schedd.window for schedd in self.schedds_of(group)), default=0)
+        window = self.window_of(group)
         is_known = window and self.knows_ages_of(group)
         return sum(age <= window for age in self.ages[group]) if is_known else None
 
@@ -4775,9 +5007,9 @@ class Evidence:
     def waiting_of(self, submitter: Submitter) -> Iterator[Waiting]:
         group, jobs = self.paths[submitter][-1], submitter.idle
         if listing := self.listings.get(submitter):
-            schedd = self.schedds.get(submitter.schedd.lower())
+            offers, has_claims = self.offers_of(submitter), bool(submitter.running)
             usual_weight = fraction(submitter.running_weight, submitter.running) or 1
-            for kind, barrier in with_barriers(listing.kinds, schedd):
+            for kind, barrier in with_barriers(listing.kinds, offers, has_claims):
                 cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
                 yield Waiting(submitter, group, kind.jobs, cores or usual_weight, kind, barrier)
         elif jobs:
@@ -4786,6 +5018,11 @@ class Evidence:
     def is_in_scope(self, submitter: Submitter) -> bool:
         """Return whether --analyze covers its jobs, even if its schedd could not be read."""
         return self.scope is not None and self.scope.includes(submitter.name)
+
+    def are_all_listed(self, submitters: Sequence[Submitter]) -> bool:
+        """Return whether their schedds gave every count. Otherwise some are up to 300 s old."""
+        has_others = self.scope is not None and bool(self.scope.groups)
+        return has_others and bool(submitters) and all(s in self.listings for s in submitters)
 
     @cached_property
     def turnover(self) -> Turnover:
@@ -4799,6 +5036,10 @@ class Evidence:
     @property
     def period(self) -> float:
         return self.cycles[0].period if self.cycles else USUAL_CYCLE_PERIOD_SECONDS
+
+    @cached_property
+    def without_schedd(self) -> set[Submitter]:
+        return left_by_stopped_schedds(self.survey)
 
     @cached_property
     def is_negotiator_down(self) -> bool:
@@ -4818,6 +5059,18 @@ class Evidence:
             if len(waiting[user]) == 1 or not submitter.running
             if self.turnover.turnover_beside(submitter) < MIN_TURNOVER_JOBS
         }
+
+    def offers_of(self, submitter: Submitter) -> int | None:
+        schedd = self.schedds.get(submitter.schedd.lower())
+        return schedd.offers if schedd else None
+
+    def weight_offered(self, line: list[Waiting]) -> float:
+        """Return the most that the negotiator can match of these jobs in an hour."""
+        per_cycle = (
+            (self.offers_of(submitter) or math.inf) * weight_of(some) / jobs_in(some)
+            for submitter, some in grouped(line, lambda waiting: waiting.submitter).items()
+        )
+        return sum(per_cycle) * 3600 / self.period
 
     @cached_property
     def schedds_at_limit(self) -> set[str]:
@@ -4890,9 +5143,9 @@ class Evidence:
     def weight_of_group(self, members: list[Submitter], accounts: list[Account]) -> Number:
         """Submitter ads can lag by five minutes, so newer Accounting ads correct them."""
         counted = total(member.running_weight for member in members)
-        counted_at = max((member.last_heard or math.inf for member in members), default=math.inf)
-        if not accounts or counted is None:
+        if not accounts or counted is None or self.are_all_listed(members):
             return counted
+        counted_at = max((member.last_heard or math.inf for member in members), default=math.inf)
         if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
             return counted
         # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
@@ -4959,11 +5212,21 @@ class Evidence:
         return {submitter for submitter in self.submitters if submitter.name.lower() in users}
 
 
+def left_by_stopped_schedds(survey: Survey) -> set[Submitter]:
+    """A schedd that stops takes its own ad from its pool, but leaves a Submitter ad there."""
+    if not (survey.schedds or survey.collectors):  # a dump that was made without those ads
+        return set()
+    advertised = {schedd.name.lower() for schedd in survey.schedds or []}
+    at_home = (submitter for submitter in survey.submitters or [] if submitter.pool_tag == "")
+    return {submitter for submitter in at_home if submitter.schedd.lower() not in advertised}
+
+
 def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
     """Return what is missing to tell why jobs wait, or "" if nothing is."""
     if not survey.schedds:
-        return "no schedd is advertised"
-    if total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
+        if not any(submitter.idle for submitter in left_by_stopped_schedds(survey)):
+            return "no schedd is advertised"
+    elif total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
         return "no submitter ad could be read"
     return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
 
@@ -5036,6 +5299,8 @@ def cause_of(waiting: Waiting, evidence: Evidence) -> str:
 
 def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> str:
     submitter = waiting.submitter
+    if submitter in evidence.without_schedd:
+        return "schedd_stopped"
     if is_silent(submitter.last_heard, evidence.survey.now):
         return "schedd_silent"
     if evidence.is_negotiator_down:
@@ -5138,7 +5403,9 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
         return AT_CEILING
     # Parallel jobs have no weight.
     if evidence.weight_in_use[group] == 0 and all(member.running_weight for member in running):
-        return f"the {'account' if group == evidence.names.account else 'group'} runs nothing"
+        subject = "the account" if group == evidence.names.account else "the group"
+        is_fresh = evidence.are_all_listed(evidence.members[group])
+        return f"{subject} {'runs nothing' if is_fresh else 'ran nothing when it was counted'}"
     if because := max(CAUSES[row.cause].no_time_because for row in lead):
         return because
     open_cores = max(map(evidence.open_cores, line))
@@ -5155,6 +5422,10 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
 
 def why_rate_misleads(group: str, evidence: Evidence) -> str:
     """Return how the ages of a group's running jobs belie its rate, or "" if they do not."""
+    if ages := evidence.turnover.started_together(group):
+        return (
+            f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
+        )
     if evidence.turnover.is_stale(group, evidence.period):
         return "its jobs no longer start at their recent rate"
     return ""
@@ -5178,7 +5449,8 @@ def estimate(
         rooms_above = (above for _, above in evidence.hard_quotas(line[0].submitter))
         for_any_slot = [waiting for waiting in line if not waiting.match.group_makes_room]
         first = max(min(weight_of(for_any_slot), room, *rooms_above), 0)
-        hours = first / pool_rate
+        # The jobs that reuse the group's own claims need no offer.
+        hours = first / min(pool_rate, max(evidence.weight_offered(for_any_slot), own_rate))
     in_use = math.fsum(member.running_weight or member.running or 0 for member in members)
     hours += (demand - first) / (own_rate * (in_use + first) / in_use)
     seconds = round(min(max(hours * 3600, evidence.period), MAX_NUMBER))
@@ -5286,6 +5558,8 @@ def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTim
     group, line = some[0].waiting.group, [row for row in rows if row.waiting.is_in_line()]
     matches = [row.waiting.match for row in some]
     has_room_made = all(match.pool_makes_room or match.group_makes_room for match in matches)
+    listings = filter(None, map(evidence.listings.get, evidence.own_members[group]))
+    is_growing = any(listing.may_have_more() for listing in listings)  # new jobs may go first
     is_alone = all(row.waiting.group == group for row in line)
     return GroupTime(
         owner="" if is_alone else group or NO_GROUP_NAME,
@@ -5293,7 +5567,7 @@ def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTim
         time=some[0].time,
         no_time_because=some[0].no_time_because,
         # Nothing shows why a job that fits has not been matched.
-        is_promise=has_room_made and main_reason(some) != "not_matched",
+        is_promise=has_room_made and not is_growing and main_reason(some) != "not_matched",
         is_whole_line=len(some) == len(line) and all(row.cause != "fits" for row in some),
         has_several_users=len({row.waiting.submitter.name.lower() for row in some}) > 1,
         account_runs_little=group == evidence.names.account and runs_little(group, evidence),
@@ -5308,59 +5582,80 @@ def runs_little(account: str, evidence: Evidence) -> bool:
     return (evidence.weight_in_use[account] or 0) < most
 
 
+class Troubles(NamedTuple):
+    """What the jobs' own ads show, or else their schedds' ads. What is 0 or None is not said."""
+
+    held: float
+    commonest_hold: HoldRow | None
+    restarted: float
+    most_starts: float
+    may_have_more: bool
+    unmaterialized: float  # on their schedds, of any account
+    requeued: float  # the same
+
+
+def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -> Troubles:
+    def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
+        names = {submitter.schedd.lower() for submitter in submitters}
+        return [schedd for name, schedd in evidence.schedds.items() if name in names]
+
+    # A schedd's totals cover every account, so a group whose own jobs are read is not told them.
+    if evidence.scope and evidence.scope.groups and all(map(evidence.is_in_scope, members)):
+        theirs, waited_on = [], []
+    else:
+        is_everyone = len(members) == len(evidence.submitters)
+        theirs = list(evidence.schedds.values()) if is_everyone else schedds_of(members)
+        waited_on = schedds_of(row.waiting.submitter for row in rows if not row.waiting.kind)
+    listings = list(filter(None, map(evidence.listings.get, members)))
+    kinds = [kind for listing in listings for kind in listing.kinds]
+    held = [jobs for listing in listings for jobs in listing.with_status("held")]
+    by_code = grouped((jobs for jobs in held if jobs.hold_code is not None), lambda j: j.hold_code)
+    holds = commonest_holds({code: jobs_in(some) for code, some in by_code.items()})
+    return Troubles(
+        held=known_total(member.held for member in members),
+        commonest_hold=holds[0] if holds else None,
+        restarted=sum(kind.restarted for kind in kinds),
+        most_starts=max((kind.most_starts for kind in kinds), default=0),
+        may_have_more=any(listing.may_have_more() for listing in listings),
+        unmaterialized=known_total(schedd.unmaterialized for schedd in theirs),
+        requeued=known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)),
+    )
+
+
 class Notes(NamedTuple):
-    """What else can keep the jobs from running. What is 0 or None is not said."""
+    """What else bears on the wait. What is 0 or None is not said."""
 
     also_needing: Share | None  # jobs that lack something beside what their cause names
     unjudged: float
     schedds_asked: int
     schedds_failed: int
-    has_old_counts: bool
-    unmaterialized: float
-    held: float
     other_cycle_age: Number  # of a second negotiator that has stopped
-    requeued: float
     quota_groups: tuple[str, str] | None  # one that is under its quota, and one over its own
     are_gpus_claimed: bool
     are_claims_idle: bool
 
 
 NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
-OLD_COUNT_SECONDS = 60
 
 
-def notes_on(members: list[Submitter], rows: list[Row], evidence: Evidence) -> Notes:
+def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
     supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
     in_scope = [row for row in rows if evidence.is_in_scope(row.waiting.submitter)]
     unlisted = [row for row in in_scope if not row.waiting.kind]
     unjudged = [row for row in rows if not row.waiting.match.is_judged()]
     is_told = not in_scope or all(row.cause == "not_analyzed" for row in unjudged)
-    needing = [row for row in rows if has_untold_need(row)]
-    commonest = max(
-        grouped(largest_kinds_first(needing), need_of).values(), key=jobs_in, default=[]
-    )
-
-    def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
-        names = {submitter.schedd.lower() for submitter in submitters}
-        return [schedd for name, schedd in evidence.schedds.items() if name in names]
-
-    is_everyone = len(members) == len(evidence.submitters)
-    theirs = evidence.schedds.values() if is_everyone else schedds_of(members)
-    waited_on = schedds_of(row.waiting.submitter for row in rows)
+    by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), need_of)
+    needing = max(by_need.values(), key=jobs_in, default=[])
     # One that has stopped may be the only one that serves some jobs or slots.
     overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
     may_want_gpu = any(row.waiting.match.request.get("gpus") != 0 for row in rows)
     claimed = supply.capacity["cores"]["claimed"] or 0
     return Notes(
-        also_needing=share_of_rows(commonest, commonest[0]) if commonest else None,
+        also_needing=share_of_rows(needing, needing[0]) if needing else None,
         unjudged=0 if is_told else jobs_in(unjudged),
         schedds_asked=len({row.waiting.submitter.schedd.lower() for row in in_scope}),
         schedds_failed=len({row.waiting.submitter.schedd.lower() for row in unlisted}),
-        has_old_counts=(age_of_counts(rows, evidence.survey.now) or 0) > OLD_COUNT_SECONDS,
-        unmaterialized=known_total(schedd.unmaterialized for schedd in theirs),
-        held=known_total(member.held for member in members),
         other_cycle_age=max(overdue) if rows and overdue and not evidence.is_negotiator_down else 0,
-        requeued=known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)),
         quota_groups=next(groups_to_compare(rows, evidence), None),
         are_gpus_claimed=may_want_gpu and bool(gpus["total"]) and gpus["claimed"] == gpus["total"],
         are_claims_idle=bool(rows) and supply.claimed_and_idle > NOTABLE_IDLE_SHARE * claimed,
@@ -5396,16 +5691,25 @@ def groups_to_compare(rows: list[Row], evidence: Evidence) -> Iterator[tuple[str
 class Story(NamedTuple):
     jobs: float
     is_analyzed: bool  # a schedd listed some of them
+    is_fresh: bool  # schedds gave every count
+    has_other_jobs: bool  # that do not wait, as far as they are counted
+    may_have_started: bool  # since the collector counted them
     longest_wait: Number
     shares: list[Share]
     to_correct: Share | None  # the first that no machine would take
     times: list[GroupTime]  # of the slowest group, and of a leading one that has none
+    troubles: Troubles
     notes: Notes
 
 
-def story_of(members: list[Submitter], answer: Answer) -> Story:
+OLD_COUNT_SECONDS = 60
+
+
+def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) -> Story:
     rows, evidence = answer.rows_of(members), answer.evidence
     kinds = [row.waiting.kind for row in rows if row.waiting.kind]
+    listings = filter(None, map(evidence.listings.get, members))
+    age = age_of_counts(rows, evidence.survey.now)
     shares = shares_of(rows, evidence)
     timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
     slowest = max(timed, key=lambda some: some[0].time or (), default=[])
@@ -5414,11 +5718,16 @@ def story_of(members: list[Submitter], answer: Answer) -> Story:
     return Story(
         jobs=jobs_in(rows),
         is_analyzed=bool(kinds),
+        is_fresh=evidence.are_all_listed(members),
+        has_other_jobs=any(listing.others for listing in listings),
+        # A group asks just after it submits, when even a new count can be out of date.
+        may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
         longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
         shares=shares,
         to_correct=next(no_machine, None),
         times=[group_time(some, rows, evidence) for some in (slowest, untimed) if some],
-        notes=notes_on(members, rows, evidence),
+        troubles=troubles_of(members, rows, evidence),
+        notes=notes_on(rows, evidence),
     )
 
 
@@ -5470,15 +5779,22 @@ def tell_unknown(because: str, name: str = "") -> str:
 
 
 def tell(story: Story, evidence: Evidence, name: str = "") -> str:
-    sentences = chain(describe_wait(story, evidence), describe_notes(story.notes, evidence))
-    return paragraph(sentences, name, story.jobs)
+    wait = describe_wait(story, evidence) if story.jobs else [describe_no_wait(story)]
+    rest = *describe_troubles(story.troubles), *describe_notes(story.notes, evidence)
+    return paragraph([*wait, *rest], name, story.jobs)
+
+
+def describe_no_wait(story: Story) -> Sentence:
+    """The collector's counts are old, and leave out the jobs that need no slot."""
+    if not story.is_fresh:
+        return Sentence("no job was waiting for a slot in this pool at the last count.", ESSENTIAL)
+    if story.has_other_jobs:
+        return Sentence("no job waits for a slot in this pool.", ESSENTIAL)
+    return Sentence("this account or group has no jobs in this pool.", ESSENTIAL)
 
 
 def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
     """Yield how many jobs wait, the main cause, the time, and the other causes."""
-    if not story.shares:
-        yield Sentence("no job waits for a slot in this pool.", ESSENTIAL)
-        return
     (first, *others), jobs = story.shares, story.jobs
     words = describe_share(first, story, evidence)
     if not (others or story.is_analyzed):
@@ -5500,6 +5816,8 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
         if share is story.to_correct or share.example.obstacle == "behind":
             rank = VITAL
         yield Sentence(f"{subject} {describe_share(share, story, evidence)}.", rank, share.jobs)
+    if story.may_have_started:
+        yield Sentence("Some may have started since they were counted.", ASIDE)
 
 
 def describe_share(share: Share, story: Story, evidence: Evidence) -> str:
@@ -5520,7 +5838,8 @@ def describe_schedd(share: Share, _: Evidence) -> str:
 
 
 def describe_last_cycle(_: Share, evidence: Evidence) -> str:
-    return f"for {duration(evidence.cycles[0].age)}" if evidence.cycles else "and is not advertised"
+    age = [f"for {duration(cycle.age)}" for cycle in evidence.cycles[:1]]
+    return " ".join(age if evidence.survey.negotiators else [*age, "and is not advertised"])
 
 
 def describe_holding(group: str, evidence: Evidence) -> str:
@@ -5620,7 +5939,7 @@ def describe_possible_causes(supply: Supply) -> str:
 def describe_time(time: Time) -> str:
     """Return, for instance, "40 minutes (13 minutes to 2 hours)"."""
     text, bounds = duration(time["clear_seconds"] or 0), time.get("clear_range_seconds")
-    return f"{text} ({duration(bounds['low'])} to {duration(bounds['high'])})" if bounds else text
+    return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
 
 
 def describe_group_time(
@@ -5649,28 +5968,36 @@ def describe_group_time(
         yield Sentence("A user who runs little goes first.", ASIDE)
 
 
+def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
+    if troubles.restarted:
+        again = for_number(troubles.restarted, "[has/have] started before")
+        times = for_number(troubles.most_starts, f"[once/up to {troubles.most_starts:,} times]")
+        yield Sentence(f"{troubles.restarted:,} of the waiting jobs {again}, {times}.", VITAL)
+    if troubles.unmaterialized:
+        jobs = plural(troubles.unmaterialized, "job")
+        yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
+    elif troubles.may_have_more:
+        yield Sentence("A DAG or a job factory may have more to come.", VITAL)
+    if troubles.held:
+        held = jobs_that(troubles.held, "[is/are] held")
+        if hold := troubles.commonest_hold:
+            some = "" if hold["jobs"] == troubles.held else f"{hold['jobs']:,} "
+            held += f", {some}for {hold['name']}"
+        yield Sentence(f"{held}; see condor_q -hold.", VITAL if hold else USUAL)
+    if troubles.requeued:
+        times = f"{plural(troubles.requeued, 'time')} lately"
+        yield Sentence(f"Jobs start only to return to the queue ({times}).")
+
+
 def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
     if share := notes.also_needing:
         also = jobs_that(share.jobs, "also [waits/wait]")
-        yield Sentence(f"Of all these, {also} for {describe_need(share, evidence)}.", VITAL)
+        yield Sentence(f"Of those waiting, {also} for {describe_need(share, evidence)}.", VITAL)
     if notes.unjudged:
         failed = f": {notes.schedds_failed} of {plural(notes.schedds_asked, 'schedd')} failed"
         unjudged = jobs_that(notes.unjudged, "[was/were] not analyzed")
-        yield Sentence(f"Of all these, {unjudged}{failed if notes.schedds_failed else ''}.", VITAL)
-    if notes.has_old_counts:
-        yield Sentence("Some may have started since they were counted.", ASIDE)
-    if notes.unmaterialized:
-        jobs = plural(notes.unmaterialized, "job")
-        yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
-    if notes.held:
-        yield Sentence(f"{jobs_that(notes.held, '[is/are] held')}; see condor_q -hold.")
-    if notes.requeued:
-        times = plural(notes.requeued, "time")
-        yield Sentence(f"Jobs start only to return to the queue ({times} lately).")
-    yield from describe_pool_notes(notes, evidence)
-
-
-def describe_pool_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
+        why = failed if notes.schedds_failed else ""
+        yield Sentence(f"Of those waiting, {unjudged}{why}.", VITAL)
     if age := notes.other_cycle_age:
         count = len(evidence.cycles)
         yield Sentence(f"One of {count} negotiators has reported no cycle for {duration(age)}.")
@@ -5842,6 +6169,12 @@ class Ours(TypedDict):
     summary: Annotated[str, Figure("Its answer, in a few sentences")]
 
 
+NO_SUCH_ACCOUNT = (
+    "this account or group has no jobs in this pool, or the name is wrong."
+    " A first job takes some seconds to show."
+)
+
+
 def summarise_ours(answer: Answer, asked: str) -> Ours:
     evidence = answer.evidence
     groups = sorted(evidence.names.our_groups())
@@ -5859,13 +6192,10 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
 
     if is_unknown:
         summary = tell_unknown(unknown_because, name)
-    elif any(member.has_jobs() for member in members):
-        summary = tell(story_of(members, answer), evidence, name)
+    elif evidence.names.is_known:
+        summary = tell(story_of(members, answer, is_ours=True), evidence, name)
     else:
-        doubt = "" if evidence.names.is_known else ", or the name is wrong"
-        none = Sentence(f"this account or group has no jobs in this pool{doubt}.")
-        notes = describe_notes(notes_on(members, [], evidence), evidence) if members else ()
-        summary = paragraph([none, *notes], name)
+        summary = f"{quoted(name)}: {NO_SUCH_ACCOUNT}"
     return Ours(
         name=name,
         running=add_up(member.running for member in members),
@@ -5925,7 +6255,7 @@ class AnalysisSummary(TypedDict, total=False):
     kinds: Annotated[list[KindRow], Figure("Most jobs first", cap=MAX_KINDS)]
     kinds_other: Annotated[int, Figure("Kinds left out")]
     schedds_asked: Annotated[
-        int, Figure("Schedds that have jobs for --analyze", "analysis_schedds_asked")
+        int, Figure("Schedds that --analyze asked for their jobs", "analysis_schedds_asked")
     ]
     schedds_answered: Annotated[
         int, Figure("Schedds that listed their jobs for --analyze", "analysis_schedds_answered")
@@ -6246,17 +6576,22 @@ class HoldRow(TypedDict):
     jobs: Annotated[Number, Figure("Held jobs by the commonest reasons", "held_jobs")]
 
 
-def summarise_holds(held: list[Job]) -> JobSummary:
+def commonest_holds(jobs_by_code: Mapping[Number, float]) -> list[HoldRow]:
     rows = [
         HoldRow(
             code=code,
             name=HOLD_REASONS.get(code, "Unknown" if code is None else f"Code{code}"),
-            jobs=job_count(jobs),
+            jobs=jobs,
         )
-        for code, jobs in grouped(held, lambda job: job.category.hold_code).items()
+        for code, jobs in jobs_by_code.items()
     ]
-    kept = largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
-    return JobSummary(held_by_reason=kept, held_by_reason_other=len(rows) - len(kept))
+    return largest_rows(rows, lambda row: row["jobs"] or 0, MAX_HOLD_REASONS)
+
+
+def summarise_holds(held: list[Job]) -> JobSummary:
+    by_code = grouped(held, lambda job: job.category.hold_code)
+    kept = commonest_holds({code: job_count(jobs) for code, jobs in by_code.items()})
+    return JobSummary(held_by_reason=kept, held_by_reason_other=len(by_code) - len(kept))
 
 
 class EndedTotals(TypedDict):
@@ -6925,7 +7260,9 @@ def derive_metrics(record: Record) -> DerivedMetrics:
             is_whole = ended and ended["schedds_answered"] == asked and not ended["capped"]
             parts["history"] = bool(is_whole)
     if analysis := queue.get("analysis"):
-        parts["analysis"] = analysis["schedds_answered"] == analysis["schedds_asked"]
+        # A schedd that fails is no fault, and gives no warning, if no idle job is known there.
+        all_answered = analysis["schedds_answered"] == analysis["schedds_asked"]
+        parts["analysis"] = all_answered or "warnings" not in reading
     left_out: dict[str, Number] = {
         "sites": reading.get("sites_other"),
         "groups": reading.get("groups_other"),
@@ -7240,6 +7577,13 @@ def duration(seconds: float) -> str:
             digits = 1 if unit == "hour" else 0
             return plural(rounded(round(seconds / length, digits)), unit)
     return plural(round(seconds / 86_400), "day")
+
+
+def durations(shortest: float, longest: float) -> str:
+    """Return, for instance, "6 to 57 minutes" or "13 minutes to 2 hours"."""
+    low, high = duration(shortest), duration(longest)
+    number, unit = low.split()
+    return high if low == high else f"{number if unit.rstrip('s') in high else low} to {high}"
 
 
 PIECE_CHARS = select.PIPE_BUF // len(r"\udcff")  # a pipe that is not full takes this many at once

@@ -122,8 +122,27 @@ def queue(start_collector):
         pool.edit(daemons.SCHEDD, cluster, {"EnteredCurrentStatus": f"ServerTime - {waited}"})
         return cluster
 
-    pool.add = add
+    def run(count, account="group_sphenix.someone", **commands):
+        """The schedd lists these as running, though they have no slot."""
+        state = {"+JobStatus": 2, "+AccountingGroup": f'"{account}"'}
+        return pool.submit(daemons.SCHEDD, count, **state, **commands)
+
+    pool.add, pool.run = add, run
     return pool
+
+
+@pytest.fixture
+def start_pool(start_collector, queue):
+    """A made-up pool around `queue`, which is given the running jobs that the ads count there."""
+
+    def start(advertised):
+        for ad in advertised:
+            if ad.get("ScheddName") == daemons.SCHEDD and ad["RunningJobs"]:
+                weight = {"+MachineAttrSlotWeight0": ad["WeightedRunningJobs"] / ad["RunningJobs"]}
+                queue.run(ad["RunningJobs"], ad["Name"].partition("@")[0], **weight)
+        return start_collector(advertised)
+
+    return start
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def test_a_name_that_lacks_a_part_or_has_a_domain_gets_a_warning(read_ads, name)
 def test_an_account_in_a_pool_with_no_groups(read_ads):
     pool = pool_with(waiting(5, "svc"), waiting(7, "svc2"), waiting(2, "svc", at="elsewhere"))
     expected = {"queue.ours.idle": 7, "groups.other.idle": 14, "warnings": None}
-    expected["queue.ours.no_time_because"] = "the account runs nothing"
+    expected["queue.ours.no_time_because"] = "the account ran nothing when it was counted"
     assert_figures(read_ads(pool, "--group", "svc"), expected)
 
 

@@ -18,14 +18,14 @@ from support.waiting import claimed, free
 FULL = ads.machine("full.test", 8, [{"Cpus": 8, "Memory": 16_000}], lists=True)
 
 
-def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queue):
+def test_the_answer_in_the_record_and_every_view(reporter, start_pool, queue):
     queue.add(12, waited=1380, request_memory=64000)
     queue.add(2, request_cpus=8, accounting_group="group_sphenix.sim")
     queue.add(30, **THEIRS)
     queue.add(1, accounting_group="group_sphenix2")
     queue.add(1, hold=True)
     queue.submit(SCHEDD, universe="local", requirements=False, **OURS)
-    pool = start_collector([*FULL, queue.ad, ours(14, running=2) | {"HeldJobs": 1}])
+    pool = start_pool([*FULL, queue.ad, ours(14, running=2) | {"HeldJobs": 1}])
     arguments = "--collector", pool.address, "--group", "GROUP_sphenix", "--analyze", "--print"
     record = reporter(*arguments).record
     found = record["reading"]["queue"]
@@ -33,7 +33,7 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_collector, queu
         "14 jobs wait, the oldest for 23 minutes. 2 are in line because the pool is full (100% of"
         " cores claimed, 100% of memory claimed). Those in line should start within about 10"
         " minutes. 12 cannot start: no suitable slot here now has over 16,000 MiB of"
-        " memory (job 1.0 on submit1.test). 1 job is held; see condor_q -hold."
+        " memory (job 1.0 on submit1.test). 1 job is held, for SubmittedOnHold; see condor_q -hold."
     )
     both = {"group": "group_sphenix", "gpus": 0, "slots_with_room": 0, "attributes": []}
     both["clear_range_seconds"] = None
@@ -112,15 +112,16 @@ def test_a_groups_name_stays_text(start_collector, queue, name):
     assert analyze(pool, group=name)["queue"]["analysis"]["jobs"] == 2
 
 
-def test_no_schedd_is_asked_that_has_none_of_the_groups_idle_jobs(
+def test_no_schedd_is_asked_that_has_no_ad_of_the_group(
     reporter, start_collector, queue, silent_server, silent_address
 ):
     queue.add(1)
     other = ads.schedd("other.test", idle=9, MyAddress=f"<{silent_address}>")
-    there = ours(9, "other.test", "group_atlas"), ours(0, "other.test", running=1)
-    pool = start_collector([free(8), queue.ad, ours(1), other, *there, ours(0, name="group_x")])
+    there = ours(0, "other.test", "group_atlas", running=9), ads.group("group_x")
+    pool = start_collector([free(8), queue.ad, ours(1), other, *there])
     expected = {"queue.analysis.schedds_asked": 1, "queue.analysis.jobs": 1, "warnings": None}
     assert_figures(analyze(pool), expected)
+    assert_figures(analyze(pool, group=None), expected)  # no idle job is there
     assert_figures(
         analyze(pool, group="group_x")["queue"]["analysis"], {"schedds_asked": 0, "jobs": 0}
     )
@@ -132,7 +133,7 @@ def test_no_schedd_is_asked_that_has_none_of_the_groups_idle_jobs(
 
 @pytest.mark.parametrize("flags", [[], ["--detail"]])
 def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
-    reporter, ingest, start_collector, queue, closed_address, flags
+    reporter, ingest, start_pool, queue, closed_address, flags
 ):
     queue.add(2, request_cpus=99)
     faulty = {
@@ -143,7 +144,7 @@ def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     pool = [claimed(8), queue.ad, ours(2, running=2), ours(1, "unadvertised.test")]
     for name, location in faulty.items():
         pool += [ads.schedd(name, idle=1, **location), ours(1, name)]
-    arguments = "--collector", start_collector(pool).address, "--group", "group_sphenix"
+    arguments = "--collector", start_pool(pool).address, "--group", "group_sphenix"
     with queue.frozen("frozen.test"):
         assert reporter(*arguments, "--analyze", "--strict", *flags, timeout=4).status == 3
     found, warnings = ingest.reading["queue"], " ".join(ingest.reading["warnings"])

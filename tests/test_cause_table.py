@@ -38,6 +38,12 @@ def unmatched(words, kinds, obstacle, pool=ROOM):
 
 
 CASES = {
+    "schedd_stopped": case(
+        "schedd_silent",
+        False,
+        f"{SCHEDD} is not advertised",
+        [ads.schedd("another"), ours() | {"SubmitterTag": ""}],
+    ),
     "schedd_silent": case(
         "schedd_silent", False, "sent no update for 11 minutes", [*FULL, FLOW | OLD, ours() | OLD]
     ),

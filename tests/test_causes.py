@@ -199,6 +199,7 @@ def test_among_many_faults_the_time_and_the_jobs_not_analyzed_are_told(start_col
         queue.add(9, **{"MY.Requirements": f"HasWhatThisSoftwareNeeds{n}"})
     queue.add(2, **{"MY.Requirements": "error"})
     queue.add(1)
+    queue.run(2)
     for length in range(1, 90, 20):  # the name moves where the limit falls
         name = "group_" + "x" * length
         queue.tool(
@@ -242,14 +243,14 @@ def test_kinds_with_one_cause_are_one_row(start_collector, queue):
     )
 
 
-def test_names_are_bounded_and_the_time_stays(reporter, start_collector, queue):
+def test_names_are_bounded_and_the_time_stays(reporter, start_pool, queue):
     schedd = "s" * 70 + ".example.org"
     for n in range(14):
         either = " || ".join(f'{letter}{n}{"x" * 300} =?= "secret"' for letter in "abcd")
         queue.add(2, **{"MY.Requirements": either})
     queue.add(1)
     demand = queue.ad | {"Name": schedd}, ours(29, schedd, running=2)
-    pool = start_collector([*running("a", 2, [{}, {}]), *demand])
+    pool = start_pool([*running("a", 2, [{}, {}]), *demand])
     record = reporter("--collector", pool.address, "--analyze", "--print").record
     analysis = record["reading"]["queue"]["analysis"]
     assert (len(analysis["causes"]), analysis["causes_other"]) == (12, 3)

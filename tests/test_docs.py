@@ -40,9 +40,7 @@ def test_the_readme_shows_the_samples_picture(sample, assert_file_holds):
     assert "(docs/sample-pool.svg)" in README.read_text()
 
 
-def test_the_readmes_example_is_made_from_its_pool(
-    reporter, start_collector, queue, assert_file_holds
-):
+def test_the_readmes_example_is_made_from_its_pool(reporter, start_pool, queue, assert_file_holds):
     """A real schedd's jobs, and a full pool that is made up so that its figures stand still."""
     eic = {"accounting_group": "eic"}
     queue.add(40, waited=1200, **eic)
@@ -60,7 +58,7 @@ def test_the_readmes_example_is_made_from_its_pool(
     before, command, _, after = re.split(
         r"(?s)(\$ pool-reporter [^\n]*\n)(.*?)(?=```)", README.read_text()
     )
-    flags = shlex.split(command.replace("cm.example.org", start_collector(pool).address))[2:]
+    flags = shlex.split(command.replace("cm.example.org", start_pool(pool).address))[2:]
     record = reporter(*flags, "--print", "json").record
     record["collected_at"] = "2026-12-25T12:00:00Z"
     record["reading"]["collector"] = "cm.example.org"

@@ -37,14 +37,14 @@ def test_there_is_no_time_if_some_jobs_with_the_main_reason_have_none(ours):
     found = ours("lab", waiting(1, "lab.c.u"))
     assert (
         found["clear_seconds"] is None
-        and "Lab.c's 1 job: the group runs nothing" in found["summary"]
+        and "Lab.c's 1 job: the group ran nothing when it was counted" in found["summary"]
     )
     assert ours("lab", waiting(1, "lab.c.u", cores=999))["clear_seconds"] == 7200
 
 
 def test_a_group_with_no_jobs_has_none_waiting(ours):
     assert_figures(ours("lab.c"), {"idle": 0, "reason": "nothing_waiting", "clear_seconds": None})
-    assert ours("lab.c")["summary"] == "Lab.c: this account or group has no jobs in this pool."
+    assert ours("lab.c")["summary"].endswith("waiting for a slot in this pool at the last count.")
 
 
 def test_users_with_no_group_are_other(read_ads):

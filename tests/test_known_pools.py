@@ -15,7 +15,9 @@ EXPECTED = {
     for name, figures in json.loads(listing.read_text()).items()
 }
 WITH_JOBS = [path for path in EXPECTED if "JobStatus" in path.read_text()]
-DATES = "LastHeardFrom LastUpdate LastNegotiationCycleEnd0 JobStart DaemonStartTime".split()
+DATES = """
+    LastHeardFrom LastUpdate LastNegotiationCycleEnd0 JobStart DaemonStartTime MonitorSelfTime
+""".split()
 
 
 def name_of(path):

@@ -33,13 +33,13 @@ def times(queue):
     return [row["clear_seconds"] for row in rows]
 
 
-def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_collector, queue):
+def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_pool, queue):
     queue.add(149, waited=70)
     queue.add(43, request_cpus=32)
     queue.add(27, request_cpus=12)
     schedd = queue.ad | ads.recent(2235, 3600) | {"TotalRunningJobs": 16}
     submitter = ours(219, running=16) | {"WeightedIdleJobs": 149 + 43 * 32 + 27 * 12}
-    arguments = "--collector", start_collector([*FULL, schedd, submitter]).address, "--print"
+    arguments = "--collector", start_pool([*FULL, schedd, submitter]).address, "--print"
     plain = reporter(*arguments, "--group", "group_sphenix").record
     record = reporter(*arguments, "--group", "group_sphenix", "--analyze").record
     found = record["reading"]["queue"]
@@ -66,13 +66,14 @@ def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_collector
 def test_jobs_that_can_never_start_do_not_move_the_time(start_collector, queue):
     """The Submitter ad counts them, as a real one would."""
     queue.add(10, waited=99)
+    queue.run(2)
     pool, seen = start_collector([*FULL, queue.ad]), set()
 
     @settings(max_examples=25)
     @given(st.sampled_from(list(NEVER)), st.integers(1, 150))
     def check(fault, count):
         queue.add(count, **NEVER[fault])
-        cores = [cores for (cores,) in queue.queued("RequestCpus")]
+        cores = [cores for (cores,) in queue.queued("JobStatus == 1 ? RequestCpus : 0") if cores]
         pool.advertise([ours(len(cores), running=2) | {"WeightedIdleJobs": sum(cores)}])
         found = analyze(pool)["queue"]
         assert times(found) == [360] * 4 and found["ours"]["reason"] == "pool_full"
@@ -88,9 +89,9 @@ def test_jobs_that_can_never_start_do_not_move_the_time(start_collector, queue):
 @pytest.mark.parametrize(
     ("fault", "reason"), [("too many cores", "too_large"), ("deferred", "not_matched")]
 )
-def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_collector, queue, fault, reason):
+def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_pool, queue, fault, reason):
     queue.add(10, **NEVER[fault])
-    found = analyze(start_collector([*FULL, queue.ad, ours(10, running=2)]))["queue"]
+    found = analyze(start_pool([*FULL, queue.ad, ours(10, running=2)]))["queue"]
     assert times(found) == [None] * 4 and found["wait"]["reason"] == "pool_full"
     assert_figures(
         found["ours"], {"reason": reason, "no_time_because": "none of its jobs is in line"}
@@ -99,31 +100,31 @@ def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_collector, queue
     assert not any("should start" in found[key]["summary"] for key in ("wait", "ours", "analysis"))
 
 
-def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_collector, queue):
+def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_pool, queue):
     queue.add(4)
     queue.add(6, accounting_group_user="newcomer")
-    reading = analyze(start_collector([*FULL, queue.ad, ours(1, running=2)]))
+    reading = analyze(start_pool([*FULL, queue.ad, ours(1, running=2)]))
     assert times(reading["queue"]) == [360] * 4 and "newcomer" not in str(reading)
 
 
-def test_the_line_is_weighed_by_its_cores(start_collector, queue):
+def test_the_line_is_weighed_by_its_cores(start_pool, queue):
     queue.add(5, request_cpus=2)
     slots = running("full", 16, [{"Cpus": 2}] * 8)
-    found = analyze(start_collector([*slots, queue.ad, ours(5, running=2)]))["queue"]
+    found = analyze(start_pool([*slots, queue.ad, ours(5, running=2)]))["queue"]
     assert times(found) == [360] * 4
 
 
-def test_a_schedd_with_one_ad_for_all_its_users_has_one_line(start_collector, queue):
+def test_a_schedd_with_one_ad_for_all_its_users_has_one_line(start_pool, queue):
     queue.add(10)
     everyone = ads.submitter("AllSubmittersAt@x", running=2, idle=99, at=SCHEDD)
-    pool = start_collector([*FULL, queue.ad, everyone, ads.group("group_sphenix", 0, "byquota")])
+    pool = start_pool([*FULL, queue.ad, everyone, ads.group("group_sphenix", 0, "byquota")])
     found = analyze(pool, group=None)["queue"]
     assert found["wait"]["clear_seconds"] == 360 and "6 minutes" in found["analysis"]["summary"]
 
 
-def test_other_groups_on_the_schedd_keep_their_times(start_collector, queue):
+def test_other_groups_on_the_schedd_keep_their_times(start_pool, queue):
     queue.add(3, request_cpus=99)
-    pool = start_collector([*FULL, queue.ad, ours(3), ours(10, name="group_atlas", running=2)])
+    pool = start_pool([*FULL, queue.ad, ours(3), ours(10, name="group_atlas", running=2)])
     assert_figures(analyze(pool), {"queue.wait.groups.group_atlas.clear_seconds": 360})
 
 
@@ -135,12 +136,12 @@ def test_the_table_has_the_paragraphs_count_and_reason(reporter, start_collector
     assert re.search(r"\* group_sphenix +3 jobs +not matched .*\n  group_atlas +1 job +too l", text)
 
 
-def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_collector, queue):
+def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_pool, queue):
     queue.add(10)
     queue.add(5, **NEVER["too much memory"])
     slots = [slot | {"SlotWeight": Expr("Memory")} for slot in FULL]
     submitter = ours(15, running=2, cores=2000) | {"WeightedIdleJobs": 10**6}
-    assert times(analyze(start_collector([*slots, queue.ad, submitter]))["queue"]) == [360] * 4
+    assert times(analyze(start_pool([*slots, queue.ad, submitter]))["queue"]) == [360] * 4
 
 
 ROOM = machine("room", 8, [{"Cpus": 4, "Memory": 14_000}], left={"Memory": 2000}) + machine(
@@ -165,9 +166,9 @@ def test_a_guess_gives_way_to_the_matching(start_collector, queue, jobs, reason,
     assert not re.search("logs|do not show|--analyze|on average", found["ours"]["summary"])
 
 
-def test_jobs_that_are_not_judged_go_by_the_collectors_rules(start_collector, queue):
+def test_jobs_that_are_not_judged_go_by_the_collectors_rules(start_pool, queue):
     queue.add(3, request_cpus=6, **{"MY.Requirements": "error"})
-    found = analyze(start_collector([*ROOM, queue.ad, ours(3, running=2)]))["queue"]["ours"]
+    found = analyze(start_pool([*ROOM, queue.ad, ours(3, running=2)]))["queue"]["ours"]
     assert_figures(found, {"reason": "too_large", "no_time_because": "it needs a larger opening"})
     assert "They wait because they want 6 cores" in found["summary"]
 
@@ -202,11 +203,11 @@ BEHIND = {
 }
 
 
-def test_the_job_that_is_named_is_one_to_remove_and_not_one_that_is_behind(start_collector, queue):
+def test_the_job_that_is_named_is_one_to_remove_and_not_one_that_is_behind(start_pool, queue):
     queue.add(20, **STUCK)
     queue.add(30)
     schedd = queue.ad | {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
-    found = analyze(start_collector([*machine("a"), schedd, ours(50, running=2)]))["queue"]
+    found = analyze(start_pool([*machine("a"), schedd, ours(50, running=2)]))["queue"]
     assert re.findall(r"\(job (\S+)", found["ours"]["summary"]) == ["1.0"]
     assert "30 are probably" in found["ours"]["summary"] and times(found) == [None] * 4
 

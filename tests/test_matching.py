@@ -313,3 +313,12 @@ def test_an_answer_is_remembered_only_for_jobs_with_the_same_values(check):
 def test_a_policy_that_refers_to_itself_is_no_bug(check):
     policy = {"Start": Expr("A"), "A": Expr("KeyboardIdle > 9 && B"), "B": Expr("a && Cpus > 0")}
     check(machine("a", 1, [{}], **policy), {"job": ({}, "no_machine", "policy")})
+
+
+def test_free_slots_keep_the_date_of_their_state_where_it_is_read(check):
+    now, policy = int(time.time()), Expr("EnteredCurrentState < 5")
+    slots = [
+        ads.slot(f"slot{n}@a.test", EnteredCurrentState=n, Requirements=policy) for n in (1, 9)
+    ]
+    slots += [ads.slot("slot1@b.test", EnteredCurrentState=now, Requirements=False)]
+    assert check(slots, {"job": ({}, *COULD_START)})["job"]["slots_with_room"] == 1

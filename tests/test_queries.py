@@ -18,9 +18,10 @@ SLOTS = module.SLOT_ATTRIBUTES + module.LOAD_ATTRIBUTES + module.COSTLY_ATTRIBUT
 QUEUE = module.USAGE_ATTRIBUTES + module.QUEUE_ATTRIBUTES
 HISTORY = module.USAGE_ATTRIBUTES + module.HISTORY_ATTRIBUTES
 IDLE = {*module.IDLE_ATTRIBUTES, *module.REQUEST_ATTRIBUTES, *module.ROUTING_ATTRIBUTES}
-IDLE |= {*module.PRIORITY_ATTRIBUTES}
+IDLE |= {*module.PRIORITY_ATTRIBUTES, *module.LISTED_ATTRIBUTES}
+OTHER = {*module.LISTED_ATTRIBUTES, *module.OTHER_ATTRIBUTES, "RequestCpus"}
 ONLY_IN_WHOLE_JOBS = {"DeferralPrepTime", "ScheddInterval"}
-ONLY_IN_DUMPS = {"GlobalJobId", "MyType"}
+ONLY_IN_DUMPS = {"GlobalJobId", "MyType", "MyCurrentTime"}
 
 
 def attributes_asked_for(read, pool):
@@ -44,11 +45,17 @@ def read_history_of_one(ad):
     module.ended_at(ad), module.was_left_in_queue(ad), module.read_ended_job(ad)
 
 
+def read_one_other_job(ad):
+    numbers = re.search(r"\((Cluster.*?)\)", module.ONE_JOBS_NUMBERS.pattern)[1].split("|")
+    module.read_other_jobs(ad, [{name: ad.as_written(name) or 0 for name in numbers}], "s", "")
+
+
 SOME_SLOTS = [
     *ads.machine("h.test", 4, [{}, {"Cpus": 0}], **shapes.PLAIN_POLICY),
     ads.slot(LastHeardFrom=NOW),
 ]
 SOME_JOBS = [ads.idle_job(5), ads.running_job(9, 9, CumulativeSuspensionTime=1), ads.job(5)]
+SOME_JOBS += [ads.job(2, JobMaterializeNextProcId=1)]
 SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu=1.0)]
 
 
@@ -59,8 +66,9 @@ SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu
         (module.read_job, SOME_JOBS, QUEUE),
         (read_history_of_one, SOME_ENDED, HISTORY),
         (module.read_idle_job_to_analyze, SOME_JOBS, IDLE),
+        (read_one_other_job, SOME_JOBS, OTHER),
     ],
-    ids=["slots", "queue", "history", "idle jobs"],
+    ids=["slots", "queue", "history", "idle jobs", "other jobs"],
 )
 def test_a_projection_is_what_is_read(read, pool, projection):
     bindings()
@@ -81,7 +89,9 @@ def test_no_attribute_is_read_on_a_path_that_those_ads_miss():
     derived = ["JobStart", *(name for read in readers for name in module.attributes_read_by(read))]
     assert len(named) > 60
     assert (
-        named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *IDLE, *ONLY_IN_WHOLE_JOBS, *derived}
+        named
+        - ONLY_IN_DUMPS
+        - {*SLOTS, *QUEUE, *HISTORY, *IDLE, *OTHER, *ONLY_IN_WHOLE_JOBS, *derived}
         == set()
     )
 

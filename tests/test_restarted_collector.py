@@ -24,12 +24,25 @@ def test_it_does_not_pass_strict_unless_the_whole_pool_is_new(reporter, name, st
 
 @pytest.mark.parametrize(
     ("collector", "schedd", "is_warned"),
-    [(359, 3960, True), (360, 9999, False), (359, 3959, False)],
+    [(359, 720, True), (360, 9999, False), (359, 719, False)],
 )
 def test_the_ages_that_give_a_warning(read_ads, collector, schedd, is_warned):
     schedds = ads.schedd(DaemonStartTime=NOW - schedd), ads.schedd("new", DaemonStartTime=NOW)
     reading = read_ads(pool_with(collector_ad(collector), *schedds, ads.schedd("undated")))
     assert ("warnings" in reading) == is_warned
+
+
+@pytest.mark.parametrize("name", ["restarted-five-minutes-ago", "restarted-with-its-schedd"])
+def test_the_saved_restarts_give_the_warning(read_ads, name):
+    (warning,) = read_ads((MIXED.with_name("changes") / f"{name}.ads").read_text())["warnings"]
+    assert "has just restarted" in warning
+
+
+@pytest.mark.parametrize("old", [ads.slot(), ads.negotiator(NOW)], ids=["slot", "negotiator"])
+def test_any_older_daemon_shows_it_though_no_schedd_has_been_heard(read_ads, old):
+    pool = [ads.slot("slot1@new.test", DaemonStartTime=NOW - 9), old | {"DaemonStartTime": 1}]
+    reading = read_ads([ad | {"LastHeardFrom": NOW} for ad in (*pool, collector_ad(50))])
+    assert "has just restarted" in reading["warnings"][0]
 
 
 @pytest.mark.parametrize(("oldest_ad", "is_warned"), [(50, True), (51, False)])

@@ -1,6 +1,7 @@
 """With --analyze, a kind gets a time only where running jobs make room for it."""
 
 import re
+import time
 
 import pytest
 
@@ -24,12 +25,12 @@ SOUTH = {"MY.Requirements": 'Site == "south"'}
 
 
 @pytest.fixture
-def answer(start_collector, queue):
+def answer(start_pool, queue):
     """Submit each case's jobs. Return the queue, and whether each case has a time, or else why."""
 
     def read(slots, cases, schedd=()):
         clusters = {name: queue.add(count, **job) for name, (count, job) in cases.items()}
-        reading = analyze(start_collector([*slots, queue.ad | dict(schedd), ours(9, running=2)]))
+        reading = analyze(start_pool([*slots, queue.ad | dict(schedd), ours(9, running=2)]))
         assert "warnings" not in reading
         return reading["queue"], {
             name: "timed" if row["clear_seconds"] else (row["obstacle"], *row["attributes"])
@@ -139,12 +140,12 @@ def test_wide_jobs_on_static_slots_of_their_own_keep_their_time(answer, owner, f
     assert answer(slots, {"wide": (3, {"request_cpus": 8})})[1] == {"wide": fate}
 
 
-def test_a_job_with_no_group_is_known_by_its_user(start_collector, queue):
+def test_a_job_with_no_group_is_known_by_its_user(start_pool, queue):
     queue.submit(SCHEDD, 3, **{"MY.Requirements": 'Site == "south"'})
     ((user,), *_) = queue.rows("q", "-name", SCHEDD, "-allusers", "-af", "User")
     slots = machine("s", 2, [{"RemoteUser": user}] * 2, lists=True, Site="south")
     slots += running("n", 9, [{}] * 9)
-    pool = start_collector([*slots, queue.ad, ads.submitter(user, 2, 3, at=SCHEDD)])
+    pool = start_pool([*slots, queue.ad, ads.submitter(user, 2, 3, at=SCHEDD)])
     assert analyze(pool, group=user.partition("@")[0])["queue"]["ours"]["clear_seconds"] == 108
 
 
@@ -171,10 +172,10 @@ def test_a_job_that_must_wait_for_tomorrow_has_no_time_whatever_runs(answer):
     )
 
 
-def test_rows_with_and_without_a_time_are_not_merged(reporter, start_collector, queue):
+def test_rows_with_and_without_a_time_are_not_merged(reporter, start_pool, queue):
     queue.add(3, request_cpus=2)
     queue.add(2, request_cpus=3)
-    pool = start_collector([*running("a", 8, [{"Cpus": 2}] * 4), queue.ad, ours(5, running=2)])
+    pool = start_pool([*running("a", 8, [{"Cpus": 2}] * 4), queue.ad, ours(5, running=2)])
     record = reporter("--collector", pool.address, "--analyze", "--print").record
     rows = record["reading"]["queue"]["analysis"]["causes"]
     assert [(row["jobs"], row["clear_seconds"]) for row in rows] == [(3, 216), (2, None)]
@@ -230,11 +231,11 @@ def test_but_not_of_jobs_that_no_slot_would_take(answer):
     assert found["ours"]["reason"] == "too_large"
 
 
-def test_each_summary_has_each_reason(start_collector, queue):
+def test_each_summary_has_each_reason(start_pool, queue):
     queue.add(9)
     queue.add(3, accounting_group="group_atlas")
     demand = ours(9, running=2), ours(3, name="group_atlas", running=2), ads.group("group_atlas", 2)
-    found = analyze(start_collector([*running("a", 4, [{}] * 4), queue.ad, *demand]), group=None)
+    found = analyze(start_pool([*running("a", 4, [{}] * 4), queue.ad, *demand]), group=None)
     assert found["queue"]["wait"]["summary"] == (summary := found["queue"]["analysis"]["summary"])
     assert re.search("9 are in line because the pool is full.* 3 are .* at its quota", summary)
 
@@ -275,12 +276,12 @@ def test_jobs_whose_schedd_cannot_be_read_are_not_said_to_be_in_line(
 
 @pytest.mark.parametrize(("judged", "jobs_in_line"), [([99_000], 0), ([99_000, 1], 2)])
 def test_unjudged_jobs_are_in_line_unless_no_judged_one_of_their_cluster_is(
-    start_collector, queue, monkeypatch, judged, jobs_in_line
+    start_pool, queue, monkeypatch, judged, jobs_in_line
 ):
     sizes = ", ".join(map(str, [*judged, 2]))
     queue.add(len(judged) + 1, sizes=sizes, request_memory="$CHOICE(Process, sizes)")
     monkeypatch.setattr(pool_reporter, "MAX_JUDGED_KINDS", len(judged))
-    pool = start_collector([*running("a", 2, [{}] * 2), queue.ad, ours(9, running=2)])
+    pool = start_pool([*running("a", 2, [{}] * 2), queue.ad, ours(9, running=2)])
     rows = analyze(pool)["queue"]["analysis"]["causes"]
     assert sum(row["jobs"] for row in rows if row["clear_seconds"]) == jobs_in_line
 
@@ -316,6 +317,36 @@ def test_jobs_behind_twenty_others(answer, first, last, owner, cure):
     found, fates = answer(slots, {"first": (20, first), "last": (2, last)}, NEW_SCHEDD)
     told = re.findall(r"2 are probably stuck behind .*; (.*?)\.", found["ours"]["summary"])
     assert (fates["last"] == ("behind",), told) == (bool(cure), [cure] if cure else [])
+
+
+@pytest.mark.parametrize(("uploads", "is_behind"), [(15, True), (20, False), (4, False)])
+def test_the_schedds_own_number_of_offers_counts(answer, uploads, is_behind):
+    cases = {"first": (3, {"request_cpus": 64}), "last": (2, {})}
+    schedd = NEW_SCHEDD | {"TransferQueueMaxUploading": uploads}
+    assert (answer(machine("a"), cases, schedd)[1]["last"] == ("behind",)) == is_behind
+
+
+def claim_aged(seconds, is_static):
+    date, owner = int(time.time()) - seconds, {"AccountingGroup": "group_sphenix.someone@test"}
+    if is_static:
+        return static("a", 1, 1, owner | {"EnteredCurrentState": date}) + machine("b")
+    return running("a", 16, [{}], left={"ChildEnteredCurrentState": [date]})
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize(("age", "is_behind"), [(600, False), (1200, True)])
+def test_a_claim_that_is_too_old_to_pass_on_hides_nothing(answer, age, is_behind, is_static):
+    cases = {"first": (20, {"request_cpus": 64}), "last": (2, {})}
+    fates = answer(claim_aged(age, is_static), cases, NEW_SCHEDD)[1]
+    assert (fates["last"] == ("behind",)) == is_behind
+
+
+def test_nor_does_a_claim_of_another_schedd(start_collector, queue):
+    queue.add(20, request_cpus=64)
+    queue.add(2)
+    demand = queue.ad | NEW_SCHEDD, ours(22), ours(0, "far", running=1)
+    rows = analyze(start_collector([*claim_aged(5, False), *demand]))["queue"]["analysis"]["causes"]
+    assert [row["obstacle"] for row in rows] == ["cores", "behind"]
 
 
 def test_a_slot_that_would_take_the_job_only_tomorrow_makes_no_room(answer):
@@ -378,10 +409,10 @@ def test_an_account_that_runs_only_gpu_jobs_is_not_told_that_the_pool_is_full(an
     ids=["quota", "full"],
 )
 def test_the_row_of_jobs_that_fit_says_what_holds_them_back(
-    reporter, start_collector, queue, more, words
+    reporter, start_pool, queue, more, words
 ):
     queue.add(9)
-    pool = start_collector([*running("a", 99, [{}] * 98), *more, queue.ad, ours(9, running=2)])
+    pool = start_pool([*running("a", 99, [{}] * 98), *more, queue.ad, ours(9, running=2)])
     text = reporter("--collector", pool.address, "--analyze", "--print", "text").stdout
     assert re.search(f"\n +9  {words}; about", text) and "free slot" not in text
 

@@ -25,6 +25,12 @@ CASES = {
         [ads.schedd() | OLD, waiting() | {"LastHeardFrom": NOW - 659}],
     ),
     "heard 660 s ago": ("schedd_silent", [ads.schedd() | OLD, waiting() | OLD]),
+    "its schedd has stopped": ("schedd_silent", [waiting(at="gone") | {"SubmitterTag": ""}]),
+    "its schedd is there": (
+        "not_matched",
+        [waiting(at="SUBMIT1.example.org") | {"SubmitterTag": ""}],
+    ),
+    "its schedd flocks here": ("not_matched", [waiting(at="far") | {"SubmitterTag": "cm.test"}]),
     "360 s behind its schedd": ("not_matched", [waiting() | {"LastHeardFrom": NOW - 360}]),
     "cycle just in time": ("not_matched", [ads.negotiator(NOW - 540)]),
     "cycle overdue": ("negotiator_down", [ads.negotiator(NOW - 541)]),
@@ -267,6 +273,30 @@ def test_a_full_pool_may_have_five_cycles_of_turnover_free_up_to_a_quarter(
 def test_a_missing_negotiator_is_down_only_if_its_ad_is_overdue(read_ads, more, reason):
     pool = [{"LastHeardFrom": NOW} | ad for ad in ads.small_pool() + more]
     assert_figures(read_ads(pool), {"queue.wait.reason": reason, "negotiator": None})
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"), [([{"MyType": "Collector"}], "schedd_silent"), ([], "unknown")]
+)
+def test_the_only_schedd_has_stopped_unless_the_dump_is_partial(read_ads, more, reason):
+    reading = read_ads([free(8), waiting() | {"SubmitterTag": ""}, *more], "--group", "user")
+    assert_figures(reading["queue"], {"wait.reason": reason, "ours.reason": reason})
+
+
+RESTARTED = [{"MyType": "Collector", "DaemonStartTime": NOW - 300}, ads.slot(DaemonStartTime=1)]
+
+
+@pytest.mark.parametrize(
+    ("age", "more", "reason"),
+    [(180, [], "not_matched"), (181, [], "negotiator_down"), (181, RESTARTED, "not_matched")],
+)
+def test_a_negotiator_that_took_its_ad_away_is_down_after_three_periods(
+    read_ads, age, more, reason
+):
+    pool = [*ads.small_pool(), *more, ads.group("<none>", LastHeardFrom=NOW - age)]
+    wait = read_ads([{"LastHeardFrom": NOW} | ad for ad in pool])["queue"]["wait"]
+    assert wait["reason"] == reason
+    assert ("3 minutes and is not advertised" in wait["summary"]) == (reason == "negotiator_down")
 
 
 def test_a_live_collector_says_when_it_started(reporter, collector):

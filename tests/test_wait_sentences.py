@@ -26,7 +26,7 @@ ODDITIES = {
     "memory-short": "ads do not show (12 free cores). It may be memory (the largest opening has"
     " 3.9 GiB), requirements or a limit; --analyze can tell.",
     "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
-    "only-held": "No job waits for a slot in this pool. 5 jobs are held;",
+    "only-held": "No job was waiting for a slot in this pool at the last count. 5 jobs are held;",
     "max-idle": "minutes). That is not counting 549 jobs yet to come on the same schedd.",
     "no-groups": "A user who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",

@@ -153,6 +153,26 @@ def test_a_group_under_its_quota_is_first_in_line(groups_in, seconds, pool):
     assert groups_in(*pool)["b"] == (180, seconds)
 
 
+NEW = {"CondorVersion": "$CondorVersion: 25.11.0 $"}
+OFFERS = {  # the pool frees 960 cores an hour, and the group 180; a cycle takes 60 s
+    "four offers": (NEW | {"TransferQueueMaxUploading": 24}, 480),
+    "twenty, which the pool cannot fill": (NEW, 120),
+    "no limit": (NEW | {"TransferQueueMaxUploading": 4}, 120),
+    "an earlier release": ({"CondorVersion": "25.10.9", "TransferQueueMaxUploading": 24}, 120),
+    "its own claims are faster": (NEW | {"TransferQueueMaxUploading": 5}, 640),
+}
+
+
+@pytest.mark.parametrize(("schedd", "seconds"), OFFERS.values(), ids=OFFERS)
+def test_it_goes_no_faster_than_its_schedd_offers_jobs(groups_in, schedd, seconds):
+    assert groups_in(*beside_a_large_group(32, *SURPLUS, **schedd))["b"] == (180, seconds)
+
+
+def test_each_user_has_offers_and_each_offer_a_weight(groups_in):
+    pool = beside_a_large_group(10, *SURPLUS, **NEW, TransferQueueMaxUploading=10)
+    assert groups_in(*pool, waiting(10, "b.v", cores=2, at="b"))["b"] == (180, 30 * 60 // (2 + 4))
+
+
 def test_it_is_first_only_as_far_as_its_parents_quota_allows(groups_in):
     groups = SURPLUS[0], ads.group("b", 120), ads.group("b.x", 500, "byquota")
     pool = *own_schedd("a", 260, 9000, 780), *own_schedd("b.x", 60, 300, 180)

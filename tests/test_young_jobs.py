@@ -63,11 +63,11 @@ def test_so_it_does_for_a_schedd_with_one_ad_for_all_its_users(read_ads):
     assert_figures(row, {"clear_seconds": 1800, "young_jobs": None})
 
 
-def test_it_holds_with_the_analysis_too(start_collector, queue):
+def test_it_holds_with_the_analysis_too(start_pool, queue):
     queue.add(9, accounting_group="a", accounting_group_user="u")
     (job,) = young_jobs("a", ads.NOW - int(time.time()) + 999)
     demand = queue.ad, ads.submitter("a.u@x", 2, 9, at=queue.ad["Name"])
-    pool = start_collector([*GROUPS, job | {"Requirements": True}, *demand])
+    pool = start_pool([*GROUPS, job | {"Requirements": True}, *demand])
     found = read_in_process("--collector", pool.address, "--analyze")["queue"]["analysis"]
     assert [(row["verdict"], row["clear_seconds"]) for row in found["causes"]] == [
         ("no_room", None)
@@ -91,7 +91,7 @@ ROUGH = {"low": 800, "high": 7200}
 @pytest.mark.parametrize(("last", "young", "bounds"), [(3600, 10, None), (3601, 9, ROUGH)])
 def test_with_under_ten_young_jobs_every_view_gives_the_range(reporter, last, young, bounds):
     pool = [*own_schedd("a", 10, 40, 60), *own_schedd("b", 10, 1, 60), *GROUPS]
-    pool += [*young_jobs("a", *[5] * 9, last), *young_jobs("b", *[5] * 10)]
+    pool += [*young_jobs("a", *range(0, 540, 60), last), *young_jobs("b", *range(0, 600, 60))]
     arguments = "--ads", reporter.save(pool_with(*pool)), "--pool", "lab", "--group", "a"
     record = reporter(*arguments, "--print").record
     queue, row = record["reading"]["queue"], row_in(record["reading"])

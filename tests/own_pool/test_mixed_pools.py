@@ -116,3 +116,39 @@ def test_jobs_that_run_on_reused_claims_are_not_behind(start_node):
     assert not is_behind(pool, "group_sphenix", last)
     pool.tool("rm", "-name", SCHEDD, "2.0")
     wait_for(lambda: [int(last)] not in pool.queued("ClusterId"), "them to run")
+
+
+def clusters_in(pool):
+    return {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
+
+
+def test_the_schedds_own_number_of_offers_decides(start_node):
+    pool, last = start_node(schedd={"MAX_CONCURRENT_UPLOADS": 15}), {}
+    for stuck in 2, 3:
+        account = OURS | QUICK | {"accounting_group": f"group_{stuck}"}
+        pool.submit(SCHEDD, stuck, request_cpus=64, **account)
+        last[stuck] = pool.submit(SCHEDD, 2, **account)
+
+    def left():
+        return {stuck for stuck, cluster in last.items() if cluster in clusters_in(pool)}
+
+    behind = {3} if major_version() >= 25 else set()
+    wait_for(lambda: left() <= behind, "the other jobs to run")
+    pool.wait_for_cycles(3)
+    assert left() == {n for n in last if is_behind(pool, f"group_{n}", last[n])} == behind
+
+
+def test_a_claim_of_another_schedd_does_not_pass(start_node):
+    pool = start_node()
+    pool.start_schedd("other.test")
+    pool.submit("other.test", **OURS)
+    pool.wait_for_slots("NumDynamicSlots == 1", 1)
+    pool.submit(SCHEDD, 20, request_cpus=64, **OURS)
+    last = pool.submit(SCHEDD, 2, **OURS | QUICK)
+    if major_version() >= 25:
+        wait_for(lambda: is_behind(pool, "group_sphenix", last), "the submitter's ad")
+        pool.wait_for_cycles(3)
+        assert last in clusters_in(pool)
+        pool.tool("rm", "-name", SCHEDD, "1")
+    wait_for(lambda: last not in clusters_in(pool), "the jobs to run")
+    assert not is_behind(pool, "group_sphenix", last)

@@ -21,7 +21,7 @@ from support.host import FOREVER
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
     collector negotiator schedd startd shadow starter history status q qedit submit rm drain
-    userprio hold procd
+    userprio hold release procd
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",

@@ -1,0 +1,156 @@
+"""With --analyze --group, the group's counts and troubles come from its own jobs."""
+
+import json
+import re
+
+import pytest
+
+import pool_reporter
+from support import ads
+from support.analysis import OURS, THEIRS, analyze, ours, running
+from support.command import assert_figures
+from support.daemons import SCHEDD, wait_for
+from support.metrics import series_of
+from support.relay import Relay
+
+FULL = running("full", 16, [{}] * 16)
+
+
+@pytest.fixture
+def answer(start_collector, queue):
+    """The group's answer, where its Submitter ad counts nothing unless another is given."""
+
+    def read(*submitters, schedd=()):
+        pool = start_collector([*FULL, queue.ad | dict(schedd), *(submitters or [ours(0)])])
+        reading = analyze(pool)
+        assert "warnings" not in reading
+        return reading["queue"]["ours"]
+
+    return read
+
+
+def counts(found):
+    return found["idle"], found["running"], found["held"]
+
+
+def test_the_counts_are_the_schedds_and_cover_no_other_group(queue, answer):
+    queue.add(8)
+    queue.run(10, request_cpus=2)
+    queue.edit(SCHEDD, queue.run(2, **{"+MachineAttrSlotWeight0": 4}), {"JobStatus": 6})
+    queue.add(3, hold=True)
+    queue.run(5, "group_sphenix2.someone")
+    queue.add(7, hold=True, **THEIRS)
+    found = answer(ours(20) | {"HeldJobs": 9})
+    assert (counts(found), found["running_cores"]) == ((8, 12, 3), 28)
+    assert "nothing" not in found["summary"] and "counted" not in found["summary"]
+
+
+def test_an_account_whose_jobs_have_all_gone_has_none(answer):
+    found = answer(ours(5, running=5))
+    assert counts(found) == (0, 0, 0) and "has no jobs in this pool." in found["summary"]
+
+
+def test_a_parallel_job_waits(queue, answer):
+    queue.submit(SCHEDD, universe="parallel", machine_count=2, **OURS)
+    found = answer()
+    assert found["idle"] == 1 and re.search("1 job waits.* was not analyzed", found["summary"])
+
+
+@pytest.mark.parametrize("universe", ["scheduler", "local"])
+@pytest.mark.parametrize("state", [{"requirements": False}, {}], ids=["idle", "running"])
+def test_jobs_that_need_no_slot_are_not_denied(queue, answer, universe, state):
+    queue.submit(SCHEDD, universe=universe, **state, **OURS)
+    found = answer()
+    assert counts(found) == (0, 0, 0) and "no job waits for a slot" in found["summary"]
+
+
+def test_accounts_that_differ_in_case_are_counted_once(queue, answer):
+    queue.add(5)
+    queue.add(5, accounting_group="GROUP_sphenix")
+    found = answer(ours(5), ours(5, name="GROUP_sphenix"))
+    assert found["idle"] == 10 and "10 jobs wait" in found["summary"]
+    assert "failed" not in found["summary"]
+
+
+@pytest.mark.parametrize(("tag", "here"), [("", 1), ("cm.test", 2)], ids=["home", "flocked in"])
+def test_only_the_jobs_that_run_in_this_pool_count(queue, answer, tag, here):
+    queue.run(1)
+    queue.run(2, **{"+RemotePool": '"cm.test"'})
+    queue.run(4, **{"+RemotePool": '"far.test"'})
+    assert answer(ours(0) | {"SubmitterTag": tag})["running"] == here
+
+
+def test_a_job_that_starts_between_the_two_queries_counts_once(reporter, start_collector, queue):
+    cluster, moved = queue.add(3), []
+
+    def start_one(request, _sent, piece):
+        if b"NumJobStarts" in request and b"JobPrio" in piece and not moved:
+            moved.append(queue.edit(SCHEDD, f"{cluster}.0", {"JobStatus": 2}))
+        return piece
+
+    with Relay(queue.ad["MyAddress"], start_one) as relay:
+        pool = start_collector([*FULL, queue.ad | {"MyAddress": f"<{relay.address}>"}, ours(3)])
+        flags = "--analyze", "--group", "group_sphenix", "--print"
+        found = reporter("--collector", pool.address, *flags).reading["queue"]["ours"]
+    assert counts(found) == (2, 1, 0)
+
+
+@pytest.mark.parametrize("idle", [0, 4])
+def test_the_ad_of_a_schedd_that_cannot_be_read_stands(
+    reporter, start_collector, queue, closed_address, idle
+):
+    queue.run(1)
+    dead = ads.schedd("dead.test", MyAddress=f"<{closed_address}>")
+    pool = start_collector([*FULL, queue.ad, ours(0), dead, ours(idle, "dead.test", running=2)])
+    flags = "--analyze", "--group", "group_sphenix", "--print", "--strict"
+    result = reporter("--collector", pool.address, *flags)
+    found = result.reading["queue"]["ours"]
+    assert (result.status, counts(found)) == (3 if idle else 0, (idle, 3, 0))
+    assert re.search("last count|were counted", found["summary"])
+    series = series_of(pool_reporter.as_prometheus(result.record), "bnl-scdf")
+    assert series["part_up analysis"] == (0 if idle else 1)
+
+
+def test_the_commonest_hold_is_named_without_its_text(queue, answer):
+    reason = {"HoldReasonCode": 8, "HoldReason": '"cannot open /home/someone/in"'}
+    queue.edit(SCHEDD, queue.add(4, hold=True), reason)
+    assert "4 jobs are held, for UnableToOpenInput;" in answer()["summary"]
+    queue.add(3, hold=True)
+    queue.add(9, hold=True, **THEIRS)
+    found = answer()
+    assert "7 jobs are held, 4 for UnableToOpenInput;" in found["summary"]
+    assert "/home" not in json.dumps(found)
+
+
+def test_waiting_jobs_that_have_started_before(queue, answer):
+    queue.add(3)
+    for count, starts in (4, 1), (2, 9):
+        queue.edit(SCHEDD, queue.add(count), {"NumJobStarts": starts})
+    assert "6 of the waiting jobs have started before, up to 9 times." in answer()["summary"]
+
+
+MORE = {
+    "a DAG": ({"+DAGManJobId": 1}, True),
+    "a factory": ({"max_idle": 2}, True),
+    "a factory that is done": ({"max_idle": 99}, False),
+    "a factory of unknown size": ({"+JobMaterializeDate": 1}, True),
+    "neither": ({}, False),
+}
+
+
+@pytest.mark.parametrize(("commands", "has_more"), MORE.values(), ids=MORE)
+def test_with_more_to_come_only_a_rate_is_claimed(queue, answer, commands, has_more):
+    queue.add(5, **commands)
+    queue.run(2)
+    wait_for(lambda: len(queue.queued("ProcId")) >= 2 + min(commands.get("max_idle", 5), 5), "jobs")
+    summary = answer()["summary"]
+    assert ("more to come" in summary, "recent rate" in summary) == (has_more, has_more)
+    assert ("should start" in summary) != has_more
+
+
+def test_another_accounts_troubles_are_not_told(queue, answer):
+    queue.add(3)
+    queue.edit(SCHEDD, queue.add(2, **THEIRS, **{"+DAGManJobId": 1}), {"NumJobStarts": 5})
+    found = answer(ours(3), schedd={"JobsUnmaterialized": 98, "RecentJobsShouldRequeue": 99})
+    assert_figures(found, {"idle": 3})
+    assert not re.search("to come|started before|return to the queue", found["summary"])
