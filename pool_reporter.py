@@ -164,8 +164,8 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
 
 def conclude(reading: Reading, failures: list[str], settings: Settings, deadline: float) -> int:
     """Say how the run went, and choose the exit status."""
-    unremarkable = settings.quiet and "queue" in reading
-    if not (failures or settings.view or unremarkable):
+    is_quiet = settings.quiet and ("queue" in reading or settings.strict)  # which says it below
+    if not (failures or settings.view or is_quiet):
         write(
             sys.stdout, as_one_line(reading, "reported" if settings.monitor else "read"), deadline
         )
@@ -349,7 +349,10 @@ def choose_bundles(settings_file: str, inherited: Collection[str]) -> Iterator[C
 def choose_monitor(flags: argparse.Namespace, inherited: Collection[str]) -> Monitor:
     """Check the URL, the token and the bundles. No error quotes the URL: it may hold a secret."""
     if missing := [k for k in ("SWF_MONITOR_URL", "SWF_REPORT_TOKEN") if not os.environ.get(k)]:
-        raise UsageError(f"set {' and '.join(missing)} in the environment or in {flags.env}")
+        raise UsageError(
+            f"to post the record, set {' and '.join(missing)} in the environment or in {flags.env};"
+            " to look at the pool without posting, add --print text"
+        )
     url, token = os.environ["SWF_MONITOR_URL"].strip(), os.environ["SWF_REPORT_TOKEN"].strip(" ")
     if not is_address(rf"(?i)https?://{HOST_AND_PORT}(/[^\s?#]*)?", url):
         raise UsageError(
@@ -7327,7 +7330,7 @@ def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
             break
         pause = max(asked_pause, attempt / 2)
         if time.monotonic() + pause + MIN_RETRY_SECONDS > deadline:
-            return f"{reason} (no time left to try again in {pause:.3g} s)"
+            return f"{reason} (no time left to try again in {duration(max(pause, 1))})"
         time.sleep(pause)
     return f"{reason} (after {attempt} attempts)" if attempt > 1 else str(reason)
 
@@ -7408,7 +7411,7 @@ def retry_after(header: str) -> float:
     from urllib3.util import Retry
 
     with suppress(InvalidHeader, ValueError, OverflowError):
-        return Retry().parse_retry_after(header)
+        return min(Retry().parse_retry_after(header), MAX_NUMBER)
     return 0
 
 
@@ -7453,6 +7456,9 @@ def refusal_for_error(
     while (inner := root.__cause__ or root.__context__) and not isinstance(inner, TypeError):
         root = inner
     detail = getattr(root, "verify_message", None) or getattr(root, "strerror", None) or str(root)
+    if not (isinstance(root, OSError) or isinstance(error, exceptions.SSLError)):
+        # A parser's message quotes the reply and may cut it, and a part of the token is not found.
+        detail = f"it is not valid HTTP: {type(root).__name__}"
     detail = escape_and_truncate(without_secrets(detail, monitor.token))
     if isinstance(error, exceptions.SSLError) and not re.search("EOF|reset|pipe", detail):
         used = " or ".join(dict.fromkeys(describe_store(store, monitor) for store in stores))
@@ -7466,7 +7472,10 @@ def refusal_for_error(
     )
     proxy = utils.select_proxy(monitor.url, utils.get_environ_proxies(monitor.url))
     if proxy and is_https(monitor.url):
-        cure = "check HTTPS_PROXY and ALL_PROXY, or put the monitor in NO_PROXY"
+        cure = (
+            "check HTTPS_PROXY and ALL_PROXY, in upper and lower case, or put the monitor in"
+            " no_proxy, which wins over NO_PROXY"
+        )
         return Refusal(f"no answer through the proxy ({detail}); {cure}", retryable)
     return Refusal(f"no answer from the monitor ({detail}); {CHECK_URL}", retryable)
 
@@ -8013,7 +8022,9 @@ FAILURE_SIGNS = {
     "Connection refused": "connection refused; check the host and port, and that the daemon runs",
     'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
     "Failed to authenticate|No auth methods": (
-        "not authenticated; give this account a credential that the pool accepts, such as a token"
+        "not authenticated; give this account a credential that the pool accepts, such as a token."
+        " For a 23.x pool that get_htcondor set up, add ANONYMOUS to"
+        " _CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS, as in FS,IDTOKENS,ANONYMOUS"
     ),
     "timeout reading|timed out": TIMED_OUT,
     "No route to host|unreachable": "no route to the host; check its name and the firewall",

@@ -1,9 +1,12 @@
 """A collector that fails is reported, with the real reason, and on time."""
 
+import re
+
 import pytest
 
 from support import ads
 from support.command import assert_figures, impatient_config
+from support.daemons import BASE_CONFIG
 from support.relay import Relay, cut_halfway, drip, silent_to, slow_to_answer
 from support.waiting import free, waiting
 
@@ -60,6 +63,24 @@ def test_authentication_is_required(delivered_error, start_collector):
         SEC_READ_AUTHENTICATION="REQUIRED", SEC_READ_AUTHENTICATION_METHODS="PASSWORD, IDTOKENS"
     )
     assert "not authenticated" in delivered_error(collector.address)
+
+
+def test_the_cure_for_a_pool_that_takes_anonymous_readers_works(reporter, start_collector):
+    collector = start_collector(
+        [ads.slot()],
+        SEC_READ_AUTHENTICATION="REQUIRED",
+        SEC_READ_AUTHENTICATION_METHODS="ANONYMOUS, FS",
+    )
+    arguments = "--collector", collector.address, "--print"
+    stranger = {
+        "CONDOR_CONFIG": reporter.save(
+            BASE_CONFIG.read_text() + "SEC_CLIENT_AUTHENTICATION_METHODS = CLAIMTOBE\n", "config"
+        )
+    }
+    error = reporter(*arguments, env=stranger).reading["error"]
+    key, value = re.search(r"ANONYMOUS to (\w+), as in (\S+)", error).groups()
+    reporter.save(f"{key}={value.replace('FS,', '')}\n", ".swf-pool-reporter.env")
+    assert reporter(*arguments, env=stranger).reading["slots"]["total"] == 1
 
 
 def test_an_empty_collector_is_no_error_but_is_not_passed_off_as_well(reporter, start_collector):

@@ -3,6 +3,7 @@
 import datetime
 import email.utils
 import gzip
+import re
 import time
 
 import pytest
@@ -75,6 +76,34 @@ def cut_body(handler):
     handler.wfile.write(b"HTTP/1.1 201 Created\r\nTransfer-Encoding: chunked\r\n\r\n9\r\n{")
 
 
+MALFORMED = {
+    "status line": b"%s\r\n",
+    "version": b"HTTP/%s 200 OK\r\n\r\n",
+    "chunk size": b"HTTP/1.1 201 Created\r\nTransfer-Encoding: chunked\r\n\r\n%s\r\n",
+    "length": b"HTTP/1.1 201 Created\r\nContent-Length: 1, %s\r\n\r\n<",
+}
+
+
+@pytest.mark.parametrize("reply", MALFORMED.values(), ids=MALFORMED)
+def test_a_malformed_reply_that_echoes_the_token_is_not_quoted(reporter, ingest, dump, reply):
+    """Python cuts what it quotes at 200 characters, which here is within the token."""
+    ingest.script = [lambda h: h.wfile.write(reply % (b"z" * 186 + TOKEN.encode()))] * 3
+    result = reporter(*dump)
+    assert_failed(result)
+    assert TOKEN[:6] not in result.stderr and "zzz" not in result.stderr
+
+
+def test_someone_who_forgot_print_is_offered_it(reporter, dump):
+    result = reporter(*dump)
+    assert result.status == 2 and re.search("SWF_REPORT_TOKEN.*add --print", result.stderr)
+
+
+def test_the_crontab_line_mails_a_dead_collector_once(reporter, ingest, closed_address):
+    for flags, status in (["--strict"], 3), ([], 0):
+        result = reporter("--collector", closed_address, "--quiet", *flags)
+        assert (result.status, (result.stdout + result.stderr).count("refused")) == (status, 1)
+
+
 @pytest.mark.parametrize(
     "faults",
     [
@@ -111,12 +140,14 @@ def test_retry_after_is_respected(reporter, ingest, dump):
 
 @pytest.mark.parametrize(
     "later",
-    ["3600", email.utils.formatdate(time.time() + 9000, usegmt=True)],
-    ids=["seconds", "date"],
+    ["3600", "9" * 400, email.utils.formatdate(time.time() + 9000, usegmt=True)],
+    ids=["seconds", "huge", "date"],
 )
 def test_retry_after_past_the_deadline_ends_the_run(reporter, ingest, dump, later):
     ingest.script = [answer(503, Retry_After=later)]
-    assert_failed(reporter(*dump), "503", "no time left")
+    result = reporter(*dump)
+    assert_failed(result, "503", "no time left")
+    assert re.search(r"again in [\d.,]+ (hours?|days)\)", result.stderr)
     assert len(ingest.requests) == 1
 
 
@@ -138,11 +169,6 @@ def test_a_monitor_that_is_down(reporter, ingest, dump, closed_address):
     assert_failed(result, "Connection refused", "3 attempts")
 
 
-def test_a_reply_that_echoes_the_token_does_not_print_it(reporter, ingest, dump):
-    ingest.script = [lambda handler: handler.wfile.write(f"{TOKEN}\r\n".encode())] * 3
-    assert_failed(reporter(*dump), "[token]")
-
-
 def test_netrc_does_not_replace_the_token(reporter, ingest, dump):
     reporter.save("machine 127.0.0.1 login someone password secret\n", ".netrc")
     assert reporter(*dump).status == 0 and ingest.bodies
@@ -154,7 +180,7 @@ def test_https_goes_through_a_proxy_and_a_dead_one_is_named(
 ):
     env = {key: f"http://someone:hunter2@{closed_address}", "SSL_CERT_FILE": site_ca.bundle}
     result = reporter(*dump, env=tls_ingest.settings | env)
-    assert_failed(result, "proxy", "NO_PROXY")
+    assert_failed(result, "proxy", "NO_PROXY", "no_proxy")
     assert "hunter2" not in result.stderr
     reporter.save("NO_PROXY=127.0.0.1\n", ".swf-pool-reporter.env")
     assert reporter(*dump, env=tls_ingest.settings | env).status == 0
