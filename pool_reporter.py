@@ -5420,7 +5420,7 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
         return "it shares a schedd, and the ages of its running jobs are not known"
     if running and all(evidence.paths[member][-1] != group for member in running):
         return "only its subgroups run jobs"
-    return "too few of its jobs have ended lately"
+    return "too few of its jobs ended lately"
 
 
 def why_rate_misleads(group: str, evidence: Evidence) -> str:
@@ -6699,9 +6699,11 @@ class Panel(NamedTuple):
 
 
 def panels_of(record: Record, rows: int) -> list[Panel]:
-    """Return the panels, the answer first, with at most `rows` groups, sites and schedds."""
+    """Return the panels, the answer first, with about `rows` groups, sites and schedds."""
 
     def first_rows(panel: Panel) -> Panel:
+        if len(panel.bars) == rows + 1 and not panel.more:  # "and 1 more" would take its line
+            return panel
         return panel._replace(bars=panel.bars[:rows], more=panel.more + len(panel.bars[rows:]))
 
     reading = record["reading"]
@@ -6815,7 +6817,10 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
 def time_text(group: WaitingGroupRow) -> str:
     if group["clear_seconds"] is not None:
         return f"about {describe_time(group)}"
-    return f"no estimate: {group['no_time_because']}"
+    # The row names the subject, and has little room.
+    return "no estimate: " + re.sub(
+        "^the (group|account) |it was ", "", str(group["no_time_because"])
+    )
 
 
 def waiting_groups(queue: Queue) -> list[WaitingGroupRow]:
@@ -6940,7 +6945,9 @@ def schedd_panel(queue: Queue) -> Panel:
             bars.append(
                 Bar(row["name"], (row["running"], row["idle"]), note, ["in use", "waiting"])
             )
-    title, more = "Jobs by schedd, and time to clear", queue.get("schedds", 0) - len(bars)
+    # Schedds with no such jobs come last, and are not counted as left out.
+    more = queue.get("schedds", 0) - len(bars) if len(bars) == len(queue.get("busiest", [])) else 0
+    title = "Jobs by schedd, and time to clear"
     return Panel(title, bars=bars, legend=("running", "idle"), more=more)
 
 
@@ -7023,26 +7030,47 @@ def clipped(text: str, columns: int) -> str:
     return text if len(text) <= columns else text[: columns - 1] + "~"
 
 
-def wrapped(label: str, text: str, columns: int) -> list[str]:
-    """Wrap a sentence, to the right of its label if it has one."""
+# What is not broken: a short remark in brackets, a number with its unit, and the last two words.
+KEPT_TOGETHER = re.compile(r"\([^()]{1,45}\)|\d [a-zA-Z]|(?<= )\S{1,20} \S{1,20}$")
+
+
+def wrapped(head: str, text: str, columns: int) -> list[str]:
+    """Wrap a text that has no control characters, to the right of a head if there is one."""
     import textwrap
 
-    first, rest = (f"{label:9}", " " * 9) if label else ("", " " * 4)
-    return textwrap.wrap(
-        text, columns, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    indent = len(head) or 4
+    glued = KEPT_TOGETHER.sub(lambda words: words[0].replace(" ", "\0"), text)
+    lines = textwrap.wrap(
+        glued, columns, initial_indent=head, subsequent_indent=" " * indent, break_on_hyphens=False
     )
+    return [line.replace("\0", " ") for line in lines]
 
 
-def table_lines(panel: Panel, last_letter: str, name_columns: int) -> Iterator[tuple[str, bool]]:
-    """Yield each row of the panel's table, with its cells in columns, and whether it is ours."""
+def labelled(label: str, text: str, columns: int) -> list[str]:
+    return wrapped(f"{label:9}" if label else "", text, columns)
+
+
+def table_lines(
+    panel: Panel, last_letter: str, name_columns: int, columns: int
+) -> Iterator[tuple[str, bool]]:
+    """Yield the lines of the panel's table, and whether each is ours. The last cell can wrap."""
     rows = [
         [clipped(one_column_each(row.name, last_letter), name_columns), *row.cells]
         for row in panel.table
     ]
     widths = [max(map(len, column)) for column in zip(*rows)]
-    for row, (name, count, *rest) in zip(panel.table, rows):
-        cells = map(str.ljust, [name, count.rjust(widths[1]), *rest], widths)
-        yield ("* " if row.is_ours else "  ") + "  ".join(cells).rstrip(), row.is_ours
+    for row, (name, count, *middle, last) in zip(panel.table, rows):
+        cells = zip([name, count.rjust(widths[1]), *middle], widths)
+        head = "".join(f"{cell:{width}}  " for cell, width in cells if width)
+        head = ("* " if row.is_ours else "  ") + head
+        if len(head) > columns - MIN_CELL_COLUMNS:
+            lines = [head.rstrip(), *wrapped(" " * 4, last, columns)]
+        else:
+            lines = wrapped(head, last, columns)
+        yield from ((line, row.is_ours) for line in lines)
+
+
+MIN_CELL_COLUMNS = 24
 
 
 # ---- Text: in ASCII, which is the same in every locale, pipe and mail ----------------------------
@@ -7056,17 +7084,15 @@ LABEL_COLUMNS, BAR_COLUMNS = 22, 16
 def panel_lines(panel: Panel) -> Iterator[str]:
     legend = ", ".join(f"{MARKS[part]} {name}" for part, name in legend_of(panel))
     for label, text in ("", panel.title + (f" ({legend})" if legend else "")), *panel.facts:
-        yield from wrapped(label, one_column_each(text, "~"), SCREEN_COLUMNS)
-    for line, _ in table_lines(panel, "~", LABEL_COLUMNS):
-        yield from wrapped("", line, SCREEN_COLUMNS)
+        yield from labelled(label, one_column_each(text, "~"), SCREEN_COLUMNS)
+    yield from (line for line, _ in table_lines(panel, "~", LABEL_COLUMNS, SCREEN_COLUMNS))
     for bar, ends in bar_ends(panel, BAR_COLUMNS):
         drawn = ""
         for mark, end in zip(MARKS, ends):
             drawn = drawn.ljust(end, mark)
         label = clipped(one_column_each(bar.label, "~") or "(no name)", LABEL_COLUMNS)
-        yield from wrapped(
-            "", f"  {label:{LABEL_COLUMNS}} {drawn:{BAR_COLUMNS}} {bar.note}", SCREEN_COLUMNS
-        )
+        head = f"  {label:{LABEL_COLUMNS}} {drawn:{BAR_COLUMNS}} "
+        yield from wrapped(head, bar.note, SCREEN_COLUMNS)
     if panel.more:
         yield f"  and {panel.more:,} more"
 
@@ -7106,6 +7132,7 @@ COLOURS: dict[Meaning, str] = {  # apart in brightness too, for colour-blind rea
 BOLD = ' font-weight="bold"'
 PROBLEM_COLOUR = "#a33b00"
 PICTURE_WIDTH, MARGIN, LINE_HEIGHT, CHAR_WIDTH = 920, 20, 20, 8
+PICTURE_COLUMNS = (PICTURE_WIDTH - 2 * MARGIN) // CHAR_WIDTH
 BAR_LEFT, BAR_WIDTH, NOTE_LEFT = 252, 250, 512
 LAST_NARROW_LETTER = "\u04ff"  # Latin, Greek and Cyrillic
 
@@ -7131,10 +7158,12 @@ class Picture:
         self.y = MARGIN - 6  # the baseline of the last line
 
     def add_sentence(self, label: str, text: str, style: str = "") -> None:
-        columns = (PICTURE_WIDTH - 2 * MARGIN) // CHAR_WIDTH
-        for line in wrapped(label, one_column_each(text, LAST_NARROW_LETTER), columns):
-            self.y += LINE_HEIGHT
-            self.elements.append(svg_text(MARGIN, line, self.y, style=style))
+        for line in labelled(label, one_column_each(text, LAST_NARROW_LETTER), PICTURE_COLUMNS):
+            self.add_line(line, style)
+
+    def add_line(self, line: str, style: str) -> None:
+        self.y += LINE_HEIGHT
+        self.elements.append(svg_text(MARGIN, line, self.y, style=style))
 
     def add_bar(self, bar: Bar, ends: list[int]) -> None:
         self.y += LINE_HEIGHT
@@ -7158,8 +7187,8 @@ class Picture:
         for label, text in panel.facts:
             self.add_sentence(label, text)
         name_columns = (BAR_LEFT - MARGIN) // CHAR_WIDTH
-        for line, is_ours in table_lines(panel, LAST_NARROW_LETTER, name_columns):
-            self.add_sentence("", line, BOLD if is_ours else "")
+        for line, is_ours in table_lines(panel, LAST_NARROW_LETTER, name_columns, PICTURE_COLUMNS):
+            self.add_line(line, BOLD if is_ours else "")
         for bar, ends in bar_ends(panel, BAR_WIDTH):
             self.add_bar(bar, ends)
         if panel.more:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import pool_reporter
 from support import ads
+from support.command import PROJECT
 
 KNOWN = Path(__file__).with_name("pools") / "waiting"
 
@@ -34,8 +36,8 @@ def test_the_first_lines_are_the_answer(show):
 def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
     assert show(KNOWN / "../groups/starving.ads").split("\n\n")[1].splitlines()[1:] == [
         "  atlas  95 jobs  pool full  about 4 minutes",
-        "  lsst    6 jobs  too large  no estimate: the group runs nothing",
-        "  dune    2 jobs  pool full  no estimate: too few of its jobs have ended lately",
+        "  lsst    6 jobs  too large  no estimate: ran nothing when counted",
+        "  dune    2 jobs  pool full  no estimate: too few of its jobs ended lately",
     ]
 
 
@@ -133,3 +135,27 @@ def test_a_dump_of_jobs_alone_shows_their_figures(show):
     assert re.search(r"under 4h +#{16} 1 job\n", text) and "1 job below 10%" in text
     assert re.search(r"single-core, under 4h +#\.{15} +5\.0%  1 job\n", text)
     assert re.search(r"multi-core, under 10m +#{12}\.{4} +75\.0%  1 job\n", text)
+
+
+SAVED = [*sorted(KNOWN.parent.glob("*/*.ads")), PROJECT / "docs/sample-pool.ads"]
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_no_line_holds_one_word_and_none_stands_for_one_row(read_ads, path):
+    reading = read_ads(path.read_bytes(), *["--detail"] * ("JobStatus" in path.read_text()))
+    reading["collector"] = "cm.test"
+    record = {"pool": "lab", "collected_at": "2026-12-25T12:00:00Z", "reading": reading}
+    text = pool_reporter.as_text(record)
+    assert not re.search(r"(?m)^ +\S+$|^  and 1 more", text), text
+    assert not re.search(r"(second|minute|hour)s? to [\d.]+ \1", " ".join(text.split()))
+
+
+def test_a_row_that_is_too_long_goes_on_under_its_last_cell(show):
+    pool = [ads.slot(), ads.schedd(), ads.submitter("group_of_a_long_name.u@x", 1, 3, cores=9)]
+    pool += [ads.submitter("group_b.u@x", 0, 1)]
+    first, second = show(pool).split("\n\n")[1].splitlines()[1:3]
+    assert first.index("no estimate") == len(second) - len(second.lstrip())
+
+
+def test_schedds_with_no_jobs_are_not_counted_as_left_out(show):
+    assert "more" not in show([ads.slot(), *(ads.schedd(f"s{n}", running=n) for n in range(3))])

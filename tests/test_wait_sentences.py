@@ -30,7 +30,7 @@ ODDITIES = {
     "max-idle": "minutes). That is not counting 549 jobs yet to come on the same schedd.",
     "no-groups": "A user who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
-    "holds-all-runs-nothing": "too few of its jobs have ended lately. Some may have started",
+    "holds-all-runs-nothing": "too few of its jobs ended lately. Some may have started",
     "half-closed": "the pool is full (50% of cores claimed, 50% closed)",
     "no-machines": "because no core is advertised.",
 }
@@ -45,7 +45,7 @@ def test_groups_that_differ_each_get_their_own_answer(summary):
     assert summary(known("starving")) == (
         "103 jobs wait. 97 of them wait because the pool is full (96% of cores claimed)."
         " At atlas's recent rate, 95 jobs start in about 4 minutes."
-        " No estimate for dune's 2 jobs: too few of its jobs have ended lately."
+        " No estimate for dune's 2 jobs: too few of its jobs ended lately."
         " Another 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
     )
 
@@ -92,7 +92,7 @@ def test_a_row_its_sentence_and_ours_give_one_cause_for_having_no_time(read_ads)
 
 def test_a_group_that_runs_only_parallel_jobs_runs_something(summary):
     parallel = ads.without(waiting(0, "DedicatedScheduler", running=4), "WeightedRunningJobs")
-    assert "too few of its jobs have ended" in summary(pool_with(claimed(4), parallel, waiting()))
+    assert "too few of its jobs ended" in summary(pool_with(claimed(4), parallel, waiting()))
 
 
 def test_long_names_cost_whole_sentences_but_never_the_time(read_ads):
