@@ -22,12 +22,12 @@ from functools import partial
 from pathlib import Path
 
 import pool_reporter
-from support import ads, shapes
+from support import ads, analysis, shapes
 from support.analysis import OURS, wait_for_idle_jobs
 from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
-AGAINST = []  # another release's command, for the cases of 1,000 kinds
+AGAINST = []  # another release's command
 SCHEDDS = 60
 ANALYZE = "--group", OURS["accounting_group"], "--analyze"
 CAPACITY = ("slots", "cores", "memory_mib", "disk_kib", "gpus", "sites", "openings")
@@ -86,6 +86,10 @@ def compare(title, commands, pool, rounds, daemon_name="collector"):
     return outputs
 
 
+def each_release(command):
+    return [command, *([other, *command[1:]] for other in AGAINST)]
+
+
 def load_pool(pool, size, machine, groups_per_schedd):
     chance, loaded, batch, numbers = random.Random(1), 0, [], itertools.count()
     while loaded + len(batch) < size:
@@ -115,9 +119,8 @@ def slots_case(title, size, machine, rounds, groups_per_schedd=1):
     with Pool(find_condor()) as pool:
         load_pool(pool, size, machine, groups_per_schedd)
         ours = [REPORTER, "--collector", pool.address, "--print"]
-        record, scan = compare(
-            title, [ours, [sys.executable, "-c", FULL_SCAN, pool.address]], pool, rounds
-        )
+        commands = [*each_release(ours), [sys.executable, "-c", FULL_SCAN, pool.address]]
+        record, *_, scan = compare(title, commands, pool, rounds)
         reading = json.loads(record)["reading"]
         figures = [
             reading["slots"]["total"],
@@ -178,6 +181,24 @@ def analyze_queue_case(size, rounds):
     assert json.loads(record)["reading"]["queue"]["analysis"]["jobs"] == size
 
 
+def own_jobs_case(status, slots, rounds, size=20_000):
+    """A group with many running or held jobs and none idle, beside a farm of that many slots."""
+    started = {"date": f"{int(time.time())} - $(Process)", "+JobCurrentStartDate": "$INT(date)"}
+    running = {"+JobStatus": 2, "+MachineAttrSlotWeight0": 1, **started}
+    with Pool(find_condor()) as queue, Pool(find_condor()) as pool:
+        load_pool(pool, slots, shapes.farm_node, groups_per_schedd=1)
+        location = queue.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
+        queue.submit(SCHEDD, size, **OURS, **running if status == "running" else {"hold": True})
+        counts = {"RunningJobs": size, "WeightedRunningJobs": size}
+        submitter = analysis.ours(0) | (counts if status == "running" else {"HeldJobs": size})
+        pool.advertise([ads.schedd(SCHEDD, **location, **ads.recent(size // 12)), submitter])
+        command = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
+        title = f"{size:,} {status} jobs, {slots:,} slots"
+        record, *_ = compare(title, each_release(command), queue, rounds, SCHEDD)
+    found = json.loads(record)["reading"]["queue"]
+    assert found["ours"][status] == size and found["analysis"]["schedds_answered"] == 1
+
+
 def many_kinds_case(title, pilots, jobs_per_kind, rounds):
     """1,000 kinds, of which a fifth fit, and the others have one of four faults."""
     with Pool(find_condor()) as pool:
@@ -190,8 +211,7 @@ def many_kinds_case(title, pilots, jobs_per_kind, rounds):
             pool.submit(SCHEDD, 200 * jobs_per_kind, **OURS, **sizes, **commands)
         wait_for_idle_jobs(pool, 1000 * jobs_per_kind)
         ours = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
-        commands = [ours, *([other, *ours[1:]] for other in AGAINST)]
-        records = compare(title, commands, pool, min(rounds, 5), daemon_name=None)
+        records = compare(title, each_release(ours), pool, min(rounds, 5), daemon_name=None)
     analyses = [json.loads(record)["reading"]["queue"]["analysis"] for record in records]
     judged = [f"{1 - a['by_verdict']['not_analyzed'] / a['jobs']:.0%} judged" for a in analyses]
     print("| |", " | ".join(judged), "|")
@@ -255,6 +275,19 @@ def dump_case(size, rounds):
     assert json.loads(record)["reading"]["slots"]["total"] == size
 
 
+def job_dump_case(size, rounds):
+    """Half run and half wait, and no two have used the same or have waited as long."""
+    with Pool(find_condor()) as pool, tempfile.NamedTemporaryFile("w") as dump:
+        for n in range(size):
+            job = ads.running_job(n, n * 0.9) if n % 2 else ads.idle_job(n)
+            name = f"submit{n % SCHEDDS}.example.org#{1_000_000 + n // 100}.{n % 100}#{ads.NOW}"
+            dump.write(ads.as_long([job | {"GlobalJobId": name, "RequestDisk": 1000 + n}]))
+        dump.flush()
+        command = [REPORTER, "--ads", dump.name, "--print", "--detail"]
+        record, *_ = compare(f"{size:,} job ads", each_release(command), pool, min(rounds, 3))
+    assert sum(json.loads(record)["reading"]["jobs"]["by_status"].values()) == size
+
+
 CASES = {
     "pilots": partial(slots_case, "Pilots", 20_000, shapes.pilot),
     "small-pilots": partial(slots_case, "Small pilots", 17_000, shapes.small_pilot),
@@ -263,6 +296,8 @@ CASES = {
     "30k-jobs": partial(jobs_case, 30_000),
     "analyze": analyze_case,
     "analyze-30k-jobs": partial(analyze_queue_case, 30_000),
+    "running-jobs": partial(own_jobs_case, "running", 20_000),
+    "held-jobs": partial(own_jobs_case, "held", 2000),
     "kinds": partial(many_kinds_case, "1,000 kinds, 200 pilots", 200, 2),
     "kinds-more-slots": partial(many_kinds_case, "1,000 kinds, 2,000 pilots", 2000, 2),
     "kinds-more-jobs": partial(many_kinds_case, "1,000 kinds, 20,000 jobs", 200, 20),
@@ -273,6 +308,7 @@ CASES = {
     "busy-history": partial(history_case, "Busy history", 9000),
     "silent-schedds": silent_schedds_case,
     "dump": partial(dump_case, 40_000),
+    "job-dump": partial(job_dump_case, 300_000),
     "no-disk": partial(
         slots_case, "Farm, no TotalSlotDisk", 53_000, shapes.node_without_disk_total
     ),

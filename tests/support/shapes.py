@@ -52,7 +52,8 @@ def with_totals(slot):
 
 
 def started(number):
-    return {"DaemonStartTime": int(time.time()) - 1000 - number}
+    """Lately, or the new collector would be taken for one that has restarted."""
+    return {"DaemonStartTime": int(time.time()) - number % 300}
 
 
 def pilot(number, chance, sizes=PILOT_SIZES, static=STATIC_PILOTS):
