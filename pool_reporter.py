@@ -137,8 +137,8 @@ def take_reading(settings: Settings, deadline: float) -> Record:
 
     reading = summarise(survey, settings)
     reading["collect_seconds"] = round(time.monotonic() - began, 2)
-    if survey.is_dump and survey.now and survey.now < YEAR_10000:
-        return Record(ads_at=utc_text(survey.now), reading=reading)
+    if survey.saved_at and survey.saved_at < YEAR_10000:
+        return Record(ads_at=utc_text(survey.saved_at), reading=reading)
     return Record(reading=reading)
 
 
@@ -595,6 +595,7 @@ class Survey(NamedTuple):
     analysis: Analysis | None = None  # with --analyze, if it is known whose jobs wait where
     is_dump: bool = False
     now: Number = None  # by the collector's clock
+    saved_at: Number = None  # of a dump: `now`, or the date of its oldest job ad if that is earlier
 
     def groups(self) -> list[Account]:
         return [account for account in self.accounts or [] if account.is_group]
@@ -627,7 +628,7 @@ RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 Part = Literal[
     "slots", "schedds", "submitters", "accounts", "negotiators", "collectors", "job_starts", "jobs",
-    "now", "warnings",
+    "now", "saved_at", "warnings",
     "slots_in_full", "busy_slots",  # these are merged into other fields of the Survey
 ]  # fmt: skip
 Parts = Iterator[tuple[Part, Any]]
@@ -798,9 +799,9 @@ def download_job_starts(address: str, settings: Settings) -> list[JobStart]:
     if not young.schedds:
         return []
     ask, attributes = partial(download, address, "Startd"), ("JobStart", *ACCOUNT_ATTRIBUTES)
-    classads = ask("jobs that just started", young.constraint(), *attributes)
+    classads = ask("jobs that just started", f"{young.constraint()} && {RUNS_A_JOB}", *attributes)
     # With none, either every job is old, or the collector has no job's age.
-    classads = classads or ask("older jobs", "JobStart > 0", *attributes)
+    classads = classads or ask("older jobs", f"JobStart > 0 && {RUNS_A_JOB}", *attributes)
     # There are thousands, and reading each as an Ad takes five times as long.
     return [(account_in(classad), classad.eval("JobStart")) for classad in classads]
 
@@ -1464,11 +1465,13 @@ CLAIM_WORKLIFE_SECONDS = 1200  # its default: an older claim takes no further jo
 
 class Claim(NamedTuple):
     account: str
-    is_young: bool  # so it is if its date is not known
+    is_young: bool
+    place: int = 0  # in its parent's lists
 
 
-def read_claim(account: str, date: Any) -> Claim:
-    return Claim(account, type(date) not in NUMBERS or time.time() - date < CLAIM_WORKLIFE_SECONDS)
+def is_young_claim(date: Any) -> bool:
+    """One whose date is not known may be."""
+    return type(date) not in NUMBERS or time.time() - date < CLAIM_WORKLIFE_SECONDS
 
 
 def without_claim(classad: Any, needs_date: bool) -> tuple[Claim, str]:
@@ -1485,7 +1488,7 @@ def without_claim(classad: Any, needs_date: bool) -> tuple[Claim, str]:
     if not account and date is not None and (needs_date or READS_CLAIM_DATE.search(text)):
         classad[CLAIM_DATE] = date
         text = repr(classad)
-    return read_claim(account, date), text
+    return Claim(account, is_young_claim(date)), text
 
 
 READS_CLAIM_DATE = re.compile(rf"(?i)\b{CLAIM_DATE}\b")
@@ -1653,7 +1656,7 @@ class SlotToMatch(NamedTuple):
     now: SlotView | None  # None if it has no room for any job
     empty: SlotView
     is_closed: bool
-    claims: list[Claim]  # of it and its copies, in the order of its lists
+    claims: list[Claim]  # of the jobs that it and its copies run
 
     def best_stop(self) -> Stop:
         """Return the furthest that any job can get with it now."""
@@ -1662,7 +1665,7 @@ class SlotToMatch(NamedTuple):
 
 def child_value(ad: Ad, name: str, place: int) -> Any:
     values = ad.attributes.get(f"child{name}".lower())
-    return values[place % len(values)] if type(values) is list and values else None
+    return values[place] if type(values) is list and place < len(values) else None
 
 
 def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> SlotToMatch:
@@ -1673,7 +1676,7 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
     state = ad.text("State").lower()
     is_draining = state == "drained" or ad.flag("Draining")
     is_closed = is_draining or state == "owner"
-    offers: dict[str, Number] = {test: ad.number(name) for test, name in SIZES.items()}
+    offers: dict[str, Number] = {test: ad.amount_left(name) for test, name in SIZES.items()}
     offers["gpus"] = ad.number_or_zero("GPUs")
     expressions = expressions_of(ad)
     # At such a subscript, the collector stops adding what a policy refers to.
@@ -1705,15 +1708,17 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
         answers={},
     )
     if type(listed := ad.attributes.get("childcpus")) is list:
-        claims = [child_claim(ad, place) for place in range(len(listed))] * len(alike)
+        places = (place for place, cores in enumerate(listed) if cores != 0)  # not a data slot
+        claims = [child_claim(ad, place) for place in places] * len(alike)
     else:
-        claims = sorted(own_claims) if state == "claimed" and not divisible else []
+        is_busy = state == "claimed" and not divisible and offers["cores"] != 0
+        claims = sorted(own_claims) if is_busy else []
     return SlotToMatch(now if has_room else None, empty, is_closed, claims)
 
 
 def child_claim(ad: Ad, place: int) -> Claim:
     account = first_text(child_value(ad, name, place) for name in ACCOUNT_ATTRIBUTES)
-    return read_claim(account, child_value(ad, CLAIM_DATE, place))
+    return Claim(account, is_young_claim(child_value(ad, CLAIM_DATE, place)), place)
 
 
 class RunningJob(NamedTuple):
@@ -1725,7 +1730,7 @@ MAX_SAMPLED_JOBS = 100
 
 
 class PoolToMatch:
-    """The slots, and evenly spaced samples of the jobs that they run."""
+    """The slots, and samples of the jobs that they run."""
 
     def __init__(self, slots: list[SlotToMatch], names: GroupNames) -> None:
         self.slots, self.group_of = slots, lru_cache(maxsize=None)(names.group_of)
@@ -1741,12 +1746,22 @@ class PoolToMatch:
         self.custom_resources = totals - {name.lower() for name in SIZES.values()}
 
     @cached_property
-    def jobs(self) -> list[tuple[SlotToMatch, int]]:
-        """Return each running job's slot and place, or none if most jobs are in no list."""
-        jobs = [(slot, place) for slot in self.slots for place in range(len(slot.claims))]
-        unlisted = [slot.empty for slot in self.slots if not slot.claims]
+    def jobs(self) -> list[tuple[SlotToMatch, Claim]]:
+        """Return the running jobs, with like sizes together, or none if most are in no list."""
+        resources = ["gpus", *sorted(self.custom_resources), "cpus", "memory"]
+
+        def size_of(job: tuple[SlotToMatch, Claim]) -> list[float]:
+            ad, place = job[0].empty.ad, job[1].place
+            if "childcpus" in ad.attributes:
+                sizes = [child_value(ad, name, place) for name in resources]
+            else:
+                sizes = [ad.attributes.get(name) for name in resources]
+            return [size if type(size) in NUMBERS else 0 for size in sizes]
+
+        jobs = [(slot, claim) for slot in self.slots for claim in slot.claims]
+        unlisted = [s.empty for s in self.slots if "childcpus" not in s.empty.ad.attributes]
         missing = sum(slot.copies * (slot.ad.number("NumDynamicSlots") or 0) for slot in unlisted)
-        return jobs if len(jobs) >= missing else []
+        return sorted(jobs, key=size_of) if len(jobs) >= missing else []
 
     @cached_property
     def of_pool(self) -> list[RunningJob]:
@@ -1761,7 +1776,7 @@ class PoolToMatch:
         return self.samples_by(lambda claim: user_of(claim.account) if claim.is_young else None)
 
     def samples_by(self, owner_of: Callable[[Claim], Text]) -> Callable[[str], list[RunningJob]]:
-        by_owner = grouped(self.jobs, lambda job: owner_of(job[0].claims[job[1]]))
+        by_owner = grouped(self.jobs, lambda job: owner_of(job[1]))
         return lru_cache(lambda owner: self.sample(by_owner[owner]))
 
     def too_small(self, size: str, wanted: float) -> list[tuple[float, int]]:
@@ -1769,15 +1784,19 @@ class PoolToMatch:
         amounts = self.by_size.get(size, [])
         return amounts[: bisect_left(amounts, (wanted,))][::-1]
 
-    def sample(self, jobs: list[tuple[SlotToMatch, int]]) -> list[RunningJob]:
-        size = min(len(jobs), MAX_SAMPLED_JOBS)
-        return [self.running_job(*jobs[n * len(jobs) // size]) for n in range(size)]
+    def sample(self, jobs: list[tuple[SlotToMatch, Claim]]) -> list[RunningJob]:
+        """Take one job of each equal run. Even steps could fall in with the order of machines."""
+        from random import Random
 
-    def running_job(self, slot: SlotToMatch, place: int) -> RunningJob:
+        size, chance = min(len(jobs), MAX_SAMPLED_JOBS), Random(0)  # one pool gives one answer
+        runs = (jobs[n * len(jobs) // size : (n + 1) * len(jobs) // size] for n in range(size))
+        return [self.running_job(*chance.choice(run)) for run in runs]
+
+    def running_job(self, slot: SlotToMatch, claim: Claim) -> RunningJob:
         """A static slot's job holds all of it, as may a job that a list leaves out."""
         ad, room = slot.empty.ad, {}
         for resource, name in chain(SIZES.items(), ((n, n) for n in self.custom_resources)):
-            if type(in_use := child_value(ad, name, place)) in NUMBERS:
+            if type(in_use := child_value(ad, name, claim.place)) in NUMBERS:
                 room[resource] = in_use + (ad.number(name) or 0)
             elif resource in self.custom_resources:
                 room[resource] = ad.first_number(f"TotalSlot{name}", name) or 0
@@ -2184,11 +2203,13 @@ def read_dump(path: str, settings: Settings, deadline: float) -> Survey:
     if failure:
         return Survey(source, {"slots": failure})
     survey = Survey(source, {}, is_dump=True, **dict(parts))
-    if settings.monitor and survey.now and time.time() - survey.now > MAX_POSTED_AGE_SECONDS:
+    age = time.time() - survey.saved_at if survey.saved_at else 0
+    if settings.monitor and age > MAX_POSTED_AGE_SECONDS:
+        which = "its newest ad" if survey.saved_at == survey.now else "a job ad in it"
         raise UsageError(
-            f"--ads {path}: its newest ad is {duration(time.time() - survey.now)} old, and the"
-            f" monitor would show it as the present; post a dump from the last"
-            f" {duration(MAX_POSTED_AGE_SECONDS)}, or read this one with --print or --no-post"
+            f"--ads {path}: {which} is {duration(age)} old, and the monitor would show it as the"
+            f" present; post a dump from the last {duration(MAX_POSTED_AGE_SECONDS)}, made with >"
+            " and not added to an older one, or read this one with --print or --no-post"
         )
     return survey
 
@@ -2214,7 +2235,6 @@ def survey_dump(path: str, detail: bool) -> Parts:
     if gap.saw_failure:
         parts["warnings"] = ["the file says that a query failed, so it may lack some ads"]
     yield from parts.items()
-    yield "now", contents.now
 
 
 def type_in_dump(ad: Ad, number: int) -> str:
@@ -2226,65 +2246,104 @@ def type_in_dump(ad: Ad, number: int) -> str:
 
 
 class SavedAd(NamedTuple):
-    """What one ad of a dump gives, with what tells its daemon from a namesake on the same host."""
+    """What one daemon's ad in a dump gives."""
 
     parts: Sequence[tuple[Part, Any]]
     date: float  # 0 if it has none
-    port: str
+    number: int  # its place in the file
+    port: str  # this and the next tell its daemon from a namesake on the same host
     started_at: Number
 
-    def repeats(self, other: SavedAd) -> bool:
-        """Return whether one daemon sent both, perhaps before and after a restart."""
-        older, newer = sorted([self, other], key=lambda ad: ad.date)
-        was_restarted = 0 < older.date <= (newer.started_at or 0)
-        return was_restarted or (self.port, self.started_at) == (other.port, other.started_at)
+
+def without_repeats(namesakes: list[SavedAd]) -> Iterator[SavedAd]:
+    """Yield each daemon's newest ad, or else its last, unless the daemon has restarted since."""
+    seen, last_start = set(), 0.0
+    for ad in sorted(namesakes, key=lambda ad: (ad.date, ad.number), reverse=True):
+        if (ad.port, ad.started_at) not in seen and not 0 < ad.date <= last_start:
+            yield ad
+        seen.add((ad.port, ad.started_at))
+        last_start = max(last_start, ad.started_at or 0)
+
+
+class SavedJobs:
+    """A dump's jobs. A later ad may replace any, so all are kept, in compressed batches."""
+
+    def __init__(self) -> None:
+        self.newest: dict[str, float] = {}  # the date of each GlobalJobId
+        self.batch: list[tuple[str, float, Job]] = []
+        self.packed: list[bytes] = []
+
+    def add(self, job_id: str, date: float, job: Job) -> None:
+        if job_id:
+            self.newest[job_id] = max(date, self.newest.get(job_id, 0))
+        self.batch.append((job_id, date, job))
+        if len(self.batch) == JOBS_PER_BATCH:
+            self.packed.append(zlib.compress(pickle.dumps(self.batch), 1))
+            self.batch = []
+
+    def take(self, not_before: float, dates: set[float]) -> Iterator[Job]:
+        """Yield each job's newest ad, or else its last, and add its date to `dates`."""
+        earlier = (pickle.loads(zlib.decompress(batch)) for batch in reversed(self.packed))
+        for job_id, date, job in chain.from_iterable(map(reversed, chain([self.batch], earlier))):
+            if job_id and self.newest.get(job_id) != date:
+                continue
+            self.newest.pop(job_id, None)
+            if not 0 < date < not_before:
+                dates.add(date)
+                yield job
 
 
 class DumpContents:
-    """The ads of a dump. Of those that it repeats, the newest is kept, or else the last."""
+    """The ads of a dump, each once."""
 
     def __init__(self, detail: bool) -> None:
-        self.detail = detail
+        self.detail, self.jobs = detail, SavedJobs()
         self.now: Number = None
-        self.namesakes: dict[Hashable, list[SavedAd]] = {}
+        self.namesakes: defaultdict[tuple[Any, ...], list[SavedAd]] = defaultdict(list)
 
     def add(self, ad: Ad, number: int) -> None:
         my_type, labels = type_in_dump(ad, number), ad.without_warnings()
-        if heard := labels.number("LastHeardFrom"):
-            self.now = max(self.now or 0, heard)
+        if my_type == "job":
+            if self.detail:
+                date = labels.number("ServerTime") or 0
+                self.jobs.add(labels.text("GlobalJobId"), date, read_job(ad))
+            return
+        # An ad that came straight from its daemon has no LastHeardFrom.
+        if date := labels.first_number("LastHeardFrom", "MyCurrentTime") or 0:
+            self.now = max(self.now or 0, date)
         if not (parts := self.read(ad, my_type)):
             return
-        name = labels.text("GlobalJobId" if my_type == "job" else "Name") or number
         host, _, port = labels.text("MyAddress").partition("?")[0].strip("<>").rpartition(":")
-        date = heard or labels.number("ServerTime") or 0
         owners = [labels.text(owner) for owner in ("ScheddName", "NegotiatorName")]
         if my_type == "slot" and not date:  # neither of two sites can be called the newer
             owners.append(parts[0][1].site)
-        saved = SavedAd(parts, date, port, labels.number("DaemonStartTime"))
-        namesakes = self.namesakes.setdefault((my_type, name, host, *owners), [])
-        if not any(saved.repeats(other) and other.date > date for other in namesakes):
-            namesakes[:] = [*(other for other in namesakes if not saved.repeats(other)), saved]
+        saved = SavedAd(parts, date, number, port, labels.number("DaemonStartTime"))
+        self.namesakes[(my_type, labels.text("Name") or number, host, *owners)].append(saved)
 
     def read(self, ad: Ad, my_type: str) -> list[tuple[Part, Any]]:
-        if my_type == "job":
-            return [("jobs", read_job(ad))] if self.detail else []
-        if my_type == "slot":
-            hints = ad.without_warnings()
-            start = first_text(map(hints.text, ACCOUNT_ATTRIBUTES)), hints.number("JobStart")
-            return [("slots", read_slot(ad, self.detail)), ("job_starts", start)]
-        return [
-            (part, query.read(ad)) for part, query in QUERIES.items() if query.my_type == my_type
-        ]
+        if my_type != "slot":
+            return [(part, q.read(ad)) for part, q in QUERIES.items() if q.my_type == my_type]
+        slot, hints = read_slot(ad, self.detail), ad.without_warnings()
+        if slot.size.cores == 0 or not (date := hints.number("JobStart")):  # as in RUNS_A_JOB
+            return [("slots", slot)]
+        account = first_text(map(hints.text, ACCOUNT_ATTRIBUTES))
+        return [("slots", slot), ("job_starts", (account, date))]
 
-    def parts(self) -> dict[Part, list[Any]]:
-        parts: dict[Part, list[Any]] = {"slots": [], "job_starts": [], "jobs": []}
+    def parts(self) -> dict[Part, Any]:
+        parts: dict[Part, Any] = {"slots": [], "job_starts": []}
         parts |= {part: [] for part in QUERIES}
-        for saved in chain(*self.namesakes.values()):
-            for part, value in saved.parts:
+        last_snapshot = 0.0  # a schedd's ad at two dates shows that a second one was appended
+        for (my_type, *_), namesakes in self.namesakes.items():
+            kept = list(without_repeats(namesakes))
+            for part, value in chain.from_iterable(saved.parts for saved in kept):
                 parts[part].append(value)
-        parts["job_starts"] = [(account, when) for account, when in parts["job_starts"] if when]
-        parts["jobs"] = add_up_by_category(parts["jobs"])
-        return parts
+            if my_type == "scheduler":
+                replaced = {saved.date for saved in namesakes} - {0, *(s.date for s in kept)}
+                last_snapshot = max(last_snapshot, kept[0].date if replaced else 0)
+        dates: set[float] = set()
+        parts["jobs"] = add_up_by_category(self.jobs.take(last_snapshot, dates))
+        saved_at = min(filter(None, [self.now, *dates]), default=None)
+        return parts | {"now": self.now, "saved_at": saved_at}
 
 
 MAX_DUMP_BYTES = 2 * 2**30  # twice the -long dump of a pool of 50,000 slots
@@ -2319,7 +2378,8 @@ def dump_lines(raw: io.BufferedReader, gap: Gap) -> Iterator[str]:
     raise too_large
 
 
-ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
+# A name that holds a user's, such as Owner_www-data_FileTransferUploadBytes, is not quoted.
+ATTRIBUTE_LINE = re.compile(r"\s*([A-Za-z_]\w*|[A-Za-z_][^\s=]*(?= = ))\s*=(.*)", re.DOTALL)
 JSON_START = re.compile(r"\s*\[\s*([{\]]|$)")
 XML_START = re.compile(r"\s*<(\?xml|!DOCTYPE|classads)")
 
@@ -2375,9 +2435,16 @@ OPEN_STRING = re.compile(r'"(\\"|[^"])*(?<!.")')  # -long does not escape a line
 
 def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
     attributes: dict[str, str] = {}
-    name = ""
-    for number, line in enumerate(lines, first_number):
+    name, continued = "", list[str]()  # the further lines of that attribute's string
+    for number, line in enumerate(chain(lines, ["\n"]), first_number):
         attribute = ATTRIBUTE_LINE.match(line)
+        if not attribute and line.endswith("\n") and line.strip():
+            so_far = f'"{continued[-1]}' if continued else attributes.get(name, "")
+            if OPEN_STRING.fullmatch(so_far):
+                continued.append(line.rstrip())
+                continue
+        if continued:
+            attributes[name], continued = "\n".join([attributes[name], *continued]), []
         if attribute and line.endswith("\n"):
             name = attribute[1].lower()
             if name == "mytype" and name in attributes:
@@ -2386,18 +2453,12 @@ def long_ads(lines: Iterable[str], first_number: int, gap: Gap) -> Iterator[Ad]:
             gap.in_warning = False
         elif len(line) >= MAX_AD_CHARS - 1:  # less a BOM
             raise UsageError(f"line {number} is {OVER_AD_LIMIT}")
-        elif (
-            line.endswith("\n") and line.strip() and OPEN_STRING.fullmatch(attributes.get(name, ""))
-        ):
-            attributes[name] += f"\n{line.rstrip()}"
         elif attribute or not gap.allows(line):
             fault = "is not 'Name = value'" if line.endswith("\n") else "is cut off"
             raise UsageError(f"line {number} {fault}")
         elif attributes and not line.lstrip().startswith("#"):
             yield Ad(attributes, long_value)
             attributes = {}
-    if attributes:
-        yield Ad(attributes, long_value)
 
 
 JSON_AD_START = re.compile(r"(?:^|[\[,}])[ \t]*{", re.MULTILINE)  # not a brace in a warning
@@ -2611,6 +2672,14 @@ class Ad:
                 return value
         return None
 
+    def amount_left(self, name: str, required: bool = False) -> Number:
+        """Read a slot's resource. A parent's jobs can hold more disk or memory than it now has."""
+        value = self.as_written(name)
+        is_overdrawn = type(value) in NUMBERS and -MAX_NUMBER <= value < 0
+        if is_overdrawn and name in ("Disk", "Memory") and self.flag("PartitionableSlot"):
+            return 0
+        return self.number(name, required)
+
     def number_or_zero(self, name: str) -> Number:
         """Read a count that ads leave out when it is 0."""
         value = self.number(name)
@@ -2804,8 +2873,8 @@ def read_slot(ad: Ad, detail: bool) -> Slot:
     state, activity = read_word(ad, "State"), read_word(ad, "Activity")
     size = Resources(
         ad.number("Cpus", required=True),
-        ad.number("Memory", required=True),
-        ad.number("Disk", required=True),
+        ad.amount_left("Memory", required=True),
+        ad.amount_left("Disk", required=True),
         ad.number_or_zero("GPUs"),
     )
     partitionable = ad.flag("PartitionableSlot")
@@ -3218,6 +3287,7 @@ QUERIES: dict[Part, Query] = {
 }
 
 
+RUNS_A_JOB = "Cpus =!= 0"  # a data slot has a JobStart and an account too, but no core
 JobStart = tuple[str, float]  # the account of a slot's job, and when that job started
 ACCOUNT_ATTRIBUTES = ("AccountingGroup", "RemoteUser")  # of a running job; the first one counts
 
@@ -3696,7 +3766,7 @@ MAX_ROWS = 24  # domains, sites and groups
 class Record(TypedDict, total=False):
     pool: Annotated[str, Figure("The value of --pool")]
     collected_at: Annotated[str, Figure("When the reading began, in UTC")]
-    ads_at: Annotated[str, Figure("With --ads: the newest LastHeardFrom in the file, in UTC")]
+    ads_at: Annotated[str, Figure("With --ads: when the file's ads are from, in UTC")]
     reporter_version: Annotated[str, Figure("The version of pool-reporter")]
     reading: Reading
 
@@ -3833,7 +3903,11 @@ def survey_warnings(
         yield f"the collector {RESTARTED}; it fills within {duration(ALL_HEARD_AFTER_SECONDS)}"
     if survey.schedds == []:
         yield "no schedds are advertised"
-    yield from invalid_warnings("slot", ((slot.invalid_attributes, slot.copies) for slot in slots))
+    odd = [slot for slot in slots if slot.invalid_attributes]
+    named = ("@".join(filter(None, [min(slot.names), slot.startd])) for slot in odd)
+    example = escape_and_truncate(min(filter(None, named), default=""))
+    for warning in invalid_warnings("slot", ((s.invalid_attributes, s.copies) for s in odd)):
+        yield f"{warning}; one such slot is {example}" if example else warning
     for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
     if ours and not names.our_groups():
@@ -4509,7 +4583,7 @@ CAUSES = {
 
     # They cannot start as things are, so they are not in line.
     "too_early": Cause("not_matched", NOT_IN_LINE,
-        "{wait} for time to pass ({clause})"),
+        "cannot start yet ({clause})"),
     "too_many_cores": Cause("too_large", NOT_IN_LINE,
         "cannot start: no suitable slot here now has {most}"),
     "too_much": Cause("not_matched", NOT_IN_LINE,

@@ -125,7 +125,8 @@ def assert_equals_a_full_scan(reading, slots):
     assert reading["machine_domains"] == Counter(s["Machine"].partition(".")[2] for s in slots)
     activities = sum((Counter(site["by_activity"]) for site in reading["sites"]), Counter())
     assert activities == Counter(slot["Activity"].lower() for slot in slots if slot["Cpus"])
-    assert reading["warnings"] == ["no schedds are advertised"]
+    # These startds are older than a test's collector.
+    assert [w for w in reading["warnings"] if "restarted" not in w] == ["no schedds are advertised"]
 
 
 def count_underused(slots):

@@ -110,7 +110,7 @@ CASES = {
         "policy",
     ),
     "too_early": unmatched(
-        "wait for time to pass (Requirements on QDate)",
+        "cannot start yet (Requirements on QDate)",
         [kind(50, obstacle="requirements", attributes=("QDate",), is_too_early=True)],
         "requirements",
     ),

@@ -10,6 +10,7 @@ from itertools import chain, repeat
 
 import pytest
 
+import pool_reporter
 from support import ads
 from support.command import TOKEN, Reporter, figures_of
 from support.host import on_this_host
@@ -200,6 +201,56 @@ def test_an_old_dump_is_read_but_not_posted(reporter, ingest):
 
 def test_a_dump_is_as_old_as_its_newest_ad(reporter, ingest):
     assert reporter(*dated(reporter, 9000, 600, 9000)).status == 0 and ingest.bodies
+
+
+def jobs_from(age):
+    return [ads.job(1, ServerTime=int(time.time()) - age)]
+
+
+@pytest.mark.parametrize("beside", [[], [0], [0, 0]], ids=["alone", "fresh slots", "fresh jobs"])
+def test_old_job_ads_are_not_posted(reporter, ingest, beside):
+    fresh = [ads.slot(LastHeardFrom=int(time.time())), *jobs_from(0)][: len(beside)]
+    old = "--ads", reporter.save([*fresh, *jobs_from(7 * 86_400)]), "--detail"
+    result = reporter(*old)
+    assert result.status == 2 and "a job ad in it is 7 days old" in result.stderr
+    saved_at = pool_reporter.seconds_since_epoch(reporter(*old, "--print").record["ads_at"])
+    assert saved_at <= time.time() - 7 * 86_400 and not ingest.requests
+    assert reporter("--ads", reporter.save([*fresh, *jobs_from(9)]), "--detail").status == 0
+
+
+def test_job_ads_that_are_not_read_do_not_date_a_dump(reporter, ingest):
+    pool = [ads.slot(LastHeardFrom=int(time.time())), *jobs_from(9000)]
+    assert reporter("--ads", reporter.save(pool)).status == 0 and ingest.bodies
+
+
+@pytest.mark.parametrize(("age", "status"), [(9, 0), (901, 2)])
+def test_an_ad_straight_from_its_daemon_has_a_date_too(reporter, ingest, age, status):
+    pool = [ads.slot(MyCurrentTime=int(time.time()) - age)]
+    assert reporter("--ads", reporter.save(pool)).status == status
+
+
+@pytest.mark.parametrize("user", ["www-data", "first.last", "a+b@c", "host$", "zoë"])
+def test_an_attributes_name_may_hold_a_users(reporter, clean, user):
+    pool = [{f"Owner_{user}_FileTransferUploadBytes": 0.0} | ad for ad in ads.small_pool()]
+    assert reporter.read(pool) == clean
+
+
+def many_lines(count):
+    return [ads.slot(Note="a line of text\n" * count + "end")]
+
+
+def namesakes(count):
+    return [ads.slot(MyAddress=f"<127.0.0.1:{port}>", LastHeardFrom=9) for port in range(count)]
+
+
+@pytest.mark.parametrize(("pool", "count"), [(many_lines, 5000), (namesakes, 500)])
+def test_eight_times_as_much_takes_far_under_sixty_four_times_the_cpu(reporter, pool, count):
+    def cpu_seconds(size):
+        before = sum(os.times()[:4])
+        assert reporter.read(pool(size))["slots"]["total"] == len(pool(size))
+        return sum(os.times()[:4]) - before
+
+    assert cpu_seconds(8 * count) < 24 * max(cpu_seconds(count), 0.02)
 
 
 def test_a_missing_dump_is_named(reporter):

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from support import ads
 from support.ads import Expr
 from support.analysis import (
@@ -322,3 +324,9 @@ def test_free_slots_keep_the_date_of_their_state_where_it_is_read(check):
     ]
     slots += [ads.slot("slot1@b.test", EnteredCurrentState=now, Requirements=False)]
     assert check(slots, {"job": ({}, *COULD_START)})["job"]["slots_with_room"] == 1
+
+
+@pytest.mark.parametrize("size", ["Disk", "Memory"])
+def test_a_parent_below_zero_has_no_room(check, size):
+    slots = machine("a", 4, [{}], left={size: -423})
+    check(slots, {"job": ({"request_memory": 128, "request_disk": 1}, "no_room", size.lower())})

@@ -24,7 +24,17 @@ def test_an_odd_number_adds_nothing_and_is_counted(read_both_ways):
     pool += [ads.slot(Cpus=Expr("Half * 2"), Half=Expr("1 + 1")), ads.schedd()]
     reading = read_both_ways(pool)
     assert (reading["slots"]["total"], reading["cores"]["total"]) == (len(odd_numbers) + 1, 4)
-    assert reading["warnings"] == ["13 values in slot ads could not be read: Cpus (13)"]
+    assert reading["warnings"] == [
+        "13 values in slot ads could not be read: Cpus (13); one such slot is slot0@odd.test"
+    ]
+
+
+@pytest.mark.parametrize("name", ["Disk", "Memory"])
+def test_a_parent_below_zero_has_none_left_but_another_slot_is_odd(read_both_ways, name):
+    pool = [*ads.machine("h.test", 4, [{}], left={name: -423}), ads.schedd()]
+    assert_figures(read_both_ways(pool), {"warnings": None, "cores.stranded": 3})
+    (warning,) = read_both_ways([ads.slot(**{name: -423}), ads.schedd()])["warnings"]
+    assert f"{name} (1)" in warning
 
 
 def test_every_attribute_survives_every_odd_value(read_both_ways):

@@ -47,7 +47,7 @@ def test_it_has_the_words_of_the_text_view(reporter, draw, dump):
     words = draw(*dump)
     assert "In use 40.0% of 10 cores" in words and "7 jobs wait because" in words
     assert "cores claimed 40.0% 4" in words
-    assert "No estimate: too few of its jobs have ended lately" in words
+    assert "No estimate: too few of its jobs ended lately" in words
 
 
 def test_names_stay_text(reporter, draw):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import pool_reporter
 from support import ads
 from support.ads import NOW
 from support.waiting import claimed, own_schedd, pool_with, young_jobs
@@ -70,3 +71,29 @@ def test_a_user_has_an_ad_for_each_schedd_and_a_group_for_each_negotiator(read_a
 
 def test_jobs_with_no_id_cannot_be_called_repeats(read_ads):
     assert read_ads([ads.job(1)] * 2, "--detail")["jobs"]["by_status"]["idle"] == 2
+
+
+def snapshot(ago, *job_ids, schedd_ago=None):
+    jobs = [ads.job(1, GlobalJobId=f"a#{n}.0#1", ServerTime=NOW - ago) for n in job_ids]
+    return [*heard(ago if schedd_ago is None else schedd_ago, ads.slot(), ads.schedd()), *jobs]
+
+
+@FORMS
+@pytest.mark.parametrize("order", [1, -1], ids=["newest last", "newest first"])
+@pytest.mark.parametrize("later", [(), (4, 5)], ids=["none is left", "some are"])
+def test_the_jobs_of_an_earlier_snapshot_are_left_out(read_ads, write, order, later):
+    old, new = write(snapshot(60, 1, 2, 3, 4)), write(snapshot(0, *later))
+    assert read_ads("".join([old, new][::order]), "--detail") == read_ads(new, "--detail")
+
+
+def test_jobs_that_were_saved_before_the_only_schedd_ad_count(read_ads):
+    pool = snapshot(60, 1, 2, schedd_ago=0) + heard(9, ads.schedd(MyAddress="<127.0.0.1:10>"))
+    assert read_ads(pool * 2, "--detail")["jobs"]["by_status"]["idle"] == 2
+
+
+def test_a_job_is_replaced_across_batches(read_ads, monkeypatch):
+    monkeypatch.setattr(pool_reporter, "JOBS_PER_BATCH", 3)
+    jobs = [ads.job(status, GlobalJobId=f"a#{n}.0#1") for status in (1, 5) for n in range(7)]
+    jobs += [ads.job(2, GlobalJobId="a#0.0#1", ServerTime=NOW - 1)]
+    by_status = read_ads(jobs, "--detail")["jobs"]["by_status"]
+    assert {status: jobs for status, jobs in by_status.items() if jobs} == {"held": 7}

@@ -64,7 +64,7 @@ def test_three_parents_and_five_kinds(answer):
             "167 jobs wait, the oldest for 5 seconds. 150 are in line because the suitable slots"
             " are full. Those in line should start within about 1.5 hours. 5 wait for a GPU (no"
             " estimate). 3 wait for memory (no estimate). 2 wait for 12 cores in one slot (no"
-            " estimate). 7 wait for time to pass (Requirements on QDate)."
+            " estimate). 7 cannot start yet (Requirements on QDate)."
         )
     )
 
@@ -457,3 +457,26 @@ def test_closed_slots_are_the_reason_where_they_are_the_sentence(answer, state):
     slots = running("a", 8, [{}] * 8, Site="north") + machine("s", 2, Site="south", **state)
     found = answer(slots, {"south": (3, SOUTH)})[0]["ours"]
     assert found["reason"] == "machines_closed" and "closed" in found["summary"]
+
+
+@pytest.mark.parametrize("machines", [50, 99, 100, 101, 200])
+@pytest.mark.parametrize("place", [0, 3])
+def test_the_sample_does_not_fall_into_step_with_like_machines(answer, machines, place):
+    children = [{"GPUs": int(n == place)} for n in range(4)]
+    parents = [running(f"m{n}", 4, children)[0] for n in range(machines)]
+    fates = answer(parents, {"gpu": (3, {"request_gpus": 1}), "plain": (3, {})})[1]
+    assert fates == {"gpu": ("gpus",), "plain": "timed"}
+
+
+def test_nor_with_machines_that_alternate_and_it_is_the_same_each_time(start_pool, queue):
+    queue.add(3, **{"MY.Requirements": 'Site == "south" && Machine != ""'})
+    sites = ["south", "north", "north", "north"]
+    parents = [running(f"m{n:03}", 1, [{}], Site=sites[n % 4])[0] for n in range(400)]
+    pool = start_pool([*parents, queue.ad, ours(3, running=2)])
+    first, second = (analyze(pool)["queue"]["analysis"]["causes"] for _ in range(2))
+    assert first == second and first[0]["clear_seconds"] is None
+
+
+def test_a_data_slot_is_no_running_job(answer):
+    data = {"Cpus": 0, "Memory": 0}
+    assert answer(running("a", 2, [{}, {}, *[data] * 5]), {"job": (3, {})})[1] == {"job": "timed"}

@@ -47,7 +47,9 @@ def test_of_two_ads_for_the_room_of_one_the_newer_counts(read_ads):
 def test_one_unreadable_value_of_a_parent_is_named_once(read_ads):
     parent = ads.machine("h.test", 8, [{}])[0] | {"Memory": "much"}
     warnings = read_ads([parent, ads.schedd()])["warnings"]
-    assert warnings == ["1 value in slot ads could not be read: Memory (1)"]
+    assert [w.partition(";")[0] for w in warnings] == [
+        "1 value in slot ads could not be read: Memory (1)"
+    ]
 
 
 def test_a_parent_that_cannot_count_its_slots_is_as_large_as_they_make_it(read_ads):

@@ -120,3 +120,10 @@ def test_another_groups_schedd_does_not_make_a_time_sure(read_ads):
     pool = claimed(9), *GROUPS, *own_schedd("a", 99, 9, 9), *own_schedd("b", 99, 9, 500)
     reading = read_ads(pool_with(*pool))
     assert [bool(row_in(reading, name)["clear_range_seconds"]) for name in "ab"] == [True, False]
+
+
+def test_a_data_slot_has_no_age(read_both_ways):
+    jobs = [job | {"JobStart": int(time.time()) - 5} for job in young_jobs("a", *[0] * 6)]
+    jobs = jobs[:2] + [job | {"Cpus": 0} for job in jobs[2:]]
+    row = row_in(read_both_ways([*GROUPS, *own_schedd("a", 2, 9, 3), *jobs]))
+    assert row["young_jobs"] == 2 and row["clear_seconds"]

@@ -1,6 +1,7 @@
 """Made-up ads as dictionaries, shaped as real daemons send them, and written as dumps."""
 
 import json
+import time
 from xml.sax.saxutils import escape
 
 NOW = 1_700_000_000  # in the past, so that no test changes its result as time goes on
@@ -142,7 +143,8 @@ def idle_job(waited, **attributes):
 
 def running_job(wall, cpu, cores=1, **attributes):
     usage = {"RemoteUserCpu": cpu * 0.75, "RemoteSysCpu": cpu * 0.25, "RequestCpus": cores}
-    return job(2, JobCurrentStartExecutingDate=NOW - wall, **usage | attributes)
+    began = attributes.get("ServerTime", NOW) - wall
+    return job(2, JobCurrentStartExecutingDate=began, **usage | attributes)
 
 
 def small_pool():
@@ -162,7 +164,7 @@ def hostile_pool(letter, count):
     def name(n):
         return str(n) + (letter * (2**20 if n == 0 else 300))[: 2**20]
 
-    huge = 2**53 - 1
+    huge, to_post = 2**53 - 1, {"ServerTime": int(time.time())}  # old job ads are not posted
     sizes = dict.fromkeys(("Cpus", "Memory", "Disk", "GPUs"), huge)
     for n in range(count):
         # Thirty large sites, each with more activities than it can list; then the small ones.
@@ -172,8 +174,8 @@ def hostile_pool(letter, count):
         yield schedd(name(n), huge, huge, huge, **recent(huge, 7), CurbMatchmaking=True)
         yield submitter(f"group_{name(n)}.user@x", huge, huge, at=name(n)) | {"HeldJobs": huge}
         yield group(f"group_{name(n)}", huge / 3)
-        yield job(5, HoldReasonCode=huge - n)
-        yield running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge)
+        yield job(5, HoldReasonCode=huge - n, **to_post)
+        yield running_job(n * 200, huge, huge, MachineAttrScalingFactorHEPSPEC060=huge, **to_post)
 
 
 def as_long(ads):

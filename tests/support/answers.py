@@ -45,7 +45,7 @@ def record_of(pool, kinds=None, group=GROUP, unread=(), **changes):
     contents = module.DumpContents(detail=False)
     for number, ad in enumerate(pool):
         contents.add(module.json_ad({"LastHeardFrom": ads.NOW} | ad), number)
-    survey = module.Survey("made up", {}, now=ads.NOW, **contents.parts())._replace(**changes)
+    survey = module.Survey("made up", {}, **contents.parts())._replace(**changes)
     if kinds is not None:
         scope = module.analysis_scope(survey, group)
         asked = scope.by_schedd.keys()
