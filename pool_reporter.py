@@ -899,7 +899,7 @@ def survey_schedd(
 
     if scope:
         idle = download_idle_jobs(schedd, name, scope)
-        others = download_other_jobs(schedd, name, scope) if scope.groups else []
+        others = download_other_jobs(schedd, name, scope, bool(idle)) if scope.groups else []
         # A job that started between the two queries is in both.
         moved = {job_id for jobs in others for job_id in jobs.job_ids}
         kinds = idle_kinds(advertised, (job for job in idle if job.job_id not in moved))
@@ -1041,8 +1041,9 @@ class IdleJob(NamedTuple):
     may_have_more: bool
 
 
+ID_ATTRIBUTES = ["ClusterId", "ProcId"]
 LISTED_ATTRIBUTES = """
-    ClusterId ProcId JobUniverse AccountingGroup User ServerTime DAGManJobId JobMaterializeDate
+    JobUniverse AccountingGroup User ServerTime DAGManJobId JobMaterializeDate
     JobMaterializeNextProcId TotalSubmitProcs
 """.split()
 IDLE_ATTRIBUTES = """
@@ -1211,15 +1212,12 @@ WANTS_A_SLOT = "JobStatus == 1 && JobUniverse =!= 7 && JobUniverse =!= 9 && JobU
 
 
 def download_idle_jobs(schedd: Any, name: str, scope: Scope) -> list[IdleJob]:
-    what, constraint = (
-        f"the idle job query of schedd {name}",
-        f"{WANTS_A_SLOT} && {scope.constraint}",
-    )
+    what = f"the idle job query of schedd {name}"
+    constraint = f"{WANTS_A_SLOT} && {scope.constraint}"
     free_form = REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
     ask, includes = partial(timed_query, what, schedd.query, constraint), lru_cache(scope.includes)
-    jobs = map(
-        read_idle_job_to_analyze, map(downloaded_ad, download_jobs(ask, IDLE_ATTRIBUTES, free_form))
-    )
+    classads = download_jobs(ask, ID_ATTRIBUTES + IDLE_ATTRIBUTES, free_form)
+    jobs = map(read_idle_job_to_analyze, map(downloaded_ad, classads))
     return [job for job in jobs if includes(job.account)]
 
 
@@ -1244,16 +1242,18 @@ OTHER_ATTRIBUTES = """
 ONE_JOBS_NUMBERS = re.compile(r'\n  "(ClusterId|ProcId|JobCurrentStartDate)": (\d+),?')
 
 
-def download_other_jobs(schedd: Any, name: str, scope: Scope) -> list[OtherJobs]:
+def download_other_jobs(schedd: Any, name: str, scope: Scope, with_ids: bool) -> list[OtherJobs]:
     """Read ads that differ only in their ids and dates once, since there can be very many."""
     constraint = f"!({WANTS_A_SLOT}) && {scope.constraint}"
     ask = partial(timed_query, f"the other job query of schedd {name}", schedd.query, constraint)
+    attributes = OTHER_ATTRIBUTES + (ID_ATTRIBUTES if with_ids else [])
+    texts = Counter(map(json_text, download_jobs(ask, attributes, ["RequestCpus"])))
     by_rest: dict[str, tuple[Ad, list[dict[str, str]]]] = {}
-    for classad in download_jobs(ask, OTHER_ATTRIBUTES, ["RequestCpus"]):
-        pieces = ONE_JOBS_NUMBERS.split(text := json_text(classad))
+    for text, jobs in texts.items():
+        pieces = ONE_JOBS_NUMBERS.split(text)
         if (rest := "".join(pieces[::3])) not in by_rest:
-            by_rest[rest] = downloaded_ad(classad, text), []
-        by_rest[rest][1].append(dict(zip(pieces[1::3], pieces[2::3])))
+            by_rest[rest] = json_ad(JSON_DECODER.decode(text)), []
+        by_rest[rest][1].extend([dict(zip(pieces[1::3], pieces[2::3]))] * jobs)
     this_pool = scope.by_schedd[name.lower()][0].pool_tag or ""
     others = (read_other_jobs(ad, numbers, name, this_pool) for ad, numbers in by_rest.values())
     return [jobs for jobs in others if scope.includes(jobs.account)]
@@ -1270,7 +1270,7 @@ def read_other_jobs(ad: Ad, numbers: list[dict[str, str]], schedd: str, pool: st
         account=read_account(ad),
         status="running" if status == "transferring_output" else status,
         jobs=len(numbers),
-        job_ids=[(int(job.get("ClusterId", 0)), int(job.get("ProcId", 0))) for job in numbers],
+        job_ids=[(int(job["ClusterId"]), int(job["ProcId"])) for job in numbers if "ProcId" in job],
         ages=[max(now - int(date), 0) for date in dates] if now else [],
         slot_weight=ad.number("MachineAttrSlotWeight0"),
         cores=plain_number(ad, "RequestCpus"),

@@ -62,7 +62,10 @@ def add_faults(draw, slots):
             parent.get(f"Child{name}", [0])[-1] = 0
     if "ChildGPUs" in parent and rarely(draw):
         del parent["TotalSlot" + draw(st.sampled_from(["Cpus", "Memory", "Disk", "GPUs"]))]
-    prefix, old = parent["Name"].partition("@")[0], {"DaemonStartTime": 1, "LastHeardFrom": NOW}
+    prefix, old = (
+        parent["Name"].partition("@")[0],
+        {"DaemonStartTime": NOW - 1000, "LastHeardFrom": NOW},
+    )
     before_restart = [{}] * len(children) + (draw(CHILDREN) if rarely(draw) else [])
     return ads.machine(parent["Machine"], 64, before_restart, prefix, **old)[len(slots) :]
 
@@ -72,7 +75,7 @@ def machines(draw, number):
     """The slots of one machine, and its old ads."""
     host = f"node{number}.{draw(st.sampled_from(['a.org', 'b.org']))}"
     shared = {"LastHeardFrom": NOW, "TotalCondorLoadAvg": draw(st.integers(0, 9)) / 2}
-    shared["DaemonStartTime"] = 1000
+    shared["DaemonStartTime"] = NOW - 1
     if draw(st.booleans()):
         shared["CloudSite"] = draw(st.sampled_from(["North", "South"]))
     children = draw(CHILDREN)
@@ -125,8 +128,7 @@ def assert_equals_a_full_scan(reading, slots):
     assert reading["machine_domains"] == Counter(s["Machine"].partition(".")[2] for s in slots)
     activities = sum((Counter(site["by_activity"]) for site in reading["sites"]), Counter())
     assert activities == Counter(slot["Activity"].lower() for slot in slots if slot["Cpus"])
-    # These startds are older than a test's collector.
-    assert [w for w in reading["warnings"] if "restarted" not in w] == ["no schedds are advertised"]
+    assert reading["warnings"] == ["no schedds are advertised"]
 
 
 def count_underused(slots):
