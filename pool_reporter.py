@@ -73,7 +73,7 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "3.0.0"
+__version__ = "4.0.0"
 
 Number = Optional[float]  # None means unknown
 Text = Optional[str]
@@ -499,7 +499,7 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     flag("--group", metavar="GROUP", type=group_name,
          help="an accounting group, or one account: add queue.ours, and show its answer first")
     flag("--analyze", action="store_true",
-         help="read the idle jobs (of the --group) from their schedds, and match them to the slots")
+         help="read the jobs (of the --group) from their schedds, and match the idle ones")
     flag("--detail", action="store_true",
          help="also read slot load and each schedd's jobs, which loads the schedds")
     flag("--print", dest="view", nargs="?", const="json", choices=VIEW_NAMES,
@@ -981,7 +981,7 @@ def read_history(ask: Callable[[int], Any], now: float) -> History:
     return history
 
 
-# ---- Sort the idle jobs into kinds, for --analyze ------------------------------------------------
+# ---- List the jobs, and sort the idle ones into kinds, for --analyze -----------------------------
 
 
 MAX_KINDS = 12  # that have a row in the record, and whose slots are counted
@@ -3140,13 +3140,16 @@ def mean_job_seconds(ad: Ad, prefix: str) -> Number:
 
 OFFERS_FEW_FROM = (25, 11)  # earlier versions offer the negotiator every job
 UPLOADS_PER_OFFER, USUAL_MAX_UPLOADS = 5, 100
+LIMITS_SET_AFTER_SECONDS = 60  # a new schedd advertises 0 for both limits, usually for 10 s
 
 
 def count_offers(ad: Ad) -> int | None:
     """Return how many of an account's jobs the schedd offers in a cycle, or None for all."""
     version = tuple(map(int, re.findall(r"\d{1,9}", ad.text("CondorVersion"))[:2]))
-    uploads = ad.count("TransferQueueMaxUploading")
-    offers = int(USUAL_MAX_UPLOADS if uploads is None else uploads) // UPLOADS_PER_OFFER
+    uploads, downloads = (ad.count(f"TransferQueueMax{way}loading") for way in ("Up", "Down"))
+    age = ad.seconds_between("DaemonStartTime", "LastHeardFrom")
+    is_unset = uploads == downloads == 0 and age is not None and age < LIMITS_SET_AFTER_SECONDS
+    offers = int(USUAL_MAX_UPLOADS if uploads is None or is_unset else uploads) // UPLOADS_PER_OFFER
     return offers if offers and version >= OFFERS_FEW_FROM else None
 
 
@@ -3304,9 +3307,10 @@ def account_in(classad: Any) -> str:
 
 
 def made_up_submitter(**attributes: Any) -> Submitter:
-    """Return one with these attributes, and otherwise with no jobs."""
+    """Return one with these plain values. A count that is not given is 0."""
+    given = {"RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes
     return Submitter(
-        json_ad({"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes)
+        Ad({name.lower(): value for name, value in given.items()}, lambda plain: plain)
     )
 
 
@@ -3917,7 +3921,9 @@ def survey_warnings(
     submitters = survey.submitters or []
     demand = survey.schedds or [], submitters, names, [s for s in submitters if s.idle]
     for part, what in FAILED_QUERIES.items():
-        if part in survey.failures and (part != "job_starts" or YoungJobs(*demand).schedds):
+        if part not in survey.failures:
+            continue
+        if part != "job_starts" or survey.analysis or YoungJobs(*demand).schedds:
             yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
@@ -4747,11 +4753,7 @@ def barrier_of(kind: IdleKind, ahead: list[IdleKind] | None) -> str:
         return barrier
     if ahead == []:
         return "behind_stuck"
-    if (
-        ahead
-        and match.verdict == "could_start"
-        and all(k.match.verdict == "no_room" for k in ahead)
-    ):
+    if match.verdict == "could_start" and {k.match.verdict for k in ahead or []} == {"no_room"}:
         return "behind_waiting"
     if kind.at_concurrency_limit:
         return "concurrency_limit"
@@ -4773,7 +4775,7 @@ def barrier_in(match: Match) -> str:
     return "too_many_cores" if match.is_too_wide() else "too_much"
 
 
-# ---- The evidence: the slots, the negotiator, the quotas and the rates ---------------------------
+# ---- The evidence of the slots and the negotiator ------------------------------------------------
 
 FULL_ABOVE_MEMORY_SHARE = 0.9
 
@@ -4898,6 +4900,8 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     spellings = names.spellings | {ROOT_GROUP: NO_GROUP}
     return {spellings[g.name.lower()]: g for g in groups if g.negotiator == chosen and g.name}
 
+
+# ---- The evidence of turnover: each submitter's rate, and its running jobs' ages -----------------
 
 MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
 ROUGH_BELOW_YOUNG_JOBS = 10
@@ -5029,6 +5033,8 @@ class Turnover:
         starts_per_exit = max(starts / max(self.turnover_beside(submitter), 1), 1)
         return min(freed, self.rates[submitter] * starts_per_exit * weight_of(line) / jobs_in(line))
 
+
+# ---- All the evidence together -------------------------------------------------------------------
 
 FULL_BELOW_FREE_SHARE = 0.1  # of the cores; fast turnover raises it
 MAX_FULL_BELOW_FREE_SHARE = 0.25
@@ -5329,8 +5335,10 @@ class Row(NamedTuple):
     def obstacle(self) -> Obstacle:
         """For jobs that fit a free slot, it is whatever else holds them back."""
         match = self.waiting.match
-        is_held_back = match.verdict == "could_start" and self.reason in REASONS[:-1]
-        obstacle: Any = self.reason if is_held_back else match.obstacle
+        is_explained = self.reason not in ("not_matched", "unknown")
+        obstacle: Any = match.obstacle
+        if match.verdict == "could_start" and is_explained:
+            obstacle = self.reason
         return CAUSES[self.cause].obstacle or obstacle
 
     @property
@@ -5483,7 +5491,7 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
         subject = "the account" if group == evidence.names.account else "the group"
         is_fresh = evidence.are_all_listed(evidence.members[group])
         return f"{subject} {'runs nothing' if is_fresh else 'ran nothing when it was counted'}"
-    if because := max(CAUSES[row.cause].no_time_because for row in lead):
+    if because := first_text(CAUSES[row.cause].no_time_because for row in lead):
         return because
     open_cores = max(map(evidence.open_cores, line))
     if lead[0].reason == "not_matched" and evidence.cores_wanted(line) <= open_cores:
@@ -5498,7 +5506,7 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
 
 
 def why_rate_misleads(group: str, evidence: Evidence) -> str:
-    """Return how the ages of a group's running jobs belie its rate, or "" if they do not."""
+    """Return how the ages of a group's running jobs contradict its rate, or "" if they do not."""
     if ages := evidence.turnover.started_together(group):
         return (
             f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
@@ -5568,7 +5576,7 @@ class Share(NamedTuple):
     example: Row
     jobs: float
     weight: float
-    is_in_line: bool  # as the matching shows
+    is_judged_in_line: bool  # and not only taken to be
     schedds: int
 
 
@@ -5578,7 +5586,9 @@ def share_of_rows(rows: list[Row], example: Row) -> Share:
         example=example,
         jobs=jobs_in(parts),
         weight=weight_of(parts),
-        is_in_line=all(waiting.is_in_line() and waiting.match.is_judged() for waiting in parts),
+        is_judged_in_line=all(
+            waiting.is_in_line() and waiting.match.is_judged() for waiting in parts
+        ),
         schedds=len({waiting.submitter.schedd for waiting in parts}),
     )
 
@@ -5599,9 +5609,9 @@ def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
 
     def subject_of(row: Row) -> str:
         waiting = row.waiting
-        return (
-            evidence.group_at_quota(waiting) if row.cause == "quota" else waiting.submitter.schedd
-        )
+        if row.cause == "quota":
+            return evidence.group_at_quota(waiting)
+        return waiting.submitter.schedd
 
     reason, shares = main_reason(rows), []
     alike = grouped(largest_kinds_first(rows), lambda r: (r.cause, names_need(r) and need_of(r)))
@@ -5769,7 +5779,8 @@ class Story(NamedTuple):
     jobs: float
     is_analyzed: bool  # a schedd listed some of them
     is_fresh: bool  # schedds gave every count
-    has_other_jobs: bool  # that do not wait, as far as they are counted
+    running: float
+    has_other_jobs: bool  # that the schedds listed, and that do not wait
     may_have_started: bool  # since the collector counted them
     longest_wait: Number
     shares: list[Share]
@@ -5796,6 +5807,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         jobs=jobs_in(rows),
         is_analyzed=bool(kinds),
         is_fresh=evidence.are_all_listed(members),
+        running=known_total(member.running for member in members),
         has_other_jobs=any(listing.others for listing in listings),
         # A group asks just after it submits, when even a new count can be out of date.
         may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
@@ -5856,9 +5868,12 @@ def tell_unknown(because: str, name: str = "") -> str:
 
 
 def tell(story: Story, evidence: Evidence, name: str = "") -> str:
-    wait = describe_wait(story, evidence) if story.jobs else [describe_no_wait(story)]
-    rest = *describe_troubles(story.troubles), *describe_notes(story.notes, evidence)
-    return paragraph([*wait, *rest], name, story.jobs)
+    sentences = list(describe_wait(story, evidence)) if story.jobs else [describe_no_wait(story)]
+    if story.is_fresh and story.running:
+        sentences.append(Sentence(f"{jobs_that(story.running, '[runs/run]')}.", ASIDE))
+    sentences += describe_troubles(story.troubles)
+    sentences += describe_notes(story.notes, evidence)
+    return paragraph(sentences, name, story.jobs)
 
 
 def describe_no_wait(story: Story) -> Sentence:
@@ -5906,7 +5921,7 @@ def describe_share(share: Share, story: Story, evidence: Evidence) -> str:
 
 
 def describe_verb(share: Share, _: Evidence) -> str:
-    return for_number(share.jobs, "[is/are] in line" if share.is_in_line else "[waits/wait]")
+    return for_number(share.jobs, "[is/are] in line" if share.is_judged_in_line else "[waits/wait]")
 
 
 def describe_schedd(share: Share, _: Evidence) -> str:
@@ -6325,11 +6340,9 @@ class AnalysisSummary(TypedDict, total=False):
             cap=len(VERDICTS),
         ),
     ]
-    causes: Annotated[
-        list[KindRow], Figure("Kinds merged by cause; most jobs first", cap=MAX_KINDS)
-    ]
+    causes: Annotated[list[KindRow], Figure("Kinds merged by cause", cap=MAX_KINDS)]
     causes_other: Annotated[int, Figure("Causes left out")]
-    kinds: Annotated[list[KindRow], Figure("Most jobs first", cap=MAX_KINDS)]
+    kinds: Annotated[list[KindRow], Figure("Each kind alone", cap=MAX_KINDS)]
     kinds_other: Annotated[int, Figure("Kinds left out")]
     schedds_asked: Annotated[
         int, Figure("Schedds that --analyze asked for their jobs", "analysis_schedds_asked")

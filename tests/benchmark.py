@@ -184,11 +184,13 @@ def analyze_queue_case(size, rounds):
 def own_jobs_case(status, slots, rounds, size=20_000):
     """A group with many running or held jobs and none idle, beside a farm of that many slots."""
     started = {"date": f"{int(time.time())} - $(Process)", "+JobCurrentStartDate": "$INT(date)"}
-    running = {"+JobStatus": 2, "+MachineAttrSlotWeight0": 1, **started}
+    running = {"+MachineAttrSlotWeight0": 1, **started}
     with Pool(find_condor()) as queue, Pool(find_condor()) as pool:
         load_pool(pool, slots, shapes.farm_node, groups_per_schedd=1)
         location = queue.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
         queue.submit(SCHEDD, size, **OURS, **running if status == "running" else {"hold": True})
+        if status == "running":
+            queue.edit(SCHEDD, "1", {"JobStatus": 2})
         counts = {"RunningJobs": size, "WeightedRunningJobs": size}
         submitter = analysis.ours(0) | (counts if status == "running" else {"HeldJobs": size})
         pool.advertise([ads.schedd(SCHEDD, **location, **ads.recent(size // 12)), submitter])

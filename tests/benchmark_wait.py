@@ -26,6 +26,7 @@ REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 TICK_SECONDS, CORES_PER_SLOT = 3, 4
 STARVING = "starving"  # its jobs never match
 BRIEF_SECONDS = 3, 10  # of a pilot that finds no work
+TESTS_SECONDS = 24
 
 
 class Group(NamedTuple):
@@ -35,7 +36,7 @@ class Group(NamedTuple):
     more_jobs: int = 0
     every_ticks: int = 1
     brief_share: float = 0  # of its jobs, which last BRIEF_SECONDS
-    tests: int = 0  # jobs of BRIEF_SECONDS, at the start
+    tests: int = 0  # jobs of BRIEF_SECONDS, submitted TESTS_SECONDS before the next
     late_jobs: int = 0  # submitted just before the first reading
 
 
@@ -91,7 +92,7 @@ PILOTS = LONG._replace(
 # HTCondor's default timers, ten times as fast. Three groups submit as the readings begin.
 FIRST_MINUTES = Workload(
     groups={
-        "after_tests": Group(16, (100, 200), first_jobs=0, tests=40, late_jobs=48),
+        "after_tests": Group(16, (100, 200), first_jobs=0, tests=40, late_jobs=56),
         "newcomer": Group(12, (5, 15), first_jobs=0, late_jobs=240),
         "one_length": Group(15, (60, 60), first_jobs=0, late_jobs=75),
         "resident": Group(16, (40, 160), first_jobs=72),
@@ -175,7 +176,6 @@ def ticks(pool, workload, schedds):
         )
 
     for name, group in workload.groups.items():
-        submit(name, group.tests, job_seconds=BRIEF_SECONDS)
         submit(name, group.first_jobs)
     began = time.time()
     for tick in range(1, 1000):
@@ -184,7 +184,9 @@ def ticks(pool, workload, schedds):
         for name, group in workload.groups.items():
             if tick % group.every_ticks == 0:
                 submit(name, group.more_jobs)
-            if tick == workload.warm_up_seconds // TICK_SECONDS:
+            if tick * TICK_SECONDS == workload.warm_up_seconds - TESTS_SECONDS:
+                submit(name, group.tests, job_seconds=BRIEF_SECONDS)
+            if tick * TICK_SECONDS == workload.warm_up_seconds:
                 submit(name, group.late_jobs)
     raise TimeoutError("the jobs did not start")
 

@@ -124,8 +124,10 @@ def queue(start_collector):
 
     def run(count, account="group_sphenix.someone", **commands):
         """The schedd lists these as running, though they have no slot."""
-        state = {"+JobStatus": 2, "+AccountingGroup": f'"{account}"'}
-        return pool.submit(daemons.SCHEDD, count, **state, **commands)
+        commands["+AccountingGroup"] = f'"{account}"'
+        cluster = pool.submit(daemons.SCHEDD, count, **commands)
+        pool.edit(daemons.SCHEDD, cluster, {"JobStatus": 2})
+        return cluster
 
     pool.add, pool.run = add, run
     return pool

@@ -181,3 +181,32 @@ def test_a_cause(name, monkeypatch):
     if kinds:
         row = queue["analysis"]["causes"][0]
         assert (row["obstacle"], bool(row["clear_seconds"])) == (obstacle, has_time)
+
+
+NEAREST = {  # three jobs, and the reason that they give beside fifty others
+    "in line": (kind(3), kind(50, "not_analyzed", None, cluster=2), "pool_full"),
+    "not analyzed": (kind(3, "not_analyzed", None), kind(50, cluster=2, **SCARCE), "not_matched"),
+    "scarce": (kind(3, **SCARCE), kind(50, "not_analyzed", "deferred", cluster=2), "pool_full"),
+}
+
+
+def answer(pool, kinds):
+    return record_of(pool_with(*pool, FLOW, ours()), kinds)["reading"]["queue"]["ours"]
+
+
+@pytest.mark.parametrize(("few", "many", "reason"), NEAREST.values(), ids=NEAREST)
+def test_the_jobs_that_are_nearest_to_starting_lead(few, many, reason):
+    found = answer(ROOM, [many, few])
+    assert found["reason"] == reason and "1 minute. 3 " in found["summary"]
+
+
+def test_a_group_with_slots_of_its_own_is_not_told_of_a_full_pool():
+    own = kind(50, group_makes_room=True, **SCARCE)
+    assert "because the suitable slots are full" in answer(FULL, [own])["summary"]
+
+
+@pytest.mark.parametrize(("jobs", "reason"), [(1, "not_matched"), (2, "pool_full")])
+def test_jobs_that_all_fit_the_few_open_cores_are_not_held_back(jobs, reason):
+    others = ads.submitter("group_b.u@x", idle=500)
+    kinds = [kind(jobs, "could_start", None, open_cores=1)]
+    assert answer([claimed(99), free(99), others], kinds)["reason"] == reason

@@ -84,6 +84,17 @@ def test_every_flag_and_reason_is_explained(reporter, dump):
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
 
 
+def test_the_rules_have_the_table_of_causes_and_the_order_of_ties():
+    text = (PROJECT / "docs/rules.md").read_text()
+    rows = re.findall(r"(?m)^\| (\w+) \|.*\| `(\w+)` \| (Yes|No) \|$", text)
+    assert rows == [
+        (name, cause.reason, "No" if cause.no_time_because else "Yes")
+        for name, cause in pool_reporter.CAUSES.items()
+    ]
+    ties = re.search(r"(?s)A tie goes to the first of (.*?)\.", text)[1]
+    assert re.findall(r"\w+(?=`)", ties) == pool_reporter.REASONS
+
+
 def test_the_physicists_page_has_the_screens_words():
     obstacles = get_args(get_args(pool_reporter.Obstacle)[0])
     words = [name.replace("_", " ") for name in (*pool_reporter.REASONS, *obstacles)]

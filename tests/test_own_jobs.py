@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -42,6 +43,7 @@ def test_the_counts_are_the_schedds_and_cover_no_other_group(queue, answer):
     queue.add(7, hold=True, **THEIRS)
     found = answer(ours(20) | {"HeldJobs": 9})
     assert (counts(found), found["running_cores"]) == ((8, 12, 3), 28)
+    assert re.search(" 8 jobs wait.* 12 jobs run", found["summary"])
     assert "nothing" not in found["summary"] and "counted" not in found["summary"]
 
 
@@ -124,8 +126,9 @@ def test_the_commonest_hold_is_named_without_its_text(queue, answer):
 
 def test_waiting_jobs_that_have_started_before(queue, answer):
     queue.add(3)
-    for count, starts in (4, 1), (2, 9):
-        queue.edit(SCHEDD, queue.add(count), {"NumJobStarts": starts})
+    for count in 4, 2:
+        queue.edit(SCHEDD, cluster := queue.add(count), {"NumJobStarts": 1})
+    queue.edit(SCHEDD, f"{cluster}.1", {"NumJobStarts": 9})
     assert "6 of the waiting jobs have started before, up to 9 times." in answer()["summary"]
 
 
@@ -148,9 +151,40 @@ def test_with_more_to_come_only_a_rate_is_claimed(queue, answer, commands, has_m
     assert ("should start" in summary) != has_more
 
 
+@pytest.mark.parametrize("dag_job", ["idle", "running"])
+def test_one_job_of_a_dag_among_others_is_enough(queue, answer, dag_job):
+    queue.add(2, accounting_group_user="another")
+    clusters = {"idle": queue.add(3), "running": queue.run(2)}
+    queue.edit(SCHEDD, f"{clusters[dag_job]}.1", {"DAGManJobId": 1})
+    assert re.search("At the recent rate.* more to come", answer()["summary"])
+
+
+def test_a_suspended_job_holds_cores_but_does_not_run(queue, answer):
+    queue.edit(SCHEDD, f"{queue.run(2, request_cpus=3)}.0", {"JobStatus": 7})
+    assert_figures(answer(), {"running": 1, "running_cores": 6})
+
+
+def test_a_newer_accounting_ad_does_not_correct_the_schedds_count(queue, answer):
+    queue.run(2)
+    old = ours(0) | {"LastHeardFrom": int(time.time()) - 99}
+    group = ads.group("group_sphenix", 99, WeightedResourcesUsed=1)
+    assert answer(old, group)["running_cores"] == 2
+
+
 def test_another_accounts_troubles_are_not_told(queue, answer):
     queue.add(3)
     queue.edit(SCHEDD, queue.add(2, **THEIRS, **{"+DAGManJobId": 1}), {"NumJobStarts": 5})
     found = answer(ours(3), schedd={"JobsUnmaterialized": 98, "RecentJobsShouldRequeue": 99})
     assert_figures(found, {"idle": 3})
     assert not re.search("to come|started before|return to the queue", found["summary"])
+
+
+def test_the_bindings_stay_out_of_the_main_process(reporter, start_collector, queue):
+    queue.add(1, accounting_group_user="newcomer")
+    pool = start_collector([*FULL, queue.ad, ads.without(ours(1), "HeldJobs")])
+    reporter.run_first(
+        "import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    )
+    result = reporter("--collector", pool.address, "--analyze", "--print")
+    assert result.reading["queue"]["analysis"]["jobs"] == 1
+    assert "pool_reporter" in result.stderr and "classad2" not in result.stderr

@@ -201,7 +201,7 @@ def test_a_job_that_fits_the_one_free_gpu_is_not_told_that_the_pool_is_full(answ
     slots = running("a", 99, [{}] * 99) + machine("gpu", 1, left={"GPUs": 1}, Start=GPU_ONLY)
     found = answer(slots, {"gpu": (1, {"request_gpus": 1})})[0]["ours"]
     assert_figures(found, {"reason": "not_matched", "clear_seconds": None})
-    assert found["summary"].endswith(" It fits a free slot, and has not been matched.")
+    assert found["summary"].endswith(" It fits a free slot, and has not been matched. 2 jobs run.")
 
 
 def test_nor_are_those_whose_group_has_slots_of_its_own(answer):

@@ -7,6 +7,7 @@ import pytest
 
 from support import ads
 from support.analysis import analyze, ours, running
+from support.daemons import SCHEDD
 from support.waiting import own_schedd, pool_with, young_jobs
 
 CHANGES = Path(__file__).with_name("pools") / "changes"
@@ -62,3 +63,18 @@ def test_it_holds_before_the_submitter_ad_counts_a_running_job(start_collector, 
     found = analyze(pool)["queue"]
     assert found["ours"]["clear_seconds"] is found["analysis"]["causes"][0]["clear_seconds"] is None
     assert "4 jobs started together" in found["ours"]["summary"]
+
+
+def test_the_schedds_dates_leave_a_sharing_groups_ages_alone(start_collector, queue):
+    now = int(time.time())
+    queue.add(9)
+    for age in 100, 500, 900:
+        queue.run(1, **{"+JobCurrentStartDate": now - age})
+    theirs = [{"AccountingGroup": "group_b.u@test", "JobStart": now - n} for n in (100, 500, 900)]
+    demand = (
+        queue.ad | {"TotalRunningJobs": 6},
+        ours(9, running=3),
+        ads.submitter("group_b.u@test", 3, 9, at=SCHEDD),
+    )
+    rows = analyze(start_collector([*running("a", 3, theirs), *demand]))["queue"]["wait"]["groups"]
+    assert [row["clear_seconds"] for row in rows] == [pytest.approx(648, rel=0.01)] * 2

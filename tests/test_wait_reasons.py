@@ -1,14 +1,12 @@
 """Why jobs wait: each rule at its edge, and which reason wins where two fit."""
 
-import re
 import time
 
 import pytest
 
-import pool_reporter
 from support import ads
 from support.ads import NOW, Expr
-from support.command import PROJECT, assert_figures
+from support.command import assert_figures
 from support.waiting import claimed, free, own_schedd, pool_with, waiting
 
 OLD = {"LastHeardFrom": NOW - 660}
@@ -218,13 +216,6 @@ def test_the_root_group_counts_for_other_if_no_unknown_group_is_in_it(read_ads, 
     counts = [waiting(name=name) | {"LastHeardFrom": NOW - 9} for name in ("user", beside)]
     reading = read_ads(pool_with(ads.group("<none>", WeightedResourcesUsed=6), *counts))
     assert_figures(reading, {"queue.wait.groups.other.running_cores": held})
-
-
-def test_ties_go_in_the_order_of_the_manuals_table():
-    table = (PROJECT / "docs/rules.md").read_text().partition("## The reasons")[2]
-    rows = re.findall(r"(?m)^\| `(\w+)` \|", table.partition("\n#")[0])
-    last_places = list(dict.fromkeys(reversed(rows)))[::-1]  # too_large has two rows
-    assert last_places == pool_reporter.REASONS
 
 
 def test_a_submitter_with_no_such_jobs_needs_no_weight_for_them(read_ads):

@@ -142,3 +142,19 @@ def test_jobs_yet_to_be_materialized_are_told_with_or_without_a_time(read_ads, i
 def test_one_job_is_not_called_they(summary, cores):
     text = summary(pool_with(free(8), claimed(16), waiting(1, cores=cores)))
     assert text.startswith("1 job waits because it wants") and "they" not in text
+
+
+def test_the_sentence_names_the_schedd_or_the_group_with_most_jobs(summary):
+    curbed = [ads.schedd(name, CurbMatchmaking=True) for name in "ab"]
+    text = summary(pool_with(*curbed, waiting(1, at="a"), waiting(2, at="b")))
+    assert "schedd b, like 1 other, is at its limit" in text
+    text = summary(pool_with(*map(ads.group, "ab"), waiting(1, "a.u"), waiting(2, "b.u")))
+    assert "(b holds 0 of its 0 cores)" in text
+
+
+def test_a_group_is_told_that_even_new_counts_are_the_collectors(read_ads):
+    queue = read_ads(pool_with(claimed(1)), "--group", "user")["queue"]
+    assert (
+        "were counted" in queue["ours"]["summary"]
+        and "were counted" not in queue["wait"]["summary"]
+    )

@@ -168,6 +168,13 @@ def test_it_goes_no_faster_than_its_schedd_offers_jobs(groups_in, schedd, second
     assert groups_in(*beside_a_large_group(32, *SURPLUS, **schedd))["b"] == (180, seconds)
 
 
+@pytest.mark.parametrize(("age", "downloads", "seconds"), [(59, 0, 180), (60, 0, 60), (59, 9, 60)])
+def test_a_new_schedds_limit_of_zero_is_not_set_yet(groups_in, age, downloads, seconds):
+    limits = {"TransferQueueMaxUploading": 0, "TransferQueueMaxDownloading": downloads}
+    small = own_schedd("b", 60, 60, 180, **NEW, **limits, DaemonStartTime=NOW - age)
+    assert groups_in(*own_schedd("a", 260, 9000, 9000), *small, *SURPLUS)["b"] == (180, seconds)
+
+
 def test_each_user_has_offers_and_each_offer_a_weight(groups_in):
     pool = beside_a_large_group(10, *SURPLUS, **NEW, TransferQueueMaxUploading=10)
     assert groups_in(*pool, waiting(10, "b.v", cores=2, at="b"))["b"] == (180, 30 * 60 // (2 + 4))

@@ -127,7 +127,7 @@ def test_a_negotiator_that_is_stopped(start_collector, read_ads):
 
     def later(ad):
         is_left = 'MyType = "Accounting"' in ad
-        return re.sub(r"(?<=LastHeardFrom = )\d+", lambda m: str(int(m[0]) - 181 * is_left), ad)
+        return re.sub(r"(?<=LastHeardFrom = )\d+", lambda m: str(int(m[0]) - 300 * is_left), ad)
 
     dump = "\n\n".join(map(later, pool.tool("status", "-any", "-long").split("\n\n")))
     assert read_ads(dump)["queue"]["wait"]["reason"] == "negotiator_down"

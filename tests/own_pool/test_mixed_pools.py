@@ -1,6 +1,9 @@
 """Unlike jobs on unlike machines, with the negotiator as the judge."""
 
-from support.analysis import OURS, THEIRS, analyze, rows_by_case, submit_cases
+import json
+
+import pool_reporter
+from support.analysis import OURS, THEIRS, analyze, rows_by_case, submit_cases, wait_for_idle_jobs
 from support.daemons import SCHEDD, major_version, wait_for
 from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
 
@@ -122,8 +125,15 @@ def clusters_in(pool):
     return {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
 
 
+def wait_for_upload_limit(pool):
+    """A new schedd advertises 0."""
+    is_set = "-schedd", "-constraint", "TransferQueueMaxUploading > 0", "-af", "Name"
+    wait_for(lambda: pool.rows("status", *is_set), "the schedd's limit")
+
+
 def test_the_schedds_own_number_of_offers_decides(start_node):
     pool, last = start_node(schedd={"MAX_CONCURRENT_UPLOADS": 15}), {}
+    wait_for_upload_limit(pool)
     for stuck in 2, 3:
         account = OURS | QUICK | {"accounting_group": f"group_{stuck}"}
         pool.submit(SCHEDD, stuck, request_cpus=64, **account)
@@ -152,3 +162,20 @@ def test_a_claim_of_another_schedd_does_not_pass(start_node):
         pool.tool("rm", "-name", SCHEDD, "1")
     wait_for(lambda: last not in clusters_in(pool), "the jobs to run")
     assert not is_behind(pool, "group_sphenix", last)
+
+
+def test_the_negotiator_matches_no_more_than_the_offers_in_a_cycle(start_collector):
+    pool, static = start_collector(), {"SLOT_TYPE_1": "cpus=1", "SLOT_TYPE_1_PARTITIONABLE": False}
+    pool.start("startd", "node1.test", NUM_CPUS=8, MEMORY=16000, NUM_SLOTS_TYPE_1=8, **static)
+    pool.start_schedd(MAX_CONCURRENT_UPLOADS=19)
+    pool.submit(SCHEDD, 8, **OURS)
+    pool.wait_for_slots("true", 8)
+    wait_for_upload_limit(pool)
+    wait_for_idle_jobs(pool, 8)
+    pool.start("negotiator", "negotiator")
+    pool.wait_for_slots('Activity == "Busy"', 8)
+    log = (pool.folder / "negotiator/log/NegotiatorLog").read_text(errors="replace")
+    most = max(cycle.count("Successfully matched") for cycle in log.split("Finished Negotiation"))
+    (ad,) = json.loads(pool.tool("status", "-schedd", "-json"))
+    offers = pool_reporter.count_offers(pool_reporter.json_ad(ad))
+    assert (offers, most) == ((3, 3) if major_version() >= 25 else (None, 8))
