@@ -4907,6 +4907,7 @@ MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
 ROUGH_BELOW_YOUNG_JOBS = 10
 TOGETHER_SHARE = 3 / 4  # of a group's running jobs
 TOGETHER_ABOVE_RATE = 5  # they started over that many times as fast as the group's rate
+TOGETHER_WITHOUT_RATE_SECONDS = 300
 
 
 class Turnover:
@@ -4984,14 +4985,14 @@ class Turnover:
 
     def started_together(self, group: str) -> list[float]:
         """Return the ages of its jobs that started far faster than its rate, if most did."""
-        rate = self.jobs_started(self.young.members[group]) / 3600
-        if not (rate and self.knows_ages_of(group)):
+        if not self.knows_ages_of(group):
             return []
-        window = self.window_of(group) or self.young.window
+        rate = self.jobs_started(self.young.members[group]) / 3600
+        window = (self.window_of(group) or self.young.window) if rate else math.inf
         ages = sorted(age for age in self.ages[group] if age <= window)
         running = max(self.young.running_jobs[group], len(ages))  # its ads can lag
         enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
-        span = enough / TOGETHER_ABOVE_RATE / rate
+        span = enough / TOGETHER_ABOVE_RATE / rate if rate else TOGETHER_WITHOUT_RATE_SECONDS
         for first, (newest, oldest) in enumerate(zip(ages, ages[enough - 1 :])):
             if oldest - newest < span:
                 return ages[first : bisect_left(ages, newest + span)]
@@ -5498,6 +5499,9 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
         return "the pool is not short of cores"
     if turnover.starts_per_hour(group):
         return why_rate_misleads(group, evidence)
+    # With no rate, the collector is not asked for ages. But the group's schedds give them.
+    if evidence.are_all_listed(running) and (because := why_rate_misleads(group, evidence)):
+        return because
     if turnover.lacks_pace(group):
         return "it shares a schedd, and the ages of its running jobs are not known"
     if running and all(evidence.paths[member][-1] != group for member in running):

@@ -78,3 +78,14 @@ def test_the_schedds_dates_leave_a_sharing_groups_ages_alone(start_collector, qu
     )
     rows = analyze(start_collector([*running("a", 3, theirs), *demand]))["queue"]["wait"]["groups"]
     assert [row["clear_seconds"] for row in rows] == [pytest.approx(648, rel=0.01)] * 2
+
+
+@pytest.mark.parametrize(("spread", "is_told"), [(299, True), (300, False)])
+def test_a_group_with_no_rate_is_told_by_its_schedd(start_collector, queue, spread, is_told):
+    began = int(time.time()) - 7200
+    queue.add(9)
+    queue.run(2, **{"+JobCurrentStartDate": began})
+    queue.run(1, **{"+JobCurrentStartDate": began + spread})
+    pool = start_collector([*running("a", 3, [{}] * 3), queue.ad | ads.recent(0), ours(12)])
+    because = analyze(pool)["queue"]["ours"]["no_time_because"]
+    assert because.startswith("3 jobs started together" if is_told else "too few")
