@@ -469,12 +469,19 @@ def test_the_sample_does_not_fall_into_step_with_like_machines(answer, machines,
 
 
 def test_nor_with_machines_that_alternate_and_it_is_the_same_each_time(start_pool, queue):
-    queue.add(3, **{"MY.Requirements": 'Site == "south" && Machine != ""'})
-    sites = ["south", "north", "north", "north"]
-    parents = [running(f"m{n:03}", 1, [{}], Site=sites[n % 4])[0] for n in range(400)]
+    queue.add(3, **{"MY.Requirements": 'regexp("-0", Machine)'})
+    parents = [running(f"m{n:03}-{n % 4}", 1, [{}])[0] for n in range(400)]
     pool = start_pool([*parents, queue.ad, ours(3, running=2)])
     first, second = (analyze(pool)["queue"]["analysis"]["causes"] for _ in range(2))
     assert first == second and first[0]["clear_seconds"] is None
+
+
+@pytest.mark.parametrize(("holding", "fate"), [(24, ("gpus",)), (26, "timed")])
+@pytest.mark.parametrize("machines", [7, 20, 33])
+def test_the_sample_has_each_size_in_proportion(answer, machines, holding, fate):
+    children = [{"GPUs": int(n * holding % 50 < holding)} for n in range(50)]
+    parents = [running(f"m{n}", 50, children)[0] for n in range(machines)]
+    assert answer(parents, {"gpu": (3, {"request_gpus": 1})})[1] == {"gpu": fate}
 
 
 def test_a_data_slot_is_no_running_job(answer):

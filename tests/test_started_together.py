@@ -89,3 +89,13 @@ def test_a_group_with_no_rate_is_told_by_its_schedd(start_collector, queue, spre
     pool = start_collector([*running("a", 3, [{}] * 3), queue.ad | ads.recent(0), ours(12)])
     because = analyze(pool)["queue"]["ours"]["no_time_because"]
     assert because.startswith("3 jobs started together" if is_told else "too few")
+
+
+def test_the_slots_ages_stand_if_one_of_its_schedds_cannot_be_read(start_collector, queue):
+    now = int(time.time())
+    queue.add(9)
+    queue.run(3, **{"+JobCurrentStartDate": now})
+    children = [{"JobStart": now - age} for age in (0, 0, 0, 300, 600, 900)]
+    demand = queue.ad | ads.recent(200, 3600), ours(9, running=3), ours(0, "far", running=1)
+    found = analyze(start_collector([*running("a", 6, children), *demand]))["queue"]["ours"]
+    assert "together" not in found["summary"]
