@@ -3308,7 +3308,7 @@ def account_in(classad: Any) -> str:
 
 def made_up_submitter(**attributes: Any) -> Submitter:
     """Return one with these plain values. A count that is not given is 0."""
-    given = {"RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes
+    given = {"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes
     return Submitter(
         Ad({name.lower(): value for name, value in given.items()}, lambda plain: plain)
     )

@@ -305,6 +305,7 @@ def test_a_live_collector_says_when_it_started(reporter, collector):
 def test_a_submitter_ad_that_its_schedd_no_longer_sends_is_in_no_figure(read_ads):
     leftover = waiting(running=3) | {"LastHeardFrom": NOW - 361}
     expected = {"queue.wait.reason": "nothing_waiting", "queue.idle_cores": 0, "groups": []}
+    expected["warnings"] = None
     assert_figures(read_ads(pool_with(leftover)), expected)
 
 
