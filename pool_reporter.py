@@ -1208,6 +1208,7 @@ def download_jobs(ask: Callable[[list[str]], Any], plain: list[str], free_form: 
         return ask(LISTED_ATTRIBUTES + plain)
 
 
+# An idle job that is in none of UNIVERSES_WITHOUT_A_SLOT.
 WANTS_A_SLOT = "JobStatus == 1 && JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
 
 
@@ -1239,7 +1240,9 @@ class OtherJobs(NamedTuple):
 OTHER_ATTRIBUTES = """
     JobStatus HoldReasonCode RemotePool MachineAttrSlotWeight0 JobCurrentStartDate
 """.split()
-ONE_JOBS_NUMBERS = re.compile(r'\n  "(ClusterId|ProcId|JobCurrentStartDate)": (\d+),?')
+ONE_JOBS_NUMBERS = re.compile(
+    r'\n  "(ClusterId|ProcId|JobCurrentStartDate|JobMaterializeDate)": (\d+),?'
+)
 
 
 def download_other_jobs(schedd: Any, name: str, scope: Scope, with_ids: bool) -> list[OtherJobs]:
@@ -1251,9 +1254,10 @@ def download_other_jobs(schedd: Any, name: str, scope: Scope, with_ids: bool) ->
     by_rest: dict[str, tuple[Ad, list[dict[str, str]]]] = {}
     for text, jobs in texts.items():
         pieces = ONE_JOBS_NUMBERS.split(text)
-        if (rest := "".join(pieces[::3])) not in by_rest:
+        between, names, values = pieces[::3], pieces[1::3], pieces[2::3]
+        if (rest := "".join(between + names)) not in by_rest:
             by_rest[rest] = json_ad(JSON_DECODER.decode(text)), []
-        by_rest[rest][1].extend([dict(zip(pieces[1::3], pieces[2::3]))] * jobs)
+        by_rest[rest][1].extend([dict(zip(names, values))] * jobs)
     this_pool = scope.by_schedd[name.lower()][0].pool_tag or ""
     others = (read_other_jobs(ad, numbers, name, this_pool) for ad, numbers in by_rest.values())
     return [jobs for jobs in others if scope.includes(jobs.account)]
