@@ -1208,10 +1208,6 @@ def download_jobs(ask: Callable[[list[str]], Any], plain: list[str], free_form: 
         return ask(LISTED_ATTRIBUTES + plain)
 
 
-# An idle job that is in none of UNIVERSES_WITHOUT_A_SLOT.
-WANTS_A_SLOT = "JobStatus == 1 && JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
-
-
 def download_idle_jobs(schedd: Any, name: str, scope: Scope) -> list[IdleJob]:
     what = f"the idle job query of schedd {name}"
     constraint = f"{WANTS_A_SLOT} && {scope.constraint}"
@@ -2254,7 +2250,6 @@ class SavedAd(NamedTuple):
 
     parts: Sequence[tuple[Part, Any]]
     date: float  # 0 if it has none
-    number: int  # its place in the file
     port: str  # this and the next tell its daemon from a namesake on the same host
     started_at: Number
 
@@ -2262,7 +2257,7 @@ class SavedAd(NamedTuple):
 def without_repeats(namesakes: list[SavedAd]) -> Iterator[SavedAd]:
     """Yield each daemon's newest ad, or else its last, unless the daemon has restarted since."""
     seen, last_start = set(), 0.0
-    for ad in sorted(namesakes, key=lambda ad: (ad.date, ad.number), reverse=True):
+    for ad in sorted(namesakes, key=lambda ad: ad.date)[::-1]:
         if (ad.port, ad.started_at) not in seen and not 0 < ad.date <= last_start:
             yield ad
         seen.add((ad.port, ad.started_at))
@@ -2321,7 +2316,7 @@ class DumpContents:
         owners = [labels.text(owner) for owner in ("ScheddName", "NegotiatorName")]
         if my_type == "slot" and not date:  # neither of two sites can be called the newer
             owners.append(parts[0][1].site)
-        saved = SavedAd(parts, date, number, port, labels.number("DaemonStartTime"))
+        saved = SavedAd(parts, date, port, labels.number("DaemonStartTime"))
         self.namesakes[(my_type, labels.text("Name") or number, host, *owners)].append(saved)
 
     def read(self, ad: Ad, my_type: str) -> list[tuple[Part, Any]]:
@@ -3501,6 +3496,9 @@ JOB_STATUSES: dict[Number, str] = {
 }  # fmt: skip
 
 UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
+WANTS_A_SLOT = " && ".join(
+    ["JobStatus == 1", *(f"JobUniverse =!= {n}" for n in UNIVERSES_WITHOUT_A_SLOT)]
+)
 
 
 Rejection = Optional[tuple[float, bool]]  # when, and whether for a concurrency limit
@@ -5103,9 +5101,13 @@ class Evidence:
         elif jobs:
             yield Waiting(submitter, group, jobs, scaled(submitter.idle_weight or None, 1 / jobs))
 
-    def is_in_scope(self, submitter: Submitter) -> bool:
-        """Return whether --analyze covers its jobs, even if its schedd could not be read."""
-        return self.scope is not None and self.scope.includes(submitter.name)
+    @cached_property
+    def in_scope(self) -> set[Submitter]:
+        """Return those whose jobs --analyze covers, even if their schedd could not be read."""
+        return {s for s in self.submitters if self.scope and self.scope.includes(s.name)}
+
+    def listings_of(self, submitters: Iterable[Submitter]) -> list[Listing]:
+        return [self.listings[submitter] for submitter in submitters if submitter in self.listings]
 
     def are_all_listed(self, submitters: Sequence[Submitter]) -> bool:
         """Return whether their schedds gave every count. Otherwise some are up to 300 s old."""
@@ -5233,7 +5235,7 @@ class Evidence:
         counted = total(member.running_weight for member in members)
         if not accounts or counted is None or self.are_all_listed(members):
             return counted
-        counted_at = max((member.last_heard or math.inf for member in members), default=math.inf)
+        counted_at = max(member.last_heard or math.inf for member in members)
         if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
             return counted
         # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
@@ -5370,7 +5372,7 @@ def decide(evidence: Evidence) -> Answer:
     # What a group that is stopped by its quota frees goes back to that group.
     freeing = (
         members
-        for group, members in list(evidence.own_members.items())
+        for group, members in evidence.own_members.items()
         if not why_rate_misleads(group, evidence)
         if not any(r.reason == "quota" and r.waiting.is_in_line() for r in leading(by_group[group]))
     )
@@ -5419,7 +5421,7 @@ def cause_by_totals(waiting: Waiting, evidence: Evidence) -> str:
         return "machines_closed" if supply.is_mostly_closed else "pool_full"
     if waiting.kind:
         return "not_analyzed"
-    return "schedd_unread" if evidence.is_in_scope(waiting.submitter) else "not_shown"
+    return "schedd_unread" if waiting.submitter in evidence.in_scope else "not_shown"
 
 
 def cause_by_matching(waiting: Waiting, evidence: Evidence) -> str:
@@ -5653,7 +5655,7 @@ def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTim
     group, line = some[0].waiting.group, [row for row in rows if row.waiting.is_in_line()]
     matches = [row.waiting.match for row in some]
     has_room_made = all(match.pool_makes_room or match.group_makes_room for match in matches)
-    listings = filter(None, map(evidence.listings.get, evidence.own_members[group]))
+    listings = evidence.listings_of(evidence.own_members[group])
     is_growing = any(listing.may_have_more() for listing in listings)  # new jobs may go first
     is_alone = all(row.waiting.group == group for row in line)
     return GroupTime(
@@ -5695,13 +5697,13 @@ def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -
         return [schedd for name, schedd in evidence.schedds.items() if name in names]
 
     # A schedd's totals cover every account, so a group whose own jobs are read is not told them.
-    if evidence.scope and evidence.scope.groups and all(map(evidence.is_in_scope, members)):
+    if evidence.scope and evidence.scope.groups and evidence.in_scope.issuperset(members):
         theirs, waited_on = [], []
     else:
         is_everyone = len(members) == len(evidence.submitters)
         theirs = list(evidence.schedds.values()) if is_everyone else schedds_of(members)
         waited_on = schedds_of(row.waiting.submitter for row in rows if not row.waiting.kind)
-    listings = list(filter(None, map(evidence.listings.get, members)))
+    listings = evidence.listings_of(members)
     kinds = [kind for listing in listings for kind in listing.kinds]
     held = [jobs for listing in listings for jobs in listing.with_status("held")]
     by_code = grouped((jobs for jobs in held if jobs.hold_code is not None), lambda j: j.hold_code)
@@ -5735,7 +5737,7 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 
 def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
     supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
-    in_scope = [row for row in rows if evidence.is_in_scope(row.waiting.submitter)]
+    in_scope = [row for row in rows if row.waiting.submitter in evidence.in_scope]
     unlisted = [row for row in in_scope if not row.waiting.kind]
     unjudged = [row for row in rows if not row.waiting.match.is_judged()]
     is_told = not in_scope or all(row.cause == "not_analyzed" for row in unjudged)
@@ -5804,7 +5806,6 @@ OLD_COUNT_SECONDS = 60
 def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) -> Story:
     rows, evidence = answer.rows_of(members), answer.evidence
     kinds = [row.waiting.kind for row in rows if row.waiting.kind]
-    listings = filter(None, map(evidence.listings.get, members))
     age = age_of_counts(rows, evidence.survey.now)
     shares = shares_of(rows, evidence)
     timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
@@ -5816,7 +5817,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         is_analyzed=bool(kinds),
         is_fresh=evidence.are_all_listed(members),
         running=known_total(member.running for member in members),
-        has_other_jobs=any(listing.others for listing in listings),
+        has_other_jobs=any(listing.others for listing in evidence.listings_of(members)),
         # A group asks just after it submits, when even a new count can be out of date.
         may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
         longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
@@ -6284,7 +6285,7 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
     unknown_because = uncounted_because or evidence.unknown_because
     if not uncounted_because and total(member.idle for member in members) is None:
         unknown_because = "its submitter ads could not be read"
-    is_unknown = unknown_because and not any(member in evidence.listings for member in members)
+    is_unknown = unknown_because and not evidence.listings_of(members)
     rows = [] if is_unknown else answer.rows_of(members)
 
     def add_up(amounts: Iterable[Number]) -> Number:
@@ -6363,7 +6364,7 @@ class AnalysisSummary(TypedDict, total=False):
 
 def summarise_analysis(answer: Answer, analysis: Analysis) -> AnalysisSummary:
     evidence, asked = answer.evidence, len(analysis.scope.by_schedd)
-    members = list(filter(evidence.is_in_scope, evidence.submitters))
+    members = [submitter for submitter in evidence.submitters if submitter in evidence.in_scope]
     summary = AnalysisSummary(
         jobs=None,
         longest_wait_seconds=longest_wait(analysis.kinds),

@@ -31,10 +31,10 @@ def answer_once(pool, *expected):
     return ours
 
 
-def start_pool(start_collector, **schedd):
+def start_slow_pool(start_collector):
     pool = start_collector()
     pool.start("startd", "node1.test", NUM_CPUS=8, MEMORY=16000, MAXJOBRETIREMENTTIME=0)
-    pool.start_schedd(**SLOW_ADS, **schedd)
+    pool.start_schedd(**SLOW_ADS)
     pool.wait_for_slots("true", 1)
     return pool
 
@@ -47,7 +47,7 @@ def test_submit_start_hold_release_and_remove(start_collector):
     def change(tool, *jobs):
         pool.tool(tool, "-name", SCHEDD, *jobs, **AS_USER)
 
-    pool = start_pool(start_collector)
+    pool = start_slow_pool(start_collector)
     first = pool.submit(SCHEDD, 3, request_cpus=2, **OURS)
     wait_for_submitter_ad(pool)
     answer_once(pool, 3, 0, 0)
@@ -70,7 +70,7 @@ def test_submit_start_hold_release_and_remove(start_collector):
 
 
 def test_jobs_that_go_on_hold_as_they_start(start_collector):
-    pool = start_pool(start_collector)
+    pool = start_slow_pool(start_collector)
     missing = pool.folder / "input"
     missing.touch(0o644)
     pool.submit(SCHEDD, 4, input=missing, should_transfer_files="NO", **OURS)
@@ -82,7 +82,7 @@ def test_jobs_that_go_on_hold_as_they_start(start_collector):
 
 def test_long_jobs_after_short_tests_lose_their_time(start_collector):
     """How fast they start depends on the host, so the rate may be called stale instead."""
-    pool = start_pool(start_collector)
+    pool = start_slow_pool(start_collector)
     pool.start("negotiator", "negotiator", NEGOTIATOR_UPDATE_INTERVAL=2)
     pool.submit(SCHEDD, 24, arguments=1, **OURS)
     wait_for(lambda: not pool.queued("JobStatus"), "the tests")
@@ -101,7 +101,7 @@ def test_a_schedd_that_is_stopped(start_collector):
     def advertised():
         return pool.rows("status", "-schedd", "-af", "Name")
 
-    pool = start_pool(start_collector)
+    pool = start_slow_pool(start_collector)
     pool.submit(SCHEDD, 3, **OURS)
     wait_for_submitter_ad(pool)
     pool.wait_for_own_ad()
@@ -117,7 +117,7 @@ def test_a_negotiator_that_is_stopped(start_collector, read_ads):
     def advertised(kind):
         return [kind] in pool.rows("status", "-any", "-af", "MyType")
 
-    pool = start_pool(start_collector)
+    pool = start_slow_pool(start_collector)
     pool.submit(SCHEDD, 3, requirements=False, **OURS)
     wait_for_submitter_ad(pool)
     pool.start("negotiator", "negotiator")

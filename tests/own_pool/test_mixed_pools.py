@@ -96,7 +96,7 @@ def test_jobs_behind_twenty_that_wait_for_room(start_node):
         pairs[name] = pool.submit(SCHEDD, 2, **account | last)
 
     def left():
-        clusters = {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
+        clusters = pool.clusters()
         return {name for name, cluster in pairs.items() if cluster in clusters}
 
     behind = {"cores", "gpus", "lesser"} if major_version() >= 25 else set()
@@ -121,10 +121,6 @@ def test_jobs_that_run_on_reused_claims_are_not_behind(start_node):
     wait_for(lambda: [int(last)] not in pool.queued("ClusterId"), "them to run")
 
 
-def clusters_in(pool):
-    return {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
-
-
 def wait_for_upload_limit(pool):
     """A new schedd advertises 0."""
     is_set = "-schedd", "-constraint", "TransferQueueMaxUploading > 0", "-af", "Name"
@@ -140,7 +136,7 @@ def test_the_schedds_own_number_of_offers_decides(start_node):
         last[stuck] = pool.submit(SCHEDD, 2, **account)
 
     def left():
-        return {stuck for stuck, cluster in last.items() if cluster in clusters_in(pool)}
+        return {stuck for stuck, cluster in last.items() if cluster in pool.clusters()}
 
     behind = {3} if major_version() >= 25 else set()
     wait_for(lambda: left() <= behind, "the other jobs to run")
@@ -158,9 +154,9 @@ def test_a_claim_of_another_schedd_does_not_pass(start_node):
     if major_version() >= 25:
         wait_for(lambda: is_behind(pool, "group_sphenix", last), "the submitter's ad")
         pool.wait_for_cycles(3)
-        assert last in clusters_in(pool)
+        assert last in pool.clusters()
         pool.tool("rm", "-name", SCHEDD, "1")
-    wait_for(lambda: last not in clusters_in(pool), "the jobs to run")
+    wait_for(lambda: last not in pool.clusters(), "the jobs to run")
     assert not is_behind(pool, "group_sphenix", last)
 
 

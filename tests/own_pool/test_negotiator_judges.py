@@ -37,10 +37,6 @@ def start_idle_pool(pool, **schedd):
     return pool
 
 
-def clusters_left(pool):
-    return {str(int(cluster)) for (cluster,) in pool.queued("ClusterId")}
-
-
 def test_a_seeded_mix_of_jobs(start_collector):
     """Each batch is one group, so that all its kinds have rows."""
     pool = start_idle_pool(start_collector(), MAX_CONCURRENT_UPLOADS_PER_USER=0)
@@ -58,7 +54,7 @@ def test_a_seeded_mix_of_jobs(start_collector):
     assert len(rows) == 36 and min(len(never), len(now)) >= 10
 
     pool.start("negotiator", "negotiator")
-    wait_for(lambda: not now & clusters_left(pool), "the jobs that could start")
+    wait_for(lambda: not now & pool.clusters(), "the jobs that could start")
     pool.wait_for_slots("NumDynamicSlots > 0", 0)
     pool.wait_for_cycles(3)
     never_started = pool.queued(
@@ -96,7 +92,7 @@ def test_jobs_behind_an_accounts_first_twenty(start_collector):
     assert called_behind() == behind - {"limited"}  # only the negotiator can tell of a limit
 
     def left():
-        clusters = clusters_left(pool)
+        clusters = pool.clusters()
         return {name for name, cluster in pairs.items() if cluster in clusters}
 
     pool.start("negotiator", "negotiator", NONE_LIMIT=0)

@@ -245,6 +245,10 @@ class Pool:
             for row in self.rows("q", "-name", name, "-allusers", "-af", *expressions)
         ]
 
+    def clusters(self):
+        """Those that still have a job in a queue, as `submit` names them."""
+        return {str(int(cluster)) for (cluster,) in self.queued("ClusterId")}
+
     def submit(self, schedd, count=1, **commands):
         """Queue jobs, which sleep unless told otherwise, and return their cluster."""
         usual = {"executable": "/bin/sleep", "arguments": 3600, "transfer_executable": False}
