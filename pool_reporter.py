@@ -842,7 +842,7 @@ class ScheddAnswer(NamedTuple):
 
     name: str
     failure: str = ""  # why a part is missing
-    other_jobs: Sequence[OtherJobs] = ()  # with --analyze --group
+    accounts: Sequence[AccountJobs] = ()  # with --analyze
     idle_kinds: list[IdleKind] | None = None
     kinds_with_ads: list[IdleKind] | None = None  # the same, once their whole ads have come
     queue: list[Job] | None = None
@@ -891,27 +891,26 @@ def survey_schedd(
     schedd = call_bindings(htcondor.Schedd, classad2.ClassAd(advertised.location))
 
     # The jobs' dates are by the schedd's clock. This short answer also shows that it is not silent.
-    ask_summary = partial(schedd.query, opts=htcondor.QueryOpt.SummaryOnly)
-    summary = timed_query(f"the clock query of schedd {name}", ask_summary, "false")
+    what, only_summary = f"the clock query of schedd {name}", htcondor.QueryOpt.SummaryOnly
+    summary = timed_query(what, schedd.query, "false", opts=only_summary)
     clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
     skew = clock - time.time() if clock else 0
     yield "name", name
 
+    ask = partial(timed_query, f"the job query of schedd {name}", schedd.query)
     if scope:
-        idle = download_idle_jobs(schedd, name, scope)
-        others = download_other_jobs(schedd, name, scope, bool(idle)) if scope.groups else []
-        # A job that started between the two queries is in both.
-        moved = {job_id for jobs in others for job_id in jobs.job_ids}
-        kinds = idle_kinds(advertised, (job for job in idle if job.job_id not in moved))
-        yield "other_jobs", [jobs._replace(job_ids=()) for jobs in others]
+        listed = list_jobs(ask, name, scope)
+        kinds = idle_kinds(advertised, listed)
+        by_account = grouped(listed, lambda jobs: jobs.account).values()
+        yield "accounts", [add_up_account(name, some) for some in by_account]
         yield "idle_kinds", kinds
         share = scope.share_of_kinds(name, sum(kind.jobs for kind in kinds))
-        yield "kinds_with_ads", with_job_ads(schedd, name, kinds[:share]) + kinds[share:]
+        ask_whole = partial(timed_query, f"the whole job query of schedd {name}", schedd.query)
+        yield "kinds_with_ads", with_job_ads(ask_whole, kinds[:share]) + kinds[share:]
     if not detail:
         return
 
-    attributes = USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES
-    classads = timed_query(f"the job query of schedd {name}", schedd.query, "true", attributes)
+    classads = ask("true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
     yield "queue", add_up_by_category(read_downloaded_jobs(classads))
 
     what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
@@ -919,6 +918,62 @@ def survey_schedd(
     history = read_history(ask, time.time() + skew)
     yield "is_capped", history.is_capped
     yield "history", add_up_by_category(history.recent)
+
+
+JobId = tuple[int, int]  # the cluster and the process
+AskSchedd = Callable[..., Any]  # takes a constraint, a projection and perhaps a limit
+SCHEDDS_OWN_ATTRIBUTES = "ClusterId ProcId JobStatus JobUniverse User ServerTime".split()
+
+
+def job_id_in(classad: Any) -> JobId:
+    return classad["ClusterId"], classad["ProcId"]
+
+
+def download_jobs(ask: AskSchedd, constraint: str, attributes: list[str]) -> tuple[Any, Any]:
+    """Return the jobs' ads, and apart from them the short ads of those that cannot be parsed.
+
+    One expression that is nested too deep fails a whole reply, and a user can write one anywhere.
+    """
+    try:
+        return ask(constraint, SCHEDDS_OWN_ATTRIBUTES + attributes), []
+    except QueryError:
+        shortest = {job_id_in(ad): ad for ad in ask(constraint, SCHEDDS_OWN_ATTRIBUTES)}
+    whole, unread = download_readable(ask, shortest, SCHEDDS_OWN_ATTRIBUTES + attributes)
+    short, unread = download_readable(ask, unread, [*SCHEDDS_OWN_ATTRIBUTES, "AccountingGroup"])
+    return whole, short + [shortest[job_id] for job_id in unread]
+
+
+MAX_HALVING_QUERIES = 40  # enough to isolate two unreadable ads among 1,000
+
+
+def download_readable(
+    ask: AskSchedd, job_ids: Collection[JobId], attributes: list[str]
+) -> tuple[list[Any], set[JobId]]:
+    """Return these jobs' ads, and the ids of the unread. If a reply fails, ask for each half."""
+    classads, unread = [], set(job_ids)
+    pending = deque([sorted(unread)] if unread else [])
+    for _ in range(MAX_HALVING_QUERIES):
+        if not pending:
+            break
+        some = pending.popleft()
+        # A schedd looks a name up in a nested ad far faster than it searches a list.
+        listed = ad_source({f"j{cluster}_{process}": "true" for cluster, process in some})
+        constraint = f'{listed}[strcat("j", ClusterId, "_", ProcId)] =?= true'
+        try:
+            classads += ask(constraint, attributes, limit=len(some))
+            unread.difference_update(some)
+        except QueryError:
+            pending += halves_of(some)
+    if unread:
+        ask("false", attributes)  # this fails too if the fault is the schedd's
+    return classads, unread
+
+
+def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
+    """Cut between two clusters if there are several, since a cluster's jobs share their faults."""
+    cuts = [n for n in range(1, len(job_ids)) if job_ids[n][0] != job_ids[n - 1][0]]
+    cut = cuts[len(cuts) // 2] if cuts else len(job_ids) // 2
+    return [job_ids[:cut], job_ids[cut:]] if cut else []
 
 
 def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
@@ -981,7 +1036,7 @@ def read_history(ask: Callable[[int], Any], now: float) -> History:
     return history
 
 
-# ---- List the jobs, and sort the idle ones into kinds, for --analyze -----------------------------
+# ---- List the jobs, for --analyze ----------------------------------------------------------------
 
 
 MAX_KINDS = 12  # that have a row in the record, and whose slots are counted
@@ -1017,7 +1072,7 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
         return None
     if ours and why_group_is_uncounted(survey, groups):
         return None
-    constraint = "true"
+    constraint = "true" if ours else WANTS_A_SLOT
     if ours and NO_GROUP not in groups:
         constraint = may_be_one_of(f"substr(AccountingGroup ?: User, 0, {len(ours)})", [ours])
     scope = Scope(names, groups, {}, constraint)
@@ -1026,7 +1081,163 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
     return scope._replace(by_schedd=dict(grouped(asked, lambda s: s.schedd.lower())))
 
 
-JobId = tuple[int, int]  # the cluster and the process
+# Where a job stands for this pool. One that is "elsewhere" needs no slot of it.
+State = Literal[
+    "waiting", "running", "suspended", "held", "completed", "removed", "flocked", "elsewhere"
+]
+
+
+class AlikeJobs(NamedTuple):
+    """Jobs of one cluster whose listed attributes differ only in ProcId."""
+
+    ad: Ad
+    cluster: int
+    processes: list[int]
+    account: str  # it names a user: never put it in the record
+    state: State
+
+
+LISTED_ATTRIBUTES = """
+    AccountingGroup AutoClusterId DAGManJobId EnteredCurrentStatus JobCoolDownExpiration
+    JobMaterializeDate JobMaterializeNextProcId LastRejMatchReason LastRejMatchTime NumJobStarts
+    TotalSubmitProcs
+""".split()
+GROUP_ATTRIBUTES = """
+    HoldReasonCode JobCurrentStartDate MachineAttrSlotWeight0 QDate RemotePool
+""".split()
+# A user can put any expression in these, so they are compared as written, and never evaluated.
+REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
+ROUTING_ATTRIBUTES = "Managed WantParallelScheduling".split()
+PRIORITY_ATTRIBUTES = "PreJobPrio1 PreJobPrio2 JobPrio PostJobPrio1 PostJobPrio2".split()
+
+
+def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
+    """List all of a group's jobs, or everyone's idle ones. One query gives each job one state."""
+    attributes = LISTED_ATTRIBUTES + REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
+    attributes += GROUP_ATTRIBUTES if scope.groups else []
+    by_text = defaultdict(list)
+    for classad in chain(*download_jobs(ask, scope.constraint, attributes)):
+        process = classad.pop("ProcId")
+        by_text[json_text(classad)].append((process, classad))
+
+    this_pool = scope.by_schedd[schedd.lower()][0].pool_tag or ""
+    listed = (
+        read_alike_jobs(downloaded_ad(alike[0][1], text), [n for n, _ in alike], this_pool)
+        for text, alike in by_text.items()
+    )
+    includes = lru_cache(scope.includes)
+    return [j for j in listed if includes(j.account) and (scope.groups or j.state == "waiting")]
+
+
+def read_alike_jobs(ad: Ad, processes: list[int], this_pool: str) -> AlikeJobs:
+    account = ad.text("AccountingGroup") or ad.text("User")
+    return AlikeJobs(ad, ad.as_written("ClusterId"), processes, account, state_of(ad, this_pool))
+
+
+STATES: dict[Text, State] = {
+    "idle": "waiting", "running": "running", "transferring_output": "running",
+    "suspended": "suspended", "held": "held", "completed": "completed", "removed": "removed",
+}  # fmt: skip
+
+
+def state_of(ad: Ad, this_pool: str) -> State:
+    """`this_pool` is the RemotePool of a job that runs here."""
+    state = STATES.get(JOB_STATUSES.get(ad.number("JobStatus")), "elsewhere")
+    if state in ("waiting", "running", "suspended") and not needs_slot(ad):
+        return "elsewhere"
+    if state in ("running", "suspended") and ad.text("RemotePool") != this_pool:
+        return "flocked"
+    return state
+
+
+def plain_number(ad: Ad, name: str) -> Number:
+    """Return None for an expression, whose evaluation may never end."""
+    return None if type(ad.as_written(name)) is Expression else ad.number(name)
+
+
+class AccountJobs(NamedTuple):
+    """The sums of one account's jobs that a schedd listed."""
+
+    schedd: str
+    account: str  # it names a user: never put it in the record
+    by_state: Counter[State]
+    slots: Counter[tuple[Number, Number]]  # that they hold, by slot weight and requested cores
+    ages: list[float]  # of the runs in this pool that have a date
+    hold_codes: Counter[Number]
+    submissions: list[Submission]
+    to_come: float  # from its factories
+    may_have_more: bool  # than that
+
+
+def add_up_account(schedd: str, listed: list[AlikeJobs]) -> AccountJobs:
+    by_state: Counter[State] = Counter()
+    slots: Counter[tuple[Number, Number]] = Counter()
+    hold_codes: Counter[Number] = Counter()
+    for ad, _, processes, _, state in listed:
+        by_state[state] += len(processes)
+        if state in ("running", "suspended"):
+            size = plain_number(ad, "MachineAttrSlotWeight0"), plain_number(ad, "RequestCpus")
+            slots[size] += len(processes)
+        elif state == "held" and (code := ad.count("HoldReasonCode")) is not None:
+            hold_codes[code] += len(processes)
+    clusters = grouped(listed, lambda jobs: jobs.cluster).values()
+    to_come = [count_to_come(cluster[0].ad) for cluster in clusters]
+    is_in_dag = any(jobs.ad.as_written("DAGManJobId") is not None for jobs in listed)
+    return AccountJobs(
+        schedd=schedd,
+        account=listed[0].account,
+        by_state=by_state,
+        slots=slots,
+        ages=ages_of(jobs for jobs in listed if jobs.state == "running"),
+        hold_codes=hold_codes,
+        submissions=list(filter(None, map(submission_of, clusters))),
+        to_come=known_total(to_come),
+        may_have_more=is_in_dag or None in to_come,
+    )
+
+
+def count_to_come(ad: Ad) -> Number:
+    """Return how many jobs a cluster's factory has yet to make, or None if it does not say."""
+    made = plain_number(ad, "JobMaterializeNextProcId")
+    if made and (planned := plain_number(ad, "TotalSubmitProcs")):
+        return max(planned - made, 0)
+    return 0 if ad.as_written("JobMaterializeDate") is None else None
+
+
+def ages_of(running: Iterable[AlikeJobs]) -> list[float]:
+    dated = ((j.ad.seconds_between("JobCurrentStartDate", "ServerTime"), j) for j in running)
+    return [age for age, jobs in dated if age is not None for _ in jobs.processes]
+
+
+class Submission(NamedTuple):
+    """How far a cluster has got that has jobs both running and waiting."""
+
+    ended: int
+    running: int  # in this pool
+    ends_per_hour: float  # the same
+    ages: list[float]  # of its runs
+
+
+def submission_of(cluster: list[AlikeJobs]) -> Submission | None:
+    """Jobs start in the order of their ids, so the gaps below the highest that runs have ended."""
+    by_state = grouped(cluster, lambda jobs: jobs.state)
+    if not (by_state["running"] and by_state["waiting"]):
+        return None
+    runs = by_state["running"] + by_state["flocked"]
+    running = [process for jobs in runs for process in jobs.processes]
+    highest = max(running)
+    unfinished = chain(*(jobs.processes for jobs in cluster if jobs.state != "completed"))
+    ended = highest + 1 - sum(process <= highest for process in unfinished)
+
+    if (seconds := runs[0].ad.seconds_between("QDate", "ServerTime")) is None:
+        return None
+    if ages := ages_of(runs):  # it may have waited long before it began
+        seconds = min(seconds, max(ages) * (ended + len(running)) / len(running))
+    here = sum(len(jobs.processes) for jobs in by_state["running"])
+    return Submission(ended, here, ended * 3600 / max(seconds, 1) * here / len(running), ages)
+
+
+# ---- Sort the idle jobs into kinds ---------------------------------------------------------------
 
 
 class IdleJob(NamedTuple):
@@ -1038,65 +1249,31 @@ class IdleJob(NamedTuple):
     waited: Number
     rejection: Rejection
     starts: float
-    may_have_more: bool
-
-
-ID_ATTRIBUTES = ["ClusterId", "ProcId"]
-LISTED_ATTRIBUTES = """
-    JobUniverse AccountingGroup User ServerTime DAGManJobId JobMaterializeDate
-    JobMaterializeNextProcId TotalSubmitProcs
-""".split()
-IDLE_ATTRIBUTES = """
-    AutoClusterId EnteredCurrentStatus JobCoolDownExpiration LastRejMatchReason LastRejMatchTime
-    JobPrio NumJobStarts
-""".split()
-# A user can put any expression in these, so they are compared as written, and never evaluated.
-REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
-ROUTING_ATTRIBUTES = "Managed WantParallelScheduling".split()
-PRIORITY_ATTRIBUTES = "PreJobPrio1 PreJobPrio2 JobPrio PostJobPrio1 PostJobPrio2".split()
-
-
-def read_job_id(ad: Ad) -> JobId:
-    return int(ad.number("ClusterId") or 0), int(ad.number("ProcId") or 0)
-
-
-def read_account(ad: Ad) -> str:
-    return ad.text("AccountingGroup") or ad.text("User")
-
-
-def may_have_more_to_come(ad: Ad) -> bool:
-    """Return whether the job is a DAG's, or is from a factory that is not known to be done."""
-    if ad.as_written("DAGManJobId") is not None:
-        return True
-    made = ad.number("JobMaterializeNextProcId")
-    if made and (planned := ad.number("TotalSubmitProcs")):
-        return made < planned
-    return ad.as_written("JobMaterializeDate") is not None  # 23.x does not set it
 
 
 def is_cooling_down(ad: Ad) -> bool:
     return bool(ad.seconds_between("ServerTime", "JobCoolDownExpiration"))
 
 
-def read_idle_job_to_analyze(ad: Ad) -> IdleJob:
-    job_id, cores = read_job_id(ad), ad.as_written("RequestCpus")
+def idle_jobs_in(jobs: AlikeJobs) -> Iterator[IdleJob]:
+    ad = jobs.ad
     alike: Hashable = ad.number("AutoClusterId")
-    if alike is None:  # one cluster's jobs can differ, and one job must not take another's blame
-        requests = [ad.as_written(name) for name in REQUEST_ATTRIBUTES]
-        alike = job_id if cores is None else (job_id[0], str(requests))
-    routing = [ad.as_written(name) for name in ROUTING_ATTRIBUTES]
-    priorities = map(ad.as_written, PRIORITY_ATTRIBUTES)
-    return IdleJob(
-        job_id=job_id,
-        account=read_account(ad),
-        match_key=(alike, str(routing), ad.number("JobUniverse"), is_cooling_down(ad)),
-        turn=(*(-p if type(p) in NUMBERS else 0 for p in priorities), *job_id),
-        cores=plain_number(ad, "RequestCpus"),
-        waited=seconds_waited(ad),
-        rejection=read_rejection(ad),
-        starts=plain_number(ad, "NumJobStarts") or 0,
-        may_have_more=may_have_more_to_come(ad),
+    if alike is None and ad.as_written("RequestCpus") is not None:
+        # One cluster's jobs can differ, and one job must not take another's blame.
+        alike = jobs.cluster, str([ad.as_written(name) for name in REQUEST_ATTRIBUTES])
+    routing = str([ad.as_written(name) for name in ROUTING_ATTRIBUTES])
+    handling = routing, ad.number("JobUniverse"), is_cooling_down(ad)
+    priorities = [-p if type(p) in NUMBERS else 0 for p in map(ad.as_written, PRIORITY_ATTRIBUTES)]
+    cores, waited, rejection = (
+        plain_number(ad, "RequestCpus"),
+        seconds_waited(ad),
+        read_rejection(ad),
     )
+    starts = plain_number(ad, "NumJobStarts") or 0
+    for process in jobs.processes:
+        job_id = jobs.cluster, process
+        key, turn = (job_id if alike is None else alike, handling), (*priorities, *job_id)
+        yield IdleJob(job_id, jobs.account, key, turn, cores, waited, rejection, starts)
 
 
 # The values that the record shows. CAUSES says which of them a waiting job gets.
@@ -1154,7 +1331,6 @@ class IdleKind(NamedTuple):
     at_concurrency_limit: bool
     restarted: int  # how many of them have started before
     most_starts: float
-    may_have_more: bool
     match: Match
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
@@ -1166,7 +1342,8 @@ class IdleKind(NamedTuple):
         return self.schedd, self.job_id[0]
 
 
-def idle_kinds(schedd: Schedd, jobs: Iterable[IdleJob]) -> list[IdleKind]:
+def idle_kinds(schedd: Schedd, listed: list[AlikeJobs]) -> list[IdleKind]:
+    jobs = (job for some in listed if some.state == "waiting" for job in idle_jobs_in(some))
     alike = grouped(jobs, lambda job: (job.account, job.match_key)).values()
     return in_judging_order(idle_kind(schedd, some) for some in alike)
 
@@ -1183,7 +1360,6 @@ def idle_kind(schedd: Schedd, jobs: list[IdleJob]) -> IdleKind:
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
         restarted=sum(job.starts > 0 for job in jobs),
         most_starts=max(job.starts for job in jobs),
-        may_have_more=any(job.may_have_more for job in jobs),
         match=Match(request={"cores": oldest.cores}),
     )
 
@@ -1200,125 +1376,17 @@ def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=itemgetter(0))]
 
 
-def download_jobs(ask: Callable[[list[str]], Any], plain: list[str], free_form: list[str]) -> Any:
-    """One expression that the bindings cannot parse fails a whole reply. Users write some."""
-    try:
-        return ask(LISTED_ATTRIBUTES + plain + free_form)
-    except QueryError:
-        return ask(LISTED_ATTRIBUTES + plain)
-
-
-def download_idle_jobs(schedd: Any, name: str, scope: Scope) -> list[IdleJob]:
-    what = f"the idle job query of schedd {name}"
-    constraint = f"{WANTS_A_SLOT} && {scope.constraint}"
-    free_form = REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
-    ask, includes = partial(timed_query, what, schedd.query, constraint), lru_cache(scope.includes)
-    classads = download_jobs(ask, ID_ATTRIBUTES + IDLE_ATTRIBUTES, free_form)
-    jobs = map(read_idle_job_to_analyze, map(downloaded_ad, classads))
-    return [job for job in jobs if includes(job.account)]
-
-
-class OtherJobs(NamedTuple):
-    """Alike jobs of one account on one schedd, which do not wait for a slot."""
-
-    schedd: str
-    account: str  # it names a user: never put it in the record
-    status: str  # as in JOB_STATUSES, or "elsewhere" if they need no slot of this pool
-    jobs: int
-    job_ids: Sequence[JobId]
-    ages: list[float]  # of the current runs, for those that have a date
-    slot_weight: Number  # of one job's last slot
-    cores: Number
-    hold_code: Number
-    may_have_more: bool
-
-
-OTHER_ATTRIBUTES = """
-    JobStatus HoldReasonCode RemotePool MachineAttrSlotWeight0 JobCurrentStartDate
-""".split()
-ONE_JOBS_NUMBERS = re.compile(
-    r'\n  "(ClusterId|ProcId|JobCurrentStartDate|JobMaterializeDate)": (\d+),?'
-)
-
-
-def download_other_jobs(schedd: Any, name: str, scope: Scope, with_ids: bool) -> list[OtherJobs]:
-    """Read ads that differ only in their ids and dates once, since there can be very many."""
-    constraint = f"!({WANTS_A_SLOT}) && {scope.constraint}"
-    ask = partial(timed_query, f"the other job query of schedd {name}", schedd.query, constraint)
-    attributes = OTHER_ATTRIBUTES + (ID_ATTRIBUTES if with_ids else [])
-    texts = Counter(map(json_text, download_jobs(ask, attributes, ["RequestCpus"])))
-    by_rest: dict[str, tuple[Ad, list[dict[str, str]]]] = {}
-    for text, jobs in texts.items():
-        pieces = ONE_JOBS_NUMBERS.split(text)
-        between, names, values = pieces[::3], pieces[1::3], pieces[2::3]
-        if (rest := "".join(between + names)) not in by_rest:
-            by_rest[rest] = json_ad(JSON_DECODER.decode(text)), []
-        by_rest[rest][1].extend([dict(zip(names, values))] * jobs)
-    this_pool = scope.by_schedd[name.lower()][0].pool_tag or ""
-    others = (read_other_jobs(ad, numbers, name, this_pool) for ad, numbers in by_rest.values())
-    return [jobs for jobs in others if scope.includes(jobs.account)]
-
-
-def read_other_jobs(ad: Ad, numbers: list[dict[str, str]], schedd: str, pool: str) -> OtherJobs:
-    """`numbers` has those of each job. `pool` is the RemotePool of a job that runs here."""
-    status, now = JOB_STATUSES.get(ad.number("JobStatus"), "unknown"), ad.number("ServerTime")
-    if status != "held" and not (needs_slot(ad) and ad.text("RemotePool") == pool):
-        status = "elsewhere"
-    dates = filter(None, (job.get("JobCurrentStartDate") for job in numbers))
-    return OtherJobs(
-        schedd=schedd,
-        account=read_account(ad),
-        status="running" if status == "transferring_output" else status,
-        jobs=len(numbers),
-        job_ids=[(int(job["ClusterId"]), int(job["ProcId"])) for job in numbers if "ProcId" in job],
-        ages=[max(now - int(date), 0) for date in dates] if now else [],
-        slot_weight=ad.number("MachineAttrSlotWeight0"),
-        cores=plain_number(ad, "RequestCpus"),
-        hold_code=ad.count("HoldReasonCode"),
-        may_have_more=may_have_more_to_come(ad),
-    )
-
-
-def plain_number(ad: Ad, name: str) -> Number:
-    """Return None for an expression, whose evaluation may never end."""
-    return None if type(ad.as_written(name)) is Expression else ad.number(name)
-
-
-MAX_JOB_AD_QUERIES = 40  # enough to isolate two unreadable ads among the most that are asked for
 UNREADABLE_AD = "the library cannot parse the job's ad; look for an expression nested too deep"
 
 
-def with_job_ads(schedd: Any, name: str, kinds: list[IdleKind]) -> list[IdleKind]:
-    """Add each kind's whole ad. If a reply cannot be parsed, ask for each half in turn."""
-    ask = partial(timed_query, f"the whole job query of schedd {name}")
-    texts, unread = {}, {kind.job_id for kind in kinds}
-    pending = deque([sorted(unread)] if kinds else [])
-    for _ in range(MAX_JOB_AD_QUERIES):
-        if not pending:
-            break
-        job_ids = pending.popleft()
-        # A schedd looks a name up in a nested ad far faster than it searches a list.
-        listed = ad_source({f"j{cluster}_{process}": "true" for cluster, process in job_ids})
-        constraint = f'{listed}[strcat("j", ClusterId, "_", ProcId)] =?= true'
-        try:
-            for ad in ask(partial(schedd.query, limit=len(job_ids)), constraint):
-                texts[ad["ClusterId"], ad["ProcId"]] = repr(ad)
-            unread.difference_update(job_ids)
-        except QueryError:
-            ask(schedd.query, "false")  # this fails too if the fault is the schedd's
-            pending += halves_of(job_ids)
+def with_job_ads(ask: AskSchedd, kinds: list[IdleKind]) -> list[IdleKind]:
+    classads, unread = download_readable(ask, [kind.job_id for kind in kinds], [])
+    texts = {job_id_in(classad): repr(classad) for classad in classads}
     failures = dict.fromkeys(unread, UNREADABLE_AD)
     return [
         kind._replace(classad=texts.get(kind.job_id, ""), failure=failures.get(kind.job_id, ""))
         for kind in kinds
     ]
-
-
-def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
-    """Cut between two clusters if there are several, since a cluster's jobs share their faults."""
-    cuts = [n for n in range(1, len(job_ids)) if job_ids[n][0] != job_ids[n - 1][0]]
-    cut = cuts[len(cuts) // 2] if cuts else len(job_ids) // 2
-    return [job_ids[:cut], job_ids[cut:]] if cut else []
 
 
 # ---- Match those kinds against the slots ---------------------------------------------------------
@@ -1328,7 +1396,7 @@ def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
 class Analysis(NamedTuple):
     scope: Scope
     kinds: list[IdleKind]  # most jobs first
-    other_jobs: list[OtherJobs]
+    accounts: list[AccountJobs]
     failures: Mapping[str, str]  # why each schedd that was not read was not
 
 
@@ -1350,8 +1418,8 @@ def with_analysis(
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
     kinds = sorted((judged.get(kind.key(), kind) for kind in kinds), key=size_order)
-    others = [job for a in answers if a.idle_kinds is not None for job in a.other_jobs]
-    return survey._replace(analysis=Analysis(scope, kinds, others, failures))
+    accounts = [jobs for a in answers if a.idle_kinds is not None for jobs in a.accounts]
+    return survey._replace(analysis=Analysis(scope, kinds, accounts, failures))
 
 
 def failed(kinds: list[IdleKind], failure: str) -> list[IdleKind]:
@@ -4565,7 +4633,8 @@ CAUSES = {
         "{wait} because [it wants/they want] {mean_size}[/ on average],"
         " and the largest opening is {opening}"),
     "not_shown": Cause("not_matched", TIMED,
-        "{wait} because of something that the collector's ads do not show ({free})"),
+        "{wait} because of something that the collector's ads do not show ({free});"
+        " try --analyze"),
     "schedd_unread": Cause("not_matched", TIMED,
         "{wait} because of an unknown cause: {schedd} could not be read, and may be down"),
     "not_analyzed": Cause("not_matched", TIMED,
@@ -4643,7 +4712,7 @@ class Waiting(NamedTuple):
 NOT_MATCHED = Match()
 
 
-def jobs_in(some: Iterable[Waiting | IdleKind | OtherJobs | Row]) -> float:
+def jobs_in(some: Iterable[Waiting | IdleKind | Row]) -> float:
     return rounded(sum(part.jobs for part in some))
 
 
@@ -4655,14 +4724,11 @@ class Listing(NamedTuple):
     """What a schedd listed of one submitter's jobs, for --analyze."""
 
     kinds: list[IdleKind]
-    others: list[OtherJobs] | None  # they are asked for only with --group
+    accounts: list[AccountJobs]  # several if their names differ only in case
+    has_every_job: bool  # as with --group; otherwise it has only those that wait
 
-    def with_status(self, *statuses: str) -> list[OtherJobs]:
-        return [jobs for jobs in self.others or [] if jobs.status in statuses]
-
-    def may_have_more(self) -> bool:
-        listed: list[IdleKind | OtherJobs] = [*self.kinds, *(self.others or [])]
-        return any(jobs.may_have_more for jobs in listed)
+    def count(self, state: State) -> int:
+        return sum(account.by_state[state] for account in self.accounts)
 
 
 def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) -> Evidence:
@@ -4676,32 +4742,32 @@ def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) ->
         else:
             submitters.append(ad)
 
-    def owner_of(jobs: IdleKind | OtherJobs) -> tuple[str, str]:
+    def owner_of(jobs: IdleKind | AccountJobs) -> tuple[str, str]:
         own, shared = ((jobs.schedd.lower(), user_of(name)) for name in (jobs.account, ALL_USERS))
         return shared if own not in ads and shared in ads else own
 
-    kinds, others = grouped(analysis.kinds, owner_of), grouped(analysis.other_jobs, owner_of)
-    for owner in sorted({*ads, *kinds, *others}):
-        listing = Listing(kinds[owner], others[owner] if scope.groups else None)
+    kinds, accounts = grouped(analysis.kinds, owner_of), grouped(analysis.accounts, owner_of)
+    for owner in sorted({*ads, *accounts}):
+        listing = Listing(kinds[owner], accounts[owner], bool(scope.groups))
         if not ads[owner]:  # it comes some seconds after the account's first job
-            job = (kinds[owner] or others[owner])[0]
-            ads[owner] = [made_up_submitter(Name=job.account, ScheddName=job.schedd)]
+            jobs = accounts[owner][0]
+            ads[owner] = [made_up_submitter(Name=jobs.account, ScheddName=jobs.schedd)]
         submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
-    survey = survey._replace(submitters=submitters, job_starts=job_starts_with(analysis, survey))
-    return Evidence(survey, supply, scope.names, listings, scope)
+    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, scope)
 
 
 def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> Submitter:
     running, held = total(ad.running for ad in ads), total(ad.held for ad in ads)
     weight = total(ad.running_weight for ad in ads)
-    if listing.others is not None:
+    if listing.has_every_job:
         usual = fraction(weight, running) or 1
         weight = total(
-            jobs.jobs * (jobs.slot_weight or (weight_is_cores and jobs.cores) or usual)
-            for jobs in listing.with_status("running", "suspended")
+            slots * (slot_weight or (weight_is_cores and cores) or usual)
+            for account in listing.accounts
+            for (slot_weight, cores), slots in account.slots.items()
         )
-        running, held = (jobs_in(listing.with_status(status)) for status in ("running", "held"))
+        running, held = listing.count("running"), listing.count("held")
     return made_up_submitter(
         Name=ads[0].name,
         ScheddName=ads[0].schedd,
@@ -4711,17 +4777,6 @@ def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> 
         WeightedRunningJobs=weight,
         HeldJobs=held,
     )
-
-
-def job_starts_with(analysis: Analysis, survey: Survey) -> list[JobStart] | None:
-    """Take the group's dates from its schedds if they have all, since a slot's ad comes later."""
-    running = [jobs for jobs in analysis.other_jobs if jobs.status == "running"]
-    has_all = running and not analysis.failures and all(len(j.ages) == j.jobs for j in running)
-    if not (has_all and survey.now) or survey.job_starts is None:
-        return survey.job_starts
-    includes = lru_cache(maxsize=None)(analysis.scope.includes)
-    theirs = [start for start in survey.job_starts if not includes(start[0])]
-    return theirs + [(jobs.account, survey.now - age) for jobs in running for age in jobs.ages]
 
 
 def with_barriers(
@@ -4905,17 +4960,28 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
 
 # ---- The evidence of turnover: each submitter's rate, and its running jobs' ages -----------------
 
-MAX_MISSING_STARTS = 10  # that a rate predicts since the newest job started
-ROUGH_BELOW_YOUNG_JOBS = 10
+ROUGH_BELOW_JOBS = 10  # that have ended, or else that are young
+OWN_RATE_SHARE = 3 / 4  # of a group's running jobs must be of the submissions that wait
+MAX_AGE_IN_LENGTHS = 3  # of the median running job, in the job length that a rate implies
 TOGETHER_SHARE = 3 / 4  # of a group's running jobs
 TOGETHER_ABOVE_RATE = 5  # they started over that many times as fast as the group's rate
-TOGETHER_WITHOUT_RATE_SECONDS = 300
+
+
+def pooled_submissions(submissions: list[Submission]) -> Submission:
+    ended, running, rates, ages = zip(*submissions)
+    return Submission(sum(ended), sum(running), math.fsum(rates), sorted(chain(*ages)))
 
 
 class Turnover:
-    """Divides each schedd's rate among its submitters. Rates are for one hour."""
+    """Each submitter's rate for one hour: its own submissions', or else its part of a schedd's."""
 
-    def __init__(self, survey: Survey, names: GroupNames, line: list[Waiting]) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        names: GroupNames,
+        line: list[Waiting],
+        listings: Mapping[Submitter, Listing],
+    ) -> None:
         schedds, submitters = survey.schedds or [], survey.submitters or []
         self.now, self.names, self.schedds = survey.now, names, schedds_by_name(schedds)
         self.line = grouped(line, lambda waiting: waiting.submitter)
@@ -4926,9 +4992,33 @@ class Turnover:
         for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
             ages = [max(self.now - date, 0) for _, date in starts] if self.now else []
             self.ages[names.group_of(account)] += ages
+        self.with_every_age: set[str] = set()  # the groups whose schedds dated each running job
+        self.own_submissions: dict[str, Submission] = {}  # of the groups whose rate they give
+        for group, members in self.young.members.items():
+            listed = (listings[member].accounts for member in members if member in listings)
+            self.add_listed_jobs(group, list(chain(*listed)))
+
+    def add_listed_jobs(self, group: str, accounts: list[AccountJobs]) -> None:
+        running, ages = self.young.running_jobs[group], [a for j in accounts for a in j.ages]
+        if ages and len(ages) == running:  # a slot's ad comes later than these
+            self.ages[group] = ages
+            self.with_every_age.add(group)
+        submissions = [submission for jobs in accounts for submission in jobs.submissions]
+        if submissions and sum(s.running for s in submissions) >= OWN_RATE_SHARE * running:
+            self.own_submissions[group] = pooled_submissions(submissions)
 
     @cached_property
     def rates(self) -> dict[Submitter, float]:
+        rates = dict(self.schedd_rates)
+        for group, own in self.own_submissions.items():
+            has_rate = own.ended >= max(MIN_TURNOVER_JOBS, own.running / 2)
+            for member in self.young.members[group]:
+                share = (member.running or 0) / own.running
+                rates[member] = own.ends_per_hour * share if has_rate else 0
+        return rates
+
+    @cached_property
+    def schedd_rates(self) -> dict[Submitter, float]:
         rates: dict[Submitter, float] = {}
         for name, schedd in self.schedds.items():
             members = self.running_on[name]
@@ -4949,8 +5039,7 @@ class Turnover:
 
     def pace(self, group: str, window: float) -> float:
         """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        limit = window * self.young.windows_of(group)
-        ages = [age for age in self.ages[group] if age <= limit]
+        ages = self.ages_within(window * self.young.windows_of(group), group)
         if len(ages) < MIN_TURNOVER_JOBS:
             return 0
         mean_age = max(math.fsum(ages) / len(ages), 1)
@@ -4958,8 +5047,10 @@ class Turnover:
 
     def lacks_pace(self, group: str) -> bool:
         """Return whether the group shares a schedd's rate, and no job's age is known."""
+        if self.knows_ages or group in self.own_submissions:
+            return False
         shared = (s for s in self.schedds_of(group) if len(self.young.schedds[s]) > 1)
-        return not self.knows_ages and any(schedd.rate_here(1, self.now) for schedd in shared)
+        return any(schedd.rate_here(1, self.now) for schedd in shared)
 
     def starts_per_hour(self, group: str) -> float:
         """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
@@ -4968,33 +5059,45 @@ class Turnover:
 
     def turnover_beside(self, submitter: Submitter) -> float:
         """Return the turnover of the submitter's schedd, or 0 if it has no part in that."""
-        if submitter not in self.rates:
+        if submitter not in self.schedd_rates:
             return 0
         return self.schedds[submitter.schedd.lower()].turnover(self.now) or 0
 
     def knows_ages_of(self, group: str) -> bool:
         """The slots name users, so they do not show the jobs of a schedd's one ad for them all."""
-        members = self.young.members[group]
-        return self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members)
+        is_shown = not any(m.name.startswith(ALL_USERS) for m in self.young.members[group])
+        return group in self.with_every_age or (self.knows_ages and is_shown)
 
-    def is_stale(self, group: str, period: float) -> bool:
-        """Return whether its rate is that of earlier jobs: too many should have started since."""
-        newest = min([self.young.window * self.young.windows_of(group), *self.ages[group]])
-        missing = (newest - 2 * period) * self.jobs_started(self.young.members[group]) / 3600
-        # With none waiting, jobs end and none starts. But they would not all be running still.
-        explained = 0 if group in self.young.waiting else self.young.running_jobs[group]
-        return self.knows_ages_of(group) and missing > max(MAX_MISSING_STARTS, explained)
+    def ages_within(self, seconds: float, group: str) -> list[float]:
+        return sorted(age for age in self.ages[group] if age <= seconds)
+
+    def has_own_ages(self, group: str) -> bool:
+        """Return whether jobs of any age bear on its rate, which is then of no window."""
+        return group in self.own_submissions and group in self.with_every_age
+
+    def outlives_rate(self, group: str) -> bool:
+        """Return whether its median running job is far older than its rate lets a job become."""
+        running, rate = self.young.running_jobs[group], self.jobs_started(self.young.members[group])
+        if not (rate and self.knows_ages_of(group)):
+            return False
+        too_old = MAX_AGE_IN_LENGTHS * running * 3600 / rate
+        # The slots of older jobs are not asked for, so those count as being just this old.
+        span = self.young.window * self.young.windows_of(group)
+        if too_old >= span and not self.has_own_ages(group):
+            return False
+        running = max(running, len(self.ages_within(span, group)))  # its ads can lag
+        return len(self.ages_within(too_old, group)) < running / 2
 
     def started_together(self, group: str) -> list[float]:
         """Return the ages of its jobs that started far faster than its rate, if most did."""
-        if not self.knows_ages_of(group):
-            return []
         rate = self.jobs_started(self.young.members[group]) / 3600
-        window = (self.window_of(group) or self.young.window) if rate else math.inf
-        ages = sorted(age for age in self.ages[group] if age <= window)
+        if not (rate and self.knows_ages_of(group)):
+            return []
+        window = self.window_of(group) or self.young.window
+        ages = self.ages_within(math.inf if self.has_own_ages(group) else window, group)
         running = max(self.young.running_jobs[group], len(ages))  # its ads can lag
         enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
-        span = enough / TOGETHER_ABOVE_RATE / rate if rate else TOGETHER_WITHOUT_RATE_SECONDS
+        span = enough / TOGETHER_ABOVE_RATE / rate
         for first, (newest, oldest) in enumerate(zip(ages, ages[enough - 1 :])):
             if oldest - newest < span:
                 return ages[first : bisect_left(ages, newest + span)]
@@ -5010,12 +5113,14 @@ class Turnover:
         """Return how many of a waiting group's running jobs started within its schedds' window."""
         window = self.window_of(group)
         is_known = window and self.knows_ages_of(group)
-        return sum(age <= window for age in self.ages[group]) if is_known else None
+        return len(self.ages_within(window, group)) if is_known else None
 
     def is_rough(self, group: str) -> bool:
+        if own := self.own_submissions.get(group):
+            return own.ended < ROUGH_BELOW_JOBS
         if (jobs := self.count_young(group)) is None:
             jobs = known_total(schedd.turnover(self.now) for schedd in self.schedds_of(group))
-        return jobs < ROUGH_BELOW_YOUNG_JOBS
+        return jobs < ROUGH_BELOW_JOBS
 
     def jobs_started(self, submitters: Iterable[Submitter]) -> float:
         return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
@@ -5032,8 +5137,10 @@ class Turnover:
         freed, line = self.weight_freed([submitter]), self.line[submitter]
         if not (freed and line and line[0].job_weight):
             return freed
-        starts = self.schedds[submitter.schedd.lower()].starts or 0
-        starts_per_exit = max(starts / max(self.turnover_beside(submitter), 1), 1)
+        starts_per_exit = 1.0
+        if line[0].group not in self.own_submissions:
+            starts = self.schedds[submitter.schedd.lower()].starts or 0
+            starts_per_exit = max(starts / max(self.turnover_beside(submitter), 1), 1)
         return min(freed, self.rates[submitter] * starts_per_exit * weight_of(line) / jobs_in(line))
 
 
@@ -5111,12 +5218,13 @@ class Evidence:
 
     def are_all_listed(self, submitters: Sequence[Submitter]) -> bool:
         """Return whether their schedds gave every count. Otherwise some are up to 300 s old."""
-        has_others = self.scope is not None and bool(self.scope.groups)
-        return has_others and bool(submitters) and all(s in self.listings for s in submitters)
+        whole = [listing for listing in self.listings_of(submitters) if listing.has_every_job]
+        return 0 < len(whole) == len(submitters)
 
     @cached_property
     def turnover(self) -> Turnover:
-        return Turnover(self.survey, self.names, list(filter(Waiting.is_in_line, self.waiting)))
+        line = list(filter(Waiting.is_in_line, self.waiting))
+        return Turnover(self.survey, self.names, line, self.listings)
 
     def line_of(self, submitters: Iterable[Submitter]) -> list[Waiting]:
         return [waiting for submitter in submitters for waiting in self.turnover.line[submitter]]
@@ -5241,6 +5349,10 @@ class Evidence:
         # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
         used = known_total(account.used_weight for account in accounts)
         return min(used, counted) if counted else used
+
+    def runs_nothing(self, group: str) -> bool:
+        runs_parallel_jobs = any(m.running and not m.running_weight for m in self.members[group])
+        return self.weight_in_use[group] == 0 and not runs_parallel_jobs
 
     def quota(self, group: str) -> Number:
         """Return a group's quota. One of 0 that takes surplus has none."""
@@ -5493,8 +5605,7 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
     running = [member for member in evidence.members[group] if member.running]
     if any(waiting.submitter in evidence.at_ceiling for waiting in line):
         return AT_CEILING
-    # Parallel jobs have no weight.
-    if evidence.weight_in_use[group] == 0 and all(member.running_weight for member in running):
+    if evidence.runs_nothing(group):
         subject = "the account" if group == evidence.names.account else "the group"
         is_fresh = evidence.are_all_listed(evidence.members[group])
         return f"{subject} {'runs nothing' if is_fresh else 'ran nothing when it was counted'}"
@@ -5505,14 +5616,25 @@ def why_no_time(lead: list[Row], evidence: Evidence) -> str:
         return "the pool is not short of cores"
     if turnover.starts_per_hour(group):
         return why_rate_misleads(group, evidence)
-    # With no rate, the collector is not asked for ages. But the group's schedds give them.
-    if evidence.are_all_listed(running) and (because := why_rate_misleads(group, evidence)):
-        return because
+    if own := turnover.own_submissions.get(group):
+        return describe_progress(own)
     if turnover.lacks_pace(group):
         return "it shares a schedd, and the ages of its running jobs are not known"
     if running and all(evidence.paths[member][-1] != group for member in running):
         return "only its subgroups run jobs"
-    return "too few of its jobs ended lately"
+    if any(schedd.rate_here(1, turnover.now) for schedd in turnover.schedds_of(group)):
+        return "too few of its jobs started lately"
+    return "its schedd has reported too few jobs that ended"
+
+
+def describe_progress(own: Submission) -> str:
+    ended = f"only {own.ended:,}" if own.ended else "none"
+    verb = "have" if own.ended > 1 else "has"
+    words = f"{ended} of the submission's jobs {verb} ended"
+    if not own.ages:
+        return words
+    others = for_number(len(own.ages), f"{len(own.ages):,} [has/have] run")
+    return f"{words}, and {others} for {durations(own.ages[0], own.ages[-1])}"
 
 
 def why_rate_misleads(group: str, evidence: Evidence) -> str:
@@ -5521,8 +5643,8 @@ def why_rate_misleads(group: str, evidence: Evidence) -> str:
         return (
             f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
         )
-    if evidence.turnover.is_stale(group, evidence.period):
-        return "its jobs no longer start at their recent rate"
+    if evidence.turnover.outlives_rate(group):
+        return "its jobs have run far longer than those that ended"
     return ""
 
 
@@ -5644,39 +5766,20 @@ class GroupTime(NamedTuple):
     jobs: float
     time: Estimate | None
     no_time_because: str
-    is_promise: bool  # the matching shows that these very jobs start at that rate
-    is_whole_line: bool  # they are the jobs that are said to be in line
-    has_several_users: bool
-    account_runs_little: bool
+    waits_for_claims: bool  # it runs nothing, and the pool is full
 
 
 def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTime:
     """`some` are of one group, and have one time. They are a part of `rows`."""
-    group, line = some[0].waiting.group, [row for row in rows if row.waiting.is_in_line()]
-    matches = [row.waiting.match for row in some]
-    has_room_made = all(match.pool_makes_room or match.group_makes_room for match in matches)
-    listings = evidence.listings_of(evidence.own_members[group])
-    is_growing = any(listing.may_have_more() for listing in listings)  # new jobs may go first
-    is_alone = all(row.waiting.group == group for row in line)
+    group = some[0].waiting.group
+    is_alone = all(row.waiting.group == group for row in rows if row.waiting.is_in_line())
     return GroupTime(
         owner="" if is_alone else group or NO_GROUP_NAME,
         jobs=jobs_in(some),
         time=some[0].time,
         no_time_because=some[0].no_time_because,
-        # Nothing shows why a job that fits has not been matched.
-        is_promise=has_room_made and not is_growing and main_reason(some) != "not_matched",
-        is_whole_line=len(some) == len(line) and all(row.cause != "fits" for row in some),
-        has_several_users=len({row.waiting.submitter.name.lower() for row in some}) > 1,
-        account_runs_little=group == evidence.names.account and runs_little(group, evidence),
+        waits_for_claims=some[0].reason == "pool_full" and evidence.runs_nothing(group),
     )
-
-
-def runs_little(account: str, evidence: Evidence) -> bool:
-    """Return whether it holds less than another user of its group, and so tends to go first."""
-    group = evidence.paths[evidence.members[account][0]][-2]
-    rivals = grouped(evidence.own_members.get(group, []), lambda member: user_of(member.name))
-    most = max((known_total(m.running_weight for m in some) for some in rivals.values()), default=0)
-    return (evidence.weight_in_use[account] or 0) < most
 
 
 class Troubles(NamedTuple):
@@ -5686,6 +5789,7 @@ class Troubles(NamedTuple):
     commonest_hold: HoldRow | None
     restarted: float
     most_starts: float
+    to_come: float
     may_have_more: bool
     unmaterialized: float  # on their schedds, of any account
     requeued: float  # the same
@@ -5705,15 +5809,15 @@ def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -
         waited_on = schedds_of(row.waiting.submitter for row in rows if not row.waiting.kind)
     listings = evidence.listings_of(members)
     kinds = [kind for listing in listings for kind in listing.kinds]
-    held = [jobs for listing in listings for jobs in listing.with_status("held")]
-    by_code = grouped((jobs for jobs in held if jobs.hold_code is not None), lambda j: j.hold_code)
-    holds = commonest_holds({code: jobs_in(some) for code, some in by_code.items()})
+    accounts = [account for listing in listings for account in listing.accounts]
+    holds = commonest_holds(sum((account.hold_codes for account in accounts), Counter()))
     return Troubles(
         held=known_total(member.held for member in members),
         commonest_hold=holds[0] if holds else None,
         restarted=sum(kind.restarted for kind in kinds),
         most_starts=max((kind.most_starts for kind in kinds), default=0),
-        may_have_more=any(listing.may_have_more() for listing in listings),
+        to_come=known_total(account.to_come for account in accounts),
+        may_have_more=any(account.may_have_more for account in accounts),
         unmaterialized=known_total(schedd.unmaterialized for schedd in theirs),
         requeued=known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)),
     )
@@ -5817,7 +5921,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         is_analyzed=bool(kinds),
         is_fresh=evidence.are_all_listed(members),
         running=known_total(member.running for member in members),
-        has_other_jobs=any(listing.others for listing in evidence.listings_of(members)),
+        has_other_jobs=any(listing.accounts for listing in evidence.listings_of(members)),
         # A group asks just after it submits, when even a new count can be out of date.
         may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
         longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
@@ -5907,10 +6011,8 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
         some = f"{first.jobs:,}" if story.is_analyzed else f"{first.jobs:,} of them"
         subject = some if others else for_number(jobs, "[It/They]")
         yield Sentence(f"{subject} {words}.", ESSENTIAL, first.jobs)
-    if first.example.cause == "not_shown":
-        yield Sentence(describe_possible_causes(evidence.supply))
     for group in story.times:
-        yield from describe_group_time(group, jobs, is_one_cause=not others)
+        yield from describe_group_time(group)
     for number, share in enumerate(others):
         subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
         rank = ASIDE if number and not story.is_analyzed else USUAL
@@ -6031,42 +6133,23 @@ BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
 }
 
 
-def describe_possible_causes(supply: Supply) -> str:
-    memory = supply.capacity["openings"]["largest_memory_mib"]
-    opening = "" if memory is None else f" (the largest opening has {memory_size(memory)})"
-    return f"It may be memory{opening}, requirements or a limit; --analyze can tell."
-
-
 def describe_time(time: Time) -> str:
     """Return, for instance, "40 minutes (13 minutes to 2 hours)"."""
     text, bounds = duration(time["clear_seconds"] or 0), time.get("clear_range_seconds")
     return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
 
 
-def describe_group_time(
-    group: GroupTime, all_jobs: float, is_one_cause: bool
-) -> Iterator[Sentence]:
+def describe_group_time(group: GroupTime) -> Iterator[Sentence]:
     owner = f"{quoted(group.owner)}'s" if group.owner else ""
-    these = f"{owner} {plural(group.jobs, 'job')}"
-    if not group.time:
-        subject = f" for {these}" if owner else ""
-        yield Sentence(f"No estimate{subject}: {group.no_time_because}.", VITAL)
+    if group.time:
+        start, when = jobs_that(group.jobs, "[starts/start]"), describe_time(as_time(group.time))
+        yield Sentence(f"At {owner or 'the'} recent rate, {start} in about {when}.", ESSENTIAL)
         return
-    if not group.is_promise:
-        is_all = is_one_cause and group.jobs == all_jobs > 1
-        many = "that many start" if is_all else jobs_that(group.jobs, "[starts/start]")
-        start = f"At {owner or 'the'} recent rate, {many} in"
-    elif group.jobs == all_jobs:
-        subject = for_number(all_jobs, "[It/They]") if is_one_cause else f"All {all_jobs:,}"
-        start = f"{subject} should start within"
-    elif group.is_whole_line:
-        start = for_number(group.jobs, "[The one/Those] in line should start within")
-    else:
-        start = f"{these if owner else f'Of all these, {group.jobs:,}'} should start within"
-    sooner = ", or sooner if the account runs little" if group.account_runs_little else ""
-    yield Sentence(f"{start} about {describe_time(as_time(group.time))}{sooner}.", ESSENTIAL)
-    if group.has_several_users:
-        yield Sentence("A user who runs little goes first.", ASIDE)
+    subject = f" for {owner} {plural(group.jobs, 'job')}" if owner else ""
+    yield Sentence(f"No estimate{subject}: {group.no_time_because}.", VITAL)
+    if group.waits_for_claims:
+        lasting = duration(CLAIM_WORKLIFE_SECONDS)
+        yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
 
 
 def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
@@ -6077,7 +6160,9 @@ def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
     if troubles.unmaterialized:
         jobs = plural(troubles.unmaterialized, "job")
         yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
-    elif troubles.may_have_more:
+    elif troubles.to_come:
+        yield Sentence(f"A job factory has {troubles.to_come:,} more to come.", VITAL)
+    if troubles.may_have_more:
         yield Sentence("A DAG or a job factory may have more to come.", VITAL)
     if troubles.held:
         held = jobs_that(troubles.held, "[is/are] held")
@@ -6852,9 +6937,12 @@ def queue_sentence(queue: Queue) -> str:
     if queue.get("unmaterialized"):
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
     if wait.get("jobs") in (None, queue["idle"]):
-        return totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
-    wanted = f", for {weight_text(weight, wait)}" if weight else ""
-    return f"{amount(wait['jobs'])} waiting here{wanted}. The schedds, for all pools: {totals}"
+        text = totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
+    else:
+        wanted = f", for {weight_text(weight, wait)}" if weight else ""
+        text = f"{amount(wait['jobs'])} waiting here{wanted}. The schedds, for all pools: {totals}"
+    age = wait.get("age_seconds")
+    return f"{text} (counts up to {duration(UPDATE_SECONDS if age is None else max(age, 1))} old)"
 
 
 def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
@@ -6944,7 +7032,9 @@ def wait_panel(queue: Queue) -> Panel:
             reason = ""
         jobs, when = plural(group["jobs"], "job"), time_text(group)
         cells = [jobs, reason, when] if has_reasons else [jobs, when]
-        table.append(TableRow(group["name"], cells, is_ours))
+        is_above_ours = ours is not None and not is_ours and is_within(ours["name"], group["name"])
+        name = f"rest of {group['name']}" if is_above_ours else group["name"]
+        table.append(TableRow(name, cells, is_ours))
     if len(table) == 1 and (table[0].is_ours or not ours):
         return Panel("")
     title = "How long each group waits"
@@ -8237,10 +8327,10 @@ def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:
         raise QueryError("HTCondor's library reports a fault; run with --debug to see it") from None
 
 
-def timed_query(what: str, query: Callable[..., Any], *arguments: Any) -> Any:
+def timed_query(what: str, query: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     began, result = time.monotonic(), "failed"
     try:
-        classads = call_bindings(query, *arguments)
+        classads = call_bindings(partial(query, **options), *arguments)
         result = f"gave {plural(len(classads), 'ad')}"
         return classads
     finally:

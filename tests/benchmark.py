@@ -90,7 +90,7 @@ def each_release(command):
     return [command, *([other, *command[1:]] for other in AGAINST)]
 
 
-def load_pool(pool, size, machine, groups_per_schedd):
+def load_pool(pool, size, machine, groups_per_schedd, schedds=SCHEDDS):
     chance, loaded, batch, numbers = random.Random(1), 0, [], itertools.count()
     while loaded + len(batch) < size:
         batch += machine(next(numbers), chance)
@@ -99,7 +99,7 @@ def load_pool(pool, size, machine, groups_per_schedd):
             loaded, batch = loaded + len(batch), []
     batch.append(ads.negotiator(int(time.time())))
     batch += [ads.group(f"group_{n}", size // 9, "byquota") for n in range(9)]
-    for n in range(SCHEDDS):
+    for n in range(schedds):
         name, running, idle = f"submit{n}.example.org", size // SCHEDDS, chance.randrange(5000)
         batch.append(ads.schedd(name, running, idle, **ads.recent(running // 12)))
         for group in range(n, n + groups_per_schedd):
@@ -182,11 +182,11 @@ def analyze_queue_case(size, rounds):
 
 
 def own_jobs_case(status, slots, rounds, size=20_000):
-    """A group with many running or held jobs and none idle, beside a farm of that many slots."""
+    """A group with many running or held jobs and none idle, against --detail for the same."""
     started = {"date": f"{int(time.time())} - $(Process)", "+JobCurrentStartDate": "$INT(date)"}
     running = {"+MachineAttrSlotWeight0": 1, **started}
     with Pool(find_condor()) as queue, Pool(find_condor()) as pool:
-        load_pool(pool, slots, shapes.farm_node, groups_per_schedd=1)
+        load_pool(pool, slots, shapes.farm_node, 1, schedds=0)  # --detail would ask them all
         location = queue.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
         queue.submit(SCHEDD, size, **OURS, **running if status == "running" else {"hold": True})
         if status == "running":
@@ -194,9 +194,10 @@ def own_jobs_case(status, slots, rounds, size=20_000):
         counts = {"RunningJobs": size, "WeightedRunningJobs": size}
         submitter = analysis.ours(0) | (counts if status == "running" else {"HeldJobs": size})
         pool.advertise([ads.schedd(SCHEDD, **location, **ads.recent(size // 12)), submitter])
-        command = [REPORTER, "--collector", pool.address, "--print", *ANALYZE]
+        plain = [REPORTER, "--collector", pool.address, "--print"]
+        commands = [*each_release([*plain, *ANALYZE]), [*plain, "--detail"]]
         title = f"{size:,} {status} jobs, {slots:,} slots"
-        record, *_ = compare(title, each_release(command), queue, rounds, SCHEDD)
+        record, *_ = compare(title, commands, queue, rounds, SCHEDD)
     found = json.loads(record)["reading"]["queue"]
     assert found["ours"][status] == size and found["analysis"]["schedds_answered"] == 1
 

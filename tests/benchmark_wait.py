@@ -1,10 +1,11 @@
 """Compare each group's clear_seconds with the moment that its last waiting job starts.
 
-Run it by hand, on a quiet machine, with the project installed. A case takes 5 to 20 minutes:
+Run it by hand, on a quiet machine, with the project installed. A case takes 5 to 35 minutes:
 
     python tests/benchmark_wait.py [CASE ...]
 
-Each reading is a dump. With --keep they stay, so that other rules can be tried on the same ones.
+Each reading is a dump, and a live --analyze --group for each group. With --keep they stay, so that
+other rules can be tried on the same dumps.
 """
 
 import argparse
@@ -15,9 +16,11 @@ import random
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pool_reporter import grouped
 from support.analysis import OURS, rows_by_case
 from support.daemons import NODE, Pool, call, find_condor
 from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
@@ -26,7 +29,6 @@ REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 TICK_SECONDS, CORES_PER_SLOT = 3, 4
 STARVING = "starving"  # its jobs never match
 BRIEF_SECONDS = 3, 10  # of a pilot that finds no work
-TESTS_SECONDS = 24
 
 
 class Group(NamedTuple):
@@ -36,8 +38,9 @@ class Group(NamedTuple):
     more_jobs: int = 0
     every_ticks: int = 1
     brief_share: float = 0  # of its jobs, which last BRIEF_SECONDS
-    tests: int = 0  # jobs of BRIEF_SECONDS, submitted TESTS_SECONDS before the next
+    tests: int = 0  # jobs of BRIEF_SECONDS, submitted `tests_seconds` before the next
     late_jobs: int = 0  # submitted just before the first reading
+    submits_alone: bool = False  # each job is a cluster
 
 
 class Workload(NamedTuple):
@@ -49,6 +52,9 @@ class Workload(NamedTuple):
     near_seconds: int  # a time is also close if it is within this
     has_read_enough: object  # from the seconds since the start, and the groups that wait
     accepts_surplus: bool = True
+    ticks_per_reading: int = 1
+    tests_seconds: int = 24
+    timers: Mapping = {"UPDATE_INTERVAL": 30, "NEGOTIATOR_UPDATE_INTERVAL": 30}
 
 
 SHORT = Workload(
@@ -89,25 +95,32 @@ PILOTS = LONG._replace(
     warm_up_seconds=300,
     has_read_enough=lambda seconds, _waiting: seconds > 600,
 )
-# HTCondor's default timers, ten times as fast. Three groups submit as the readings begin.
-FIRST_MINUTES = Workload(
+# HTCondor's default timers, in real time. All but the backlog submit as the readings begin.
+DEFAULT_TIMERS = Workload(
     groups={
-        "after_tests": Group(16, (100, 200), first_jobs=0, tests=40, late_jobs=56),
-        "newcomer": Group(12, (5, 15), first_jobs=0, late_jobs=240),
-        "one_length": Group(15, (60, 60), first_jobs=0, late_jobs=75),
-        "resident": Group(16, (40, 160), first_jobs=72),
+        "after_tests": Group(16, (60, 360), first_jobs=0, tests=48, late_jobs=100),
+        "backlog": Group(16, (120, 360), first_jobs=110),
+        "burst": Group(12, (5, 15), first_jobs=0, late_jobs=360),
+        "pilots": Group(16, (200, 480), first_jobs=0, late_jobs=200, brief_share=0.7),
+        "alone": Group(12, (60, 240), first_jobs=0, late_jobs=105, submits_alone=True),
         STARVING: Group(1, (10, 20), first_jobs=10),
     },
-    window=120,
-    claim_worklife=120,
-    schedd_interval=30,
-    warm_up_seconds=90,
-    near_seconds=4,
-    has_read_enough=lambda seconds, _waiting: seconds > 390,
+    window=1200,
+    claim_worklife=1200,
+    schedd_interval=300,
+    warm_up_seconds=300,
+    near_seconds=60,
+    has_read_enough=lambda seconds, _waiting: seconds > 1500,
     accepts_surplus=False,
+    ticks_per_reading=5,
+    tests_seconds=120,
+    timers={
+        **{"UPDATE_INTERVAL": 300, "NEGOTIATOR_UPDATE_INTERVAL": 300, "SCHEDD_MIN_INTERVAL": 5},
+        **{"NEGOTIATOR_INTERVAL": 60, "NEGOTIATOR_CYCLE_DELAY": 20, "NEGOTIATOR_MIN_INTERVAL": 5},
+    },
 )
 CASES = {  # each with the groups that share a schedd
-    "first-minutes": (FIRST_MINUTES, {"newcomer", "resident"}),
+    "default-timers": (DEFAULT_TIMERS, {"backlog", "burst"}),
     "short-own": (SHORT, ()),
     "short-shared": (SHORT, SHORT.groups),
     "long-own": (LONG, ()),
@@ -130,10 +143,10 @@ def start_daemons(pool, workload, schedds):
         CLAIM_WORKLIFE=workload.claim_worklife,
         # Each of these scans every process of the host.
         POLLING_INTERVAL=30,
-        UPDATE_INTERVAL=30,
         PID_SNAPSHOT_INTERVAL=300,
         STARTER_INITIAL_UPDATE_INTERVAL=300,
         STARTER_UPDATE_INTERVAL=300,
+        **workload.timers,
     )
     for name in set(schedds.values()):
         pool.start_schedd(
@@ -142,49 +155,47 @@ def start_daemons(pool, workload, schedds):
             STATISTICS_WINDOW_QUANTUM=workload.window // 5,
             SCHEDD_INTERVAL=workload.schedd_interval,
             SHADOW_QUEUE_UPDATE_INTERVAL=300,
+            **workload.timers,
         )
     pool.start(
         "negotiator",
         "negotiator",
         GROUP_NAMES=", ".join(workload.groups),
         GROUP_ACCEPT_SURPLUS=workload.accepts_surplus,
-        NEGOTIATOR_UPDATE_INTERVAL=30,
+        **workload.timers,
         **quotas,
     )
+
+
+def submit_jobs(pool, schedd, name, group, jobs, chance):
+    def length():
+        is_brief = group.brief_share and chance.random() < group.brief_share
+        return str(chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds)))
+
+    usual = {"accounting_group": name, "accounting_group_user": "prod"}
+    usual |= {"requirements": name != STARVING, "arguments": "$CHOICE(Process, lengths)"}
+    for size in [1] * jobs if group.submits_alone else filter(None, [jobs]):
+        pool.submit(schedd, size, lengths=", ".join(length() for _ in range(size + 1)), **usual)
 
 
 def ticks(pool, workload, schedds):
     """Submit the jobs, and yield the seconds since the start once in each tick."""
     chance = random.Random(1)
 
-    def length(group):
-        is_brief = group.brief_share and chance.random() < group.brief_share
-        return chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds))
-
     def submit(name, jobs, **changes):
-        if not jobs:
-            return
         group = workload.groups[name]._replace(**changes)
-        pool.submit(
-            schedds[name],
-            jobs,
-            lengths=", ".join(str(length(group)) for _ in range(jobs + 1)),
-            arguments="$CHOICE(Process, lengths)",
-            accounting_group=name,
-            accounting_group_user="prod",
-            requirements=name != STARVING,
-        )
+        submit_jobs(pool, schedds[name], name, group, jobs, chance)
 
     for name, group in workload.groups.items():
         submit(name, group.first_jobs)
     began = time.time()
-    for tick in range(1, 1000):
+    for tick in range(1, 2000):
         time.sleep(max(began + tick * TICK_SECONDS - time.time(), 0))
         yield tick * TICK_SECONDS
         for name, group in workload.groups.items():
             if tick % group.every_ticks == 0:
                 submit(name, group.more_jobs)
-            if tick * TICK_SECONDS == workload.warm_up_seconds - TESTS_SECONDS:
+            if tick * TICK_SECONDS == workload.warm_up_seconds - workload.tests_seconds:
                 submit(name, group.tests, job_seconds=BRIEF_SECONDS)
             if tick * TICK_SECONDS == workload.warm_up_seconds:
                 submit(name, group.late_jobs)
@@ -196,12 +207,23 @@ def waiting_groups(dump):
     return {row["name"]: row for row in record["reading"]["queue"]["wait"].get("groups", [])}
 
 
+def live_answer(pool, group):
+    flags = "--collector", pool.address, "--print", "--analyze", "--group", group
+    began = time.time()
+    return {"at": began, **json.loads(call(REPORTER, *flags))["reading"]["queue"]["ours"]}
+
+
 def save_readings(pool, workload, schedds, folder):
     """Name each dump by its time. Return once every job that was waiting in one has started."""
     clock = ticks(pool, workload, schedds)
     for seconds in itertools.dropwhile(lambda seconds: seconds <= workload.warm_up_seconds, clock):
+        if seconds // TICK_SECONDS % workload.ticks_per_reading:
+            continue
         dump = folder / f"{time.time()}.gz"
         dump.write_bytes(gzip.compress(pool.tool("status", "-any", "-long").encode(), 1))
+        if workload.ticks_per_reading > 1:  # otherwise there is no time for these
+            answers = {g: live_answer(pool, g) for g in workload.groups if g != STARVING}
+            dump.with_suffix(".live").write_text(json.dumps(answers))
         idle = pool.rows("status", "-submitters", "-constraint", "IdleJobs > 0", "-af", "Name")
         if workload.has_read_enough(seconds, {name.partition(".")[0] for (name,) in idle}):
             break
@@ -222,13 +244,16 @@ def submitted_and_started(pool, schedds):
 
 
 class Trial(NamedTuple):
-    """One reading of a group that had jobs running and jobs waiting."""
+    """One answer for a group that had jobs waiting."""
 
+    source: str
     group: str
-    young_jobs: int
     estimate: float
     true_wait: float
     near_seconds: int
+
+    def is_far_too_short(self):
+        return not self.is_within(3) and self.estimate < self.true_wait
 
     def is_within(self, factor):
         is_near = abs(self.estimate - self.true_wait) <= self.near_seconds
@@ -248,16 +273,21 @@ def run_case(case, folder):
             save_readings(pool, workload, schedds, folder)
             saved_dates.write_text(json.dumps(submitted_and_started(pool, schedds)))
     dates = json.loads(saved_dates.read_text())
+
+    def trials(source, group, now, estimate):
+        starts = (start for queued, start in dates[group] if queued < int(now))
+        if (wait := max(starts, default=0) - now) > 0:
+            yield Trial(source, group, estimate, wait, workload.near_seconds)
+
     for dump in sorted(folder.glob("*.gz")):
-        now, rows = float(dump.stem), waiting_groups(dump)
+        rows = waiting_groups(dump)
         assert rows.pop(STARVING)["clear_seconds"] is None
-        for group, row in rows.items():
-            if row["running_cores"]:
-                starts = (start for queued, start in dates[group] if queued < int(now))
-                wait = max(max(starts, default=0) - now, 0)
-                yield Trial(
-                    group, row["young_jobs"], row["clear_seconds"], wait, workload.near_seconds
-                )
+        for group in workload.groups.keys() - {STARVING}:
+            estimate = rows.get(group, {}).get("clear_seconds")
+            yield from trials("collector", group, float(dump.stem), estimate)
+    for saved in sorted(folder.glob("*.live")):
+        for group, ours in json.loads(saved.read_text()).items():
+            yield from trials("--analyze", group, ours["at"], ours["clear_seconds"])
 
 
 def mixed_case():
@@ -275,12 +305,10 @@ def mixed_case():
         last_start = max(start for (start,) in pool.queued(f"{is_short} ? JobStartDate : 0"))
     scarce = []
     for now, reading in readings:
-        rows, (row,) = rows_by_case(reading, clusters), reading["queue"]["wait"]["groups"]
+        rows = rows_by_case(reading, clusters)
         scarce += [rows[name]["clear_seconds"] for name in SCARCE_JOBS if name in rows]
         if "short" in rows:
-            yield Trial(
-                group, row["young_jobs"], rows["short"]["clear_seconds"], last_start - now, 0
-            )
+            yield Trial("--analyze", group, rows["short"]["clear_seconds"], last_start - now, 0)
     print(
         f"| mixed, scarce jobs | {len(scarce)} | {sum(map(bool, scarce)) / len(scarce):.0%} | | |"
     )
@@ -290,18 +318,9 @@ def print_row(title, trials):
     cells = [title, str(len(trials))]
     if timed := [trial for trial in trials if trial.estimate is not None]:
         cells.append(f"{len(timed) / len(trials):.0%}")
-        cells += [
-            f"{sum(t.is_within(factor) for t in timed) / len(timed):.0%}" for factor in (2, 3)
-        ]
+        cells.append(f"{sum(trial.is_within(2) for trial in timed) / len(timed):.0%}")
+        cells.append(f"{sum(trial.is_far_too_short() for trial in timed) / len(timed):.1%}")
     print("|", " | ".join(cells), "|", flush=True)
-
-
-YOUNG_JOBS = {"under 3": range(3), "3 to 9": range(3, 10), "10 or more": range(10, 10**6)}
-
-
-def print_by_young_jobs(title, trials):
-    for name, counts in YOUNG_JOBS.items():
-        print_row(f"{title}, {name} young", [t for t in trials if (t.young_jobs or 0) in counts])
 
 
 if __name__ == "__main__":
@@ -309,13 +328,13 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the readings")
     flags = parser.parse_args()
-    print("| Case | Readings | With a time | Within a factor of 2 | Of 3 |")
+    print("| Case | Readings | With a time | Within a factor of 2 | Over 3 times too short |")
     print("|---|--:|--:|--:|--:|")
     for case in flags.cases or cases:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (flags.keep or Path(scratch)) / case
             trials = list(mixed_case() if case == "mixed" else run_case(case, folder))
-        print_row(case, trials)
-        for group in sorted({trial.group for trial in trials}):
-            print_row(f"{case}, {group}", [trial for trial in trials if trial.group == group])
-        print_by_young_jobs(case, trials)
+        for source, some in grouped(trials, lambda trial: trial.source).items():
+            print_row(f"{case}, {source}", some)
+            for group, own in sorted(grouped(some, lambda trial: trial.group).items()):
+                print_row(f"{case}, {source}, {group}", own)

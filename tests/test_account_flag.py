@@ -1,6 +1,7 @@
 """--group, with the name of one account."""
 
 import json
+import re
 import time
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def test_an_account_has_a_time_of_its_own(reporter, name):
     ours = record["reading"]["queue"]["ours"]
     assert_figures(ours, expected)
     assert_figures(record["reading"], {"groups.group_eic.idle": 606, "warnings": None})
-    assert "about 2 minutes, or sooner if the account runs little." in ours["summary"]
+    assert "At the recent rate, 6 jobs start in about 2 minutes." in ours["summary"]
     assert not any("analyst" in view(record) for view in pool_reporter.VIEWS.values())
 
 
@@ -91,12 +92,15 @@ def test_on_a_shared_schedd_a_slot_with_no_group_goes_by_its_user(start_collecto
     assert_figures(reading, {"queue.wait.groups.svc.starts_per_hour": [1, 40]})
 
 
-@pytest.mark.parametrize(("rival", "is_said"), [(0, False), (12, False), (13, True)])
-def test_it_may_be_sooner_only_if_another_user_of_its_group_runs_more(read_ads, rival, is_said):
-    pool = [claimed(99), *own_schedd("group_a", 12, 6, 60), waiting(0, "group_b.w", running=50)]
-    pool.append(waiting(5, "group_a.v", running=rival))
-    summary = read_ads(pool_with(*pool), "--group", "group_a.u")["queue"]["ours"]["summary"]
-    assert "recent rate" in summary and ("or sooner" in summary) == is_said
+def test_the_row_of_its_group_is_called_the_rest(reporter):
+    pool = [waiting(jobs, f"group_{name}") for jobs, name in ((5, "a.u"), (13, "a.v"), (2, "ab.w"))]
+    arguments = "--ads", reporter.save(pool_with(*pool)), "--group", "group_a.u", "--print", "text"
+    table = reporter(*arguments).stdout.partition("How long each")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^. (\S.*?) +(\d+) jobs", table) == [
+        ("rest of group_a", "13"),
+        ("group_a.u", "5"),
+        ("group_ab", "2"),
+    ]
 
 
 @pytest.mark.parametrize("account", ["group_a.u", "svc"])

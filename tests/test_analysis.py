@@ -31,7 +31,7 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_pool, queue):
     found = record["reading"]["queue"]
     summary = (
         "14 jobs wait, the oldest for 23 minutes. 2 are in line because the pool is full (100% of"
-        " cores claimed, 100% of memory claimed). Those in line should start within about 10"
+        " cores claimed, 100% of memory claimed). At the recent rate, 2 jobs start in about 10"
         " minutes. 12 cannot start: no suitable slot here now has over 16,000 MiB of"
         " memory (job 1.0 on submit1.test). 1 job is held, for SubmittedOnHold; see condor_q -hold."
     )

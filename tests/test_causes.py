@@ -256,7 +256,7 @@ def test_names_are_bounded_and_the_time_stays(reporter, start_pool, queue):
     assert (len(analysis["causes"]), analysis["causes_other"]) == (12, 3)
     assert {len(name) for row in analysis["causes"] for name in row["attributes"]} == {40}
     assert len(json.dumps(analysis["summary"])) <= 602 and "secret" not in json.dumps(record)
-    assert "within about 1 minute" in analysis["summary"] and "a0xxx" in analysis["summary"]
+    assert "in about 1 minute" in analysis["summary"] and "a0xxx" in analysis["summary"]
     picture = " ".join(ElementTree.fromstring(pool_reporter.as_svg(record)).itertext())
     for view in pool_reporter.as_text(record), picture:
         assert f"12.0on{schedd}," in "".join(view.split())

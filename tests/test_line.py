@@ -45,7 +45,7 @@ def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_pool, que
     found = record["reading"]["queue"]
     assert found["ours"]["summary"] == (
         "group_sphenix: 219 jobs wait, the oldest for 1 minute. 149 are in line because the pool is"
-        " full (100% of cores claimed). Those in line should start within about 4 minutes. 27"
+        " full (100% of cores claimed). At the recent rate, 149 jobs start in about 4 minutes. 27"
         " wait for 12 cores in one slot (no estimate). 43"
         " cannot start: no suitable slot here now has over 16 cores (job 2.0 on submit1.test)."
     )
@@ -97,7 +97,7 @@ def test_a_group_with_no_job_in_line_has_no_time_anywhere(start_pool, queue, fau
         found["ours"], {"reason": reason, "no_time_because": "none of its jobs is in line"}
     )
     assert found["wait"]["groups"][0]["no_time_because"] == found["ours"]["no_time_because"]
-    assert not any("should start" in found[key]["summary"] for key in ("wait", "ours", "analysis"))
+    assert not any("recent rate" in found[key]["summary"] for key in ("wait", "ours", "analysis"))
 
 
 def test_jobs_that_the_submitter_ads_do_not_show_yet_are_in_line(start_pool, queue):

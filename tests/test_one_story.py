@@ -160,7 +160,7 @@ def test_the_parts_of_the_answer_agree():
         else:
             summary, jobs = (analysis or wait)["summary"], wait["jobs"]
         causes = check_paragraph(summary, jobs, ours and ours["reason"])
-        times = re.findall(r"(?:start within|starts? in) about ([\d.,]+ \w+)", summary)
+        times = re.findall(r"starts? in about ([\d.,]+ \w+)", summary)
         if ours and ours["clear_seconds"]:
             assert times == [pool_reporter.duration(ours["clear_seconds"])]
         if ours and jobs:

@@ -3,12 +3,13 @@
 import json
 import re
 import time
+from itertools import cycle
 
 import pytest
 
 import pool_reporter
 from support import ads
-from support.analysis import OURS, THEIRS, analyze, ours, running
+from support.analysis import OURS, THEIRS, analyze, each_its_own_kind, ours, running
 from support.command import assert_figures
 from support.daemons import SCHEDD, wait_for
 from support.metrics import series_of
@@ -82,19 +83,20 @@ def test_only_the_jobs_that_run_in_this_pool_count(queue, answer, tag, here):
     assert answer(ours(0) | {"SubmitterTag": tag})["running"] == here
 
 
-def test_a_job_that_starts_between_the_two_queries_counts_once(reporter, start_collector, queue):
-    cluster, moved = queue.add(3), []
+def test_jobs_that_are_held_and_released_meanwhile_count_once(reporter, start_collector, queue):
+    """Their state changes before every piece of every reply."""
+    cluster, statuses = queue.add(30), cycle([5, 1])
 
-    def start_one(request, _sent, piece):
-        if b"NumJobStarts" in request and b"JobPrio" in piece and not moved:
-            moved.append(queue.edit(SCHEDD, f"{cluster}.0", {"JobStatus": 2}))
+    def change(_request, _sent, piece):
+        queue.edit(SCHEDD, cluster, {"JobStatus": next(statuses)})
         return piece
 
-    with Relay(queue.ad["MyAddress"], start_one) as relay:
-        pool = start_collector([*FULL, queue.ad | {"MyAddress": f"<{relay.address}>"}, ours(3)])
-        flags = "--analyze", "--group", "group_sphenix", "--print"
-        found = reporter("--collector", pool.address, *flags).reading["queue"]["ours"]
-    assert counts(found) == (2, 1, 0)
+    with Relay(queue.ad["MyAddress"], change) as relay:
+        pool = start_collector([*FULL, queue.ad | {"MyAddress": f"<{relay.address}>"}, ours(30)])
+        flags = "--analyze", "--group", "group_sphenix", "--print", "--debug"
+        result = reporter("--collector", pool.address, *flags)
+    assert sum(counts(result.reading["queue"]["ours"])) == 30
+    assert result.stderr.count("the job query of schedd") == 1
 
 
 @pytest.mark.parametrize("idle", [0, 4])
@@ -132,23 +134,23 @@ def test_waiting_jobs_that_have_started_before(queue, answer):
     assert "6 of the waiting jobs have started before, up to 9 times." in answer()["summary"]
 
 
+MAY_HAVE_MORE = "A DAG or a job factory may have more to come."
 MORE = {
-    "a DAG": ({"+DAGManJobId": 1}, True),
-    "a factory": ({"max_idle": 2}, True),
-    "a factory that is done": ({"max_idle": 99}, False),
-    "a factory of unknown size": ({"+JobMaterializeDate": 1}, True),
-    "neither": ({}, False),
+    "a DAG": ({"+DAGManJobId": 1}, [MAY_HAVE_MORE]),
+    "a factory": ({"max_idle": 2}, ["A job factory has 6 more to come."]),
+    "a factory that is done": ({"max_idle": 99}, []),
+    "a factory of unknown size": ({"+JobMaterializeDate": 1}, [MAY_HAVE_MORE]),
+    "neither": ({}, []),
 }
 
 
-@pytest.mark.parametrize(("commands", "has_more"), MORE.values(), ids=MORE)
-def test_with_more_to_come_only_a_rate_is_claimed(queue, answer, commands, has_more):
-    queue.add(5, **commands)
-    queue.run(2)
-    wait_for(lambda: len(queue.queued("ProcId")) >= 2 + min(commands.get("max_idle", 5), 5), "jobs")
-    summary = answer()["summary"]
-    assert ("more to come" in summary, "recent rate" in summary) == (has_more, has_more)
-    assert ("should start" in summary) != has_more
+@pytest.mark.parametrize(("commands", "sentences"), MORE.values(), ids=MORE)
+def test_jobs_to_come_have_their_number_where_it_is_known(queue, answer, commands, sentences):
+    for _ in range(2):
+        queue.submit(SCHEDD, 5, **each_its_own_kind(128), **commands, **OURS)
+    made = 2 * min(commands.get("max_idle", 5), 5)
+    wait_for(lambda: len(queue.queued("ProcId")) == made, "the jobs")
+    assert re.findall(r"A [^.]*to come\.", answer()["summary"]) == sentences
 
 
 @pytest.mark.parametrize("dag_job", ["idle", "running"])

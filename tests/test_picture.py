@@ -47,7 +47,7 @@ def test_it_has_the_words_of_the_text_view(reporter, draw, dump):
     words = draw(*dump)
     assert "In use 40.0% of 10 cores" in words and "7 jobs wait because" in words
     assert "cores claimed 40.0% 4" in words
-    assert "No estimate: too few of its jobs ended lately" in words
+    assert "No estimate: its schedd has reported too few jobs that ended" in words
 
 
 def test_names_stay_text(reporter, draw):

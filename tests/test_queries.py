@@ -17,10 +17,8 @@ from support.daemons import as_classad, bindings
 SLOTS = module.SLOT_ATTRIBUTES + module.LOAD_ATTRIBUTES + module.COSTLY_ATTRIBUTES
 QUEUE = module.USAGE_ATTRIBUTES + module.QUEUE_ATTRIBUTES
 HISTORY = module.USAGE_ATTRIBUTES + module.HISTORY_ATTRIBUTES
-IDLE = {*module.IDLE_ATTRIBUTES, *module.REQUEST_ATTRIBUTES, *module.ROUTING_ATTRIBUTES}
-LISTED = {*module.ID_ATTRIBUTES, *module.LISTED_ATTRIBUTES}
-IDLE |= {*module.PRIORITY_ATTRIBUTES, *LISTED}
-OTHER = {*LISTED, *module.OTHER_ATTRIBUTES, "RequestCpus"}
+LISTED = module.SCHEDDS_OWN_ATTRIBUTES + module.LISTED_ATTRIBUTES + module.GROUP_ATTRIBUTES
+LISTED += module.REQUEST_ATTRIBUTES + module.ROUTING_ATTRIBUTES + module.PRIORITY_ATTRIBUTES
 ONLY_IN_WHOLE_JOBS = {"DeferralPrepTime", "ScheddInterval"}
 ONLY_IN_DUMPS = {"GlobalJobId", "MyType", "MyCurrentTime"}
 
@@ -46,9 +44,12 @@ def read_history_of_one(ad):
     module.ended_at(ad), module.was_left_in_queue(ad), module.read_ended_job(ad)
 
 
-def read_one_other_job(ad):
-    numbers = re.search(r"\((Cluster.*?)\)", module.ONE_JOBS_NUMBERS.pattern)[1].split("|")
-    module.read_other_jobs(ad, [{name: ad.as_written(name) or 0 for name in numbers}], "s", "")
+def read_listed_job(ad):
+    """As if its cluster had one such job in each state."""
+    ad.as_written("ProcId")  # it is taken out before the ad is read
+    found = module.read_alike_jobs(ad, [0], "")
+    cluster = [found._replace(state=state) for state in ("running", "waiting", "held")]
+    module.add_up_account("s", cluster), list(module.idle_jobs_in(found))
 
 
 SOME_SLOTS = [
@@ -66,10 +67,9 @@ SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu
         (lambda ad: module.read_slot(ad, detail=True), SOME_SLOTS, SLOTS),
         (module.read_job, SOME_JOBS, QUEUE),
         (read_history_of_one, SOME_ENDED, HISTORY),
-        (module.read_idle_job_to_analyze, SOME_JOBS, IDLE),
-        (read_one_other_job, SOME_JOBS, OTHER),
+        (read_listed_job, SOME_JOBS, LISTED),
     ],
-    ids=["slots", "queue", "history", "idle jobs", "other jobs"],
+    ids=["slots", "queue", "history", "listed jobs"],
 )
 def test_a_projection_is_what_is_read(read, pool, projection):
     bindings()
@@ -90,9 +90,7 @@ def test_no_attribute_is_read_on_a_path_that_those_ads_miss():
     derived = ["JobStart", *(name for read in readers for name in module.attributes_read_by(read))]
     assert len(named) > 60
     assert (
-        named
-        - ONLY_IN_DUMPS
-        - {*SLOTS, *QUEUE, *HISTORY, *IDLE, *OTHER, *ONLY_IN_WHOLE_JOBS, *derived}
+        named - ONLY_IN_DUMPS - {*SLOTS, *QUEUE, *HISTORY, *LISTED, *ONLY_IN_WHOLE_JOBS, *derived}
         == set()
     )
 

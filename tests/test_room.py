@@ -62,7 +62,7 @@ def test_three_parents_and_five_kinds(answer):
         == found["analysis"]["summary"]
         == (
             "167 jobs wait, the oldest for 5 seconds. 150 are in line because the suitable slots"
-            " are full. Those in line should start within about 1.5 hours. 5 wait for a GPU (no"
+            " are full. At the recent rate, 150 jobs start in about 1.5 hours. 5 wait for a GPU (no"
             " estimate). 3 wait for memory (no estimate). 2 wait for 12 cores in one slot (no"
             " estimate). 7 cannot start yet (Requirements on QDate)."
         )
@@ -158,7 +158,7 @@ def test_only_jobs_that_the_whole_pool_makes_room_for_get_its_rate(answer, other
 
 
 @pytest.mark.parametrize("listed", [0, 7])
-def test_where_parents_list_too_few_jobs_only_a_rate_is_claimed(answer, listed):
+def test_where_parents_list_too_few_jobs_a_kind_is_taken_to_be_in_line(answer, listed):
     slots = machine("a", 8, [{}] * 8) + (running("b", listed, [{}] * listed) if listed else [])
     found, fates = answer(slots, {"wide": (3, {"request_cpus": 4})})
     assert fates == {"wide": "timed"} and "At the recent rate" in found["ours"]["summary"]
@@ -191,7 +191,7 @@ def test_idle_cores_on_a_gpu_node_do_not_keep_the_pool_from_being_full(answer):
     assert found["ours"]["clear_seconds"] == 720
 
 
-def test_jobs_that_fit_are_promised_nothing(answer):
+def test_jobs_that_fit_have_a_time_if_the_free_cores_are_too_few(answer):
     slots = running("a", 16, [{}] * 8) + machine("gpu", 64, Start=GPU_ONLY)
     summary = answer(slots, {"short": (20, {})})[0]["ours"]["summary"]
     assert "They fit a free slot, and have not been matched. At the recent rate" in summary
@@ -247,7 +247,7 @@ FAST_GPU = {
 GPU_SENTENCES = {
     "no kind is asked for": ([{"request_gpus": 2}], "They are in line for a GPU."),
     "the free one is of another kind": ([FAST_GPU], "They are in line for a suitable GPU."),
-    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "for a GPU. All 4 should start"),
+    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "for a GPU. At the recent rate, 4 jobs"),
 }
 
 

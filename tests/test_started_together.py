@@ -19,7 +19,7 @@ CASES = {  # running jobs by the Submitter ad, and the ages; one job starts in 1
     "three jobs": (3, [10] * 3, False),
     "two jobs": (2, [10] * 2, True),
     "not the newest": (4, [5, 900, 900, 900], False),
-    "before the window": (4, [5, 3601, 3601, 3601], True),
+    "before the window": (16, [5] * 4 + [3601] * 12, True),
     "more than the ad counts": (3, [10, 10, 10, 500, 1000, 1500, 2000, 2500], True),
 }
 
@@ -65,6 +65,16 @@ def test_it_holds_before_the_submitter_ad_counts_a_running_job(start_collector, 
     assert "4 jobs started together" in found["ours"]["summary"]
 
 
+def test_the_slots_ages_stand_unless_the_schedd_dates_every_running_job(start_collector, queue):
+    queue.add(9)
+    queue.run(3, **{"+JobCurrentStartDate": "ServerTime - 5"})
+    queue.run(1)
+    children = [{"JobStart": int(time.time()) - age} for age in (0, 300, 600, 900)]
+    demand = queue.ad | ads.recent(12, 3600), ours(9, running=4)
+    found = analyze(start_collector([*running("a", 4, children), *demand]))["queue"]["ours"]
+    assert found["clear_seconds"] == 2700
+
+
 def test_the_schedds_dates_leave_a_sharing_groups_ages_alone(start_collector, queue):
     now = int(time.time())
     queue.add(9)
@@ -80,15 +90,12 @@ def test_the_schedds_dates_leave_a_sharing_groups_ages_alone(start_collector, qu
     assert [row["clear_seconds"] for row in rows] == [pytest.approx(648, rel=0.01)] * 2
 
 
-@pytest.mark.parametrize(("spread", "is_told"), [(299, True), (300, False)])
-def test_a_group_with_no_rate_is_told_by_its_schedd(start_collector, queue, spread, is_told):
-    began = int(time.time()) - 7200
+def test_a_group_with_no_rate_is_told_only_what_its_schedd_has_reported(start_collector, queue):
     queue.add(9)
-    queue.run(2, **{"+JobCurrentStartDate": began})
-    queue.run(1, **{"+JobCurrentStartDate": began + spread})
+    queue.run(3, **{"+JobCurrentStartDate": "ServerTime - 20"})
     pool = start_collector([*running("a", 3, [{}] * 3), queue.ad | ads.recent(0), ours(12)])
     because = analyze(pool)["queue"]["ours"]["no_time_because"]
-    assert because.startswith("3 jobs started together" if is_told else "too few")
+    assert because == "its schedd has reported too few jobs that ended"
 
 
 def test_the_slots_ages_stand_if_one_of_its_schedds_cannot_be_read(start_collector, queue):

@@ -8,6 +8,7 @@ import pytest
 import pool_reporter
 from support import ads
 from support.command import PROJECT
+from support.waiting import pool_with, waiting
 
 KNOWN = Path(__file__).with_name("pools") / "waiting"
 
@@ -37,8 +38,19 @@ def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
     assert show(KNOWN / "../groups/starving.ads").split("\n\n")[1].splitlines()[1:] == [
         "  atlas  95 jobs  pool full  about 4 minutes",
         "  lsst    6 jobs  too large  no estimate: ran nothing when counted",
-        "  dune    2 jobs  pool full  no estimate: too few of its jobs ended lately",
+        "  dune    2 jobs  pool full  no estimate: too few of its jobs started lately",
     ]
+
+
+@pytest.mark.parametrize(("idle", "age"), [(5, "2 minutes"), (0, "5 minutes")])
+def test_the_queues_line_has_its_age(reporter, idle, age):
+    counts = [
+        ad | {"LastHeardFrom": ads.NOW - 130} for ad in (ads.schedd(idle=idle), waiting(idle))
+    ]
+    text = reporter("--ads", reporter.save(pool_with(*counts)), "--print", "text").stdout
+    assert re.search(
+        rf"Queue {idle} idle, [^.]* \(counts up to {age} old\)", " ".join(text.split())
+    )
 
 
 def test_one_group_has_no_row_to_repeat_the_answer(show):

@@ -23,14 +23,12 @@ ODDITIES = {
     "ceiling": "a user is at their ceiling",
     "memory-bound": "(38% of cores claimed, 96% of memory claimed)",
     "shared-schedd-no-ages": "shares a schedd, and the ages of its running jobs are not known",
-    "memory-short": "ads do not show (12 free cores). It may be memory (the largest opening has"
-    " 3.9 GiB), requirements or a limit; --analyze can tell.",
-    "claims-reused": "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12.",
+    "memory-short": "ads do not show (12 free cores); try --analyze. No estimate",
+    "claims-reused": "counted. Others keep a slot from job to job, by default for 20 minutes.",
     "only-held": "No job was waiting for a slot in this pool at the last count. 5 jobs are held;",
     "max-idle": "minutes). That is not counting 549 jobs yet to come on the same schedd.",
-    "no-groups": "A user who runs little goes first.",
     "second-negotiator-dead": "One of 2 negotiators has reported no cycle for 7 minutes.",
-    "holds-all-runs-nothing": "too few of its jobs ended lately. Some may have started",
+    "holds-all-runs-nothing": "has reported too few jobs that ended. Some may have started",
     "half-closed": "the pool is full (50% of cores claimed, 50% closed)",
     "no-machines": "because no core is advertised.",
 }
@@ -45,7 +43,7 @@ def test_groups_that_differ_each_get_their_own_answer(summary):
     assert summary(known("starving")) == (
         "103 jobs wait. 97 of them wait because the pool is full (96% of cores claimed)."
         " At atlas's recent rate, 95 jobs start in about 4 minutes."
-        " No estimate for dune's 2 jobs: too few of its jobs ended lately."
+        " No estimate for dune's 2 jobs: too few of its jobs started lately."
         " Another 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
     )
 
@@ -55,12 +53,23 @@ def test_what_else_the_ads_show_is_mentioned(summary, name, words):
     assert words in summary(known(name))
 
 
+def test_a_group_under_its_quota_is_compared_with_the_one_furthest_over(read_ads):
+    summary = read_ads(known("claims-reused"), "--group", "group_eic")["queue"]["ours"]["summary"]
+    assert "group_eic holds 0 of its 4 cores, and group_atlas 16 of its 12." in summary
+
+
+@pytest.mark.parametrize(("slots", "running"), [(free(8), 0), (claimed(8), 8)])
+def test_claims_are_blamed_only_if_it_runs_nothing_in_a_full_pool(summary, slots, running):
+    words = summary(pool_with(slots, waiting(running=running)))
+    assert "No estimate" in words and "keep a slot" not in words
+
+
 def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
     slots = claimed(3, GPUs=1), claimed(1, "slot2@h.test", Activity="Idle"), free(0, GPUs=1)
     flow = own_schedd("group_a", 3, 50, 100, RecentJobsShouldRequeue=50)
     assert summary(pool_with(*slots, *flow)) == (
         "50 jobs wait because the pool is full (100% of cores claimed)."
-        " At the recent rate, that many start in about 1 hour."
+        " At the recent rate, 50 jobs start in about 1 hour."
     )
 
 
@@ -92,7 +101,7 @@ def test_a_row_its_sentence_and_ours_give_one_cause_for_having_no_time(read_ads)
 
 def test_a_group_that_runs_only_parallel_jobs_runs_something(summary):
     parallel = ads.without(waiting(0, "DedicatedScheduler", running=4), "WeightedRunningJobs")
-    assert "too few of its jobs ended" in summary(pool_with(claimed(4), parallel, waiting()))
+    assert "too few jobs that ended" in summary(pool_with(claimed(4), parallel, waiting()))
 
 
 def test_long_names_cost_whole_sentences_but_never_the_time(read_ads):
@@ -124,8 +133,8 @@ def test_asides_give_way_to_keep_the_answer_under_sixty_words(summary):
         slots = claimed(3), free(0)
         return summary(pool_with(*slots, *flow, old | {"HeldJobs": held}))
 
-    assert "little goes first" in words(0) and "may have started" not in words(0)
-    assert "1 job is held" in words(1) and "little goes first" not in words(1)
+    assert "may have started" in words(0)
+    assert "1 job is held" in words(1) and "may have started" not in words(1)
     assert max(len(words(held).split()) for held in (0, 1)) < 60
 
 

@@ -248,7 +248,7 @@ def test_a_pace_is_for_each_running_job_on_every_schedd(groups_in):
 
 def test_users_with_no_group_have_a_pace_too(groups_in):
     schedd, first, _ = sharing()
-    jobs = *young_jobs("a", 10, 10, 10), *young_jobs("", 100, 100, 100)
+    jobs = *young_jobs("a", *range(10, 101, 10)), *young_jobs("", *range(100, 1001, 100))
     assert groups_in(schedd, first, waiting(30, running=20), *jobs)["other"] == (30, 3600)
 
 
@@ -271,7 +271,7 @@ def test_the_pools_time_is_the_longest_of_the_groups_in_a_full_pool(read_ads):
 
 
 def test_a_shared_schedds_time_is_that_of_its_slowest_group(read_ads):
-    jobs = *young_jobs("a", 10, 10, 10), *young_jobs("b", 100, 100, 100)
+    jobs = *young_jobs("a", *range(10, 101, 10)), *young_jobs("b", *range(100, 1001, 100))
     (row,) = read_ads(pool_with(*GROUPS, *sharing(), *jobs))["queue"]["busiest"]
     assert row["clear_seconds"] == 12_000
 

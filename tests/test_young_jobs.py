@@ -18,32 +18,34 @@ def row_in(reading, name="a"):
     return next(row for row in reading["queue"]["wait"]["groups"] if row["name"] == name)
 
 
-@pytest.mark.parametrize(("newest", "has_time"), [(480, True), (481, False)])
-def test_ten_starts_may_be_missing_after_two_cycles(read_ads, newest, has_time):
-    row = row_in(
-        read_ads(pool_with(*GROUPS, *own_schedd("a", 2, 9, 100), *young_jobs("a", newest, 999)))
-    )
-    assert bool(row["clear_seconds"]) == has_time and row["starts_per_hour"] == 100
-    assert has_time or "no longer start" in row["no_time_because"]
+OUTLIVED = "its jobs have run far longer than those that ended"
+MEDIANS = {  # five jobs run, and 50 start in an hour, so three lengths are 1,080 s
+    "the median is three lengths old": ([5, 500, 1080, 2000, 3000], True),
+    "a second older": ([5, 500, 1081, 2000, 3000], False),
+    "the others are not known to be young": ([5, 500], False),
+    "two are not": ([5, 500, 900], True),
+    "more are young than the ad counts": ([5, 500, 900, 1500, 2000, 2500, 3000], False),
+}
 
 
-@pytest.mark.parametrize(("newest", "has_time"), [(760, True), (761, False)])
-def test_those_cycles_are_the_negotiators_own(read_ads, newest, has_time):
-    pool = *own_schedd("a", 2, 9, 100), *young_jobs("a", newest, 999), ads.negotiator(ads.NOW, 200)
-    assert bool(row_in(read_ads(pool_with(*GROUPS, *pool)))["clear_seconds"]) == has_time
+@pytest.mark.parametrize(("ages", "has_time"), MEDIANS.values(), ids=MEDIANS)
+def test_the_median_job_may_be_three_times_as_old_as_the_rate_implies(read_ads, ages, has_time):
+    row = row_in(read_ads(pool_with(*GROUPS, *own_schedd("a", 5, 9, 50), *young_jobs("a", *ages))))
+    assert row["no_time_because"] == (None if has_time else OUTLIVED)
+    assert bool(row["clear_seconds"]) == has_time and row["starts_per_hour"] == 50
 
 
 SPANS = {  # running jobs, their rate, the age of another group's job, and whether there is a time
-    "none is young in the pool": (100, 11, 99_000, False),
-    "another group's is": (100, 11, 5, False),
-    "the span is too short to tell": (100, 10, 5, True),
-    "a small group's is longer": (99, 4, 5, False),
-    "but is not the jobs' age": (99, 3, 5, True),
+    "none is young in the pool": (100, 301, 99_000, False),
+    "another group's is": (100, 301, 5, False),
+    "the span is too short to tell": (100, 300, 5, True),
+    "a small group's is longer": (99, 100, 5, False),
+    "but is not the jobs' age": (99, 99, 5, True),
 }
 
 
 @pytest.mark.parametrize(("running", "rate", "other", "has_time"), SPANS.values(), ids=SPANS)
-def test_a_group_with_no_young_job_has_started_none_in_the_span(
+def test_a_job_that_is_not_young_counts_as_the_spans_age(
     read_both_ways, running, rate, other, has_time
 ):
     jobs = young_jobs("a", 99_000) + young_jobs("b", other)
@@ -74,14 +76,12 @@ def test_it_holds_with_the_analysis_too(start_pool, queue):
     ]
 
 
-@pytest.mark.parametrize(
-    ("idle", "newest", "seconds"), [(9, 5, 120), (9, 999, 640), (0, 999, 120), (0, 1400, 640)]
-)
-def test_the_pools_rate_leaves_out_a_group_whose_rate_is_stale(read_ads, idle, newest, seconds):
-    """A group with nothing to start is stale only once all its jobs should have ended."""
-    pool = [ads.group("a", 200, "byquota"), ads.group("b", 120, "byquota")]
-    pool += [*own_schedd("a", 260, idle, 780), *own_schedd("b", 60, 32, 180)]
-    pool += [*young_jobs("a", newest), *young_jobs("b", 5)]
+@pytest.mark.parametrize("idle", [0, 9])
+@pytest.mark.parametrize(("step", "seconds"), [(100, 120), (900, 640)])
+def test_the_pools_rate_leaves_out_a_group_whose_jobs_outlive_it(read_ads, idle, step, seconds):
+    pool = [ads.group("a", 2, "byquota"), ads.group("b", 120, "byquota")]
+    pool += [*own_schedd("a", 4, idle, 78, cores=10), *own_schedd("b", 60, 32, 180)]
+    pool += [*young_jobs("a", *range(0, 4 * step, step)), *young_jobs("b", *range(0, 1200, 20))]
     assert row_in(read_ads(pool_with(*pool)), "b")["clear_seconds"] == seconds
 
 

@@ -80,23 +80,6 @@ def test_jobs_that_go_on_hold_as_they_start(start_collector):
     assert "for UnableToOpenInput" in ours["summary"] and str(missing) not in str(ours)
 
 
-def test_long_jobs_after_short_tests_lose_their_time(start_collector):
-    """How fast they start depends on the host, so the rate may be called stale instead."""
-    pool = start_slow_pool(start_collector)
-    pool.start("negotiator", "negotiator", NEGOTIATOR_UPDATE_INTERVAL=2)
-    pool.submit(SCHEDD, 24, arguments=1, **OURS)
-    wait_for(lambda: not pool.queued("JobStatus"), "the tests")
-    pool.submit(SCHEDD, 30, **OURS)
-    answer_once(pool, 22, 8, 0)
-
-    def is_rate_doubted():
-        because = analyze(pool)["queue"]["ours"]["no_time_because"]
-        return re.search("jobs started together|no longer start", because or "")
-
-    wait_for(is_rate_doubted, "the tests' rate to be set aside")
-    assert answer_once(pool, 22, 8, 0)["clear_seconds"] is None
-
-
 def test_a_schedd_that_is_stopped(start_collector):
     def advertised():
         return pool.rows("status", "-schedd", "-af", "Name")

@@ -63,7 +63,7 @@ def test_a_group_at_its_quota(start_node, settled):
     reading = settled(pool, 3, 2)
     row = {"name": "Lab", "jobs": 2, "reason": "quota", "running_cores": 3, "quota_cores": 3}
     row |= dict.fromkeys(["clear_seconds", "clear_range_seconds", "starts_per_hour", "young_jobs"])
-    row |= {"no_time_because": "too few of its jobs ended lately"}
+    row |= {"no_time_because": "its schedd has reported too few jobs that ended"}
     assert reading["queue"]["wait"]["groups"] == [row] and "first" not in str(reading)
 
 

@@ -1,6 +1,7 @@
 """The record for made-up ads and made-up results of the matching, with no daemon or worker."""
 
 import os
+from collections import Counter
 from itertools import chain
 
 import pool_reporter as module
@@ -22,21 +23,25 @@ def kind(jobs, verdict="no_room", obstacle="cores", cores=1, cluster=1, **more):
     usual = {
         **{"job_id": (cluster, 0), "schedd": SCHEDD, "account": ACCOUNT, "jobs": jobs},
         **{"longest_wait": 60, "at_concurrency_limit": False},
-        **{"restarted": 0, "most_starts": 0, "may_have_more": False},
+        **{"restarted": 0, "most_starts": 0},
         "first_turns": [(cluster, process) for process in range(min(jobs, 20))],
         "match": module.Match(verdict, obstacle, request, **found),
     }
     return module.IdleKind(**usual | own)
 
 
-def as_listed(submitter):
-    """The running and held jobs that its ad counts."""
-    for status in "running", "held":
-        if jobs := getattr(submitter, status):
-            weight = submitter.running_weight / (submitter.running or 1)
-            yield module.OtherJobs(
-                submitter.schedd, submitter.name, status, jobs, (), [], weight, 1, 1, False
-            )
+def listed(schedd, account, **fields):
+    """The sums of an account's jobs. What `fields` does not give is empty."""
+    counts = {name: Counter(fields.pop(name, {})) for name in ("by_state", "slots", "hold_codes")}
+    empty = {"ages": [], "submissions": [], "to_come": 0, "may_have_more": False}
+    return module.AccountJobs(schedd, account, **counts, **empty | fields)
+
+
+def as_listed(ad):
+    """The running and held jobs that a Submitter ad counts."""
+    slots = {(ad.running_weight / (ad.running or 1), 1): ad.running}
+    states, holds = {"running": ad.running, "held": ad.held}, +Counter({1: ad.held})
+    return listed(ad.schedd, ad.name, by_state=states, slots=slots, hold_codes=holds)
 
 
 def record_of(pool, kinds=None, group=GROUP, unread=(), **changes):
@@ -53,8 +58,9 @@ def record_of(pool, kinds=None, group=GROUP, unread=(), **changes):
         kinds = [k for k in kinds if k.schedd.lower() in read and scope.includes(k.account)]
         failures = dict.fromkeys(asked - read, "connection refused")
         counted = chain.from_iterable(scope.by_schedd[name] for name in read if group)
-        others = [jobs for submitter in counted for jobs in as_listed(submitter)]
-        survey = survey._replace(analysis=module.Analysis(scope, kinds, others, failures))
+        accounts = [as_listed(ad) for ad in counted if ad.running or ad.held]
+        accounts += [listed(k.schedd, k.account, by_state={"waiting": k.jobs}) for k in kinds]
+        survey = survey._replace(analysis=module.Analysis(scope, kinds, accounts, failures))
     flags = ["--ads", os.devnull, *(["--group", group] if group else [])]
     flags = vars(module.parse_flags(flags)) | {"collectors": (), "monitor": None, "cautions": ()}
     settings = module.Settings(**{name: flags[name] for name in module.Settings._fields})

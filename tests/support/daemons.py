@@ -21,7 +21,7 @@ from support.host import FOREVER
 BASE_CONFIG = Path(__file__).with_name("condor_config")
 PROGRAMS = """
     collector negotiator schedd startd shadow starter history status q qedit submit rm drain
-    userprio hold release procd
+    userprio hold release procd job_router
 """.split()
 UPDATES = {
     "Machine": "UPDATE_STARTD_AD",
@@ -254,9 +254,12 @@ class Pool:
         usual = {"executable": "/bin/sleep", "arguments": 3600, "transfer_executable": False}
         sizes = {"request_cpus": 1, "request_memory": 1024, "request_disk": 1024}
         lines = [f"{key} = {value}\n" for key, value in {**usual, **sizes, **commands}.items()]
-        description = "".join(lines) + f"queue {count}\n"
-        answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **AS_USER)
+        description = {"input": "".join(lines) + f"queue {count}\n", "errors": "surrogateescape"}
+        answer = self.tool("submit", "-terse", "-name", schedd, "-", **description, **AS_USER)
         return answer.partition(".")[0]
+
+    def wait_until_gone(self, constraint):
+        wait_for(lambda: [1] not in self.queued(f"{constraint} ? 1 : 0"), f"no {constraint}")
 
     def edit(self, schedd, cluster, attributes):
         pairs = [str(word) for pair in attributes.items() for word in pair]

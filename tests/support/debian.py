@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -83,7 +84,7 @@ def unpack(packages, programs, home):
     libraries = root / f"usr/lib/{platform.machine()}-linux-gnu"
     loader = next(libraries.glob("ld-linux-*.so.*"))
     for name in programs:
-        program = next(root.glob(f"usr/*bin/{name}"))
+        program = next(chain(root.glob(f"usr/*bin/{name}"), root.glob(f"usr/libexec/*/{name}")))
         command = [
             loader,
             "--argv0",
