@@ -598,7 +598,11 @@ class Survey(NamedTuple):
     saved_at: Number = None  # of a dump: `now`, or the date of its oldest job ad if that is earlier
 
     def groups(self) -> list[Account]:
-        return [account for account in self.accounts or [] if account.is_group]
+        """Return the groups' ads, less those that a negotiator left when another took over."""
+        groups = [account for account in self.accounts or [] if account.is_group]
+        advertised = {negotiator.name for negotiator in self.negotiators or []}
+        newest = max((g.last_heard or 0 for g in groups if g.negotiator in advertised), default=0)
+        return [g for g in groups if g.negotiator in advertised or (g.last_heard or 0) >= newest]
 
     def dates(self) -> list[float]:
         ads = chain(*(getattr(self, part) or () for part in ("slots", *QUERIES)))
@@ -612,9 +616,7 @@ class Survey(NamedTuple):
             date
             for date in filter(None, (collector.started_at for collector in collectors))
             if now - date < ALL_HEARD_AFTER_SECONDS
-            if any(
-                date - (ad.started_at or now) > ALL_HEARD_AFTER_SECONDS for ad in chain(*daemons)
-            )
+            if any(date - (ad.started_at or now) > POOL_START_SECONDS for ad in chain(*daemons))
         ]
         if not restarts:
             return False
@@ -622,7 +624,8 @@ class Survey(NamedTuple):
         return len(collectors) == 1 or min(restarts) <= min(self.dates(), default=now)
 
 
-ALL_HEARD_AFTER_SECONDS = 360  # every daemon sends its ads at least every 300 s
+ALL_HEARD_AFTER_SECONDS = 660  # daemons send their ads every 300 s, and the first update is lost
+POOL_START_SECONDS = 360  # daemons that are no older than this were started with their collector
 RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
@@ -910,12 +913,12 @@ def survey_schedd(
     if not detail:
         return
 
-    classads = ask("true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
-    yield "queue", add_up_by_category(read_downloaded_jobs(classads))
+    whole, short = download_jobs(ask, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
+    unsized = map(without_warning, read_downloaded_jobs(short))
+    yield "queue", add_up_by_category(chain(read_downloaded_jobs(whole), unsized))
 
-    what, attributes = f"the history query of schedd {name}", USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
-    ask = partial(timed_query, what, schedd.history, "true", attributes)
-    history = read_history(ask, time.time() + skew)
+    ask = partial(timed_query, f"the history query of schedd {name}", schedd.history, "true")
+    history = read_history(partial(download_history, ask), time.time() + skew)
     yield "is_capped", history.is_capped
     yield "history", add_up_by_category(history.recent)
 
@@ -935,10 +938,10 @@ def download_jobs(ask: AskSchedd, constraint: str, attributes: list[str]) -> tup
     One expression that is nested too deep fails a whole reply, and a user can write one anywhere.
     """
     try:
-        return ask(constraint, SCHEDDS_OWN_ATTRIBUTES + attributes), []
+        return ask(constraint, attributes), []
     except QueryError:
         shortest = {job_id_in(ad): ad for ad in ask(constraint, SCHEDDS_OWN_ATTRIBUTES)}
-    whole, unread = download_readable(ask, shortest, SCHEDDS_OWN_ATTRIBUTES + attributes)
+    whole, unread = download_readable(ask, shortest, attributes)
     short, unread = download_readable(ask, unread, [*SCHEDDS_OWN_ATTRIBUTES, "AccountingGroup"])
     return whole, short + [shortest[job_id] for job_id in unread]
 
@@ -980,7 +983,21 @@ def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
     """Read ads that are alike once, since the idle jobs of a cluster usually are."""
     for batch in batches(classads, JOBS_PER_BATCH):
         for text, alike in grouped(batch, json_text).items():
-            yield from [read_job(downloaded_ad(alike[0], text))] * len(alike)
+            if not is_routed(ad := downloaded_ad(alike[0], text)):
+                yield from [read_job(ad)] * len(alike)
+
+
+def without_warning(job: Job) -> Job:
+    return job._replace(category=job.category._replace(invalid_attributes=()))
+
+
+def download_history(ask: AskSchedd, limit: int) -> Any:
+    """If a user's request cannot be parsed, the cores that each job was given must do."""
+    attributes = USAGE_ATTRIBUTES + HISTORY_ATTRIBUTES
+    try:
+        return ask(attributes, limit)
+    except QueryError:
+        return ask([name for name in attributes if name != "RequestCpus"], limit)
 
 
 # A history is out of order, so `since` could end a search too early, or never. Every job is asked
@@ -1019,7 +1036,7 @@ class History:
         for count, classad in enumerate(ask(limit), 1):
             ad = downloaded_ad(classad)
             if (ended := ended_at(ad.without_warnings())) >= since:
-                self.recent.append(read_ended_job(ad))
+                self.recent += [] if is_routed(ad) else [read_ended_job(ad)]
                 last_recent = count
             elif not was_left_in_queue(ad):
                 self.old_jobs += ended < since - HISTORY_DISORDER_SECONDS
@@ -1049,6 +1066,7 @@ class Scope(NamedTuple):
     names: GroupNames
     groups: set[str]  # with their subgroups; none means every job
     by_schedd: Mapping[str, list[Submitter]]  # of the schedds to ask, in lower case
+    pool_tags: Mapping[str, set[str]]  # the RemotePool of each schedd's jobs that run in this pool
     constraint: str
 
     def includes(self, account: str) -> bool:
@@ -1074,17 +1092,24 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
         return None
     constraint = "true" if ours else WANTS_A_SLOT
     if ours and NO_GROUP not in groups:
-        constraint = may_be_one_of(f"substr(AccountingGroup ?: User, 0, {len(ours)})", [ours])
-    scope = Scope(names, groups, {}, constraint)
+        account = 'isString(AccountingGroup) && AccountingGroup != "" ? AccountingGroup : User'
+        constraint = may_be_one_of(f"substr({account}, 0, {len(ours)})", [ours])
+    pool_tags = defaultdict(set)
+    for submitter in survey.submitters or []:
+        if submitter.pool_tag is not None:  # the ad of an account with no jobs lacks it
+            pool_tags[submitter.schedd.lower()].add(submitter.pool_tag)
+    scope = Scope(names, groups, {}, pool_tags, constraint)
     # An ad's counts can be five minutes old, so a group's schedd is asked even if they are 0.
     asked = (s for s in submitters if (s.idle or (ours and s.schedd)) and scope.includes(s.name))
     return scope._replace(by_schedd=dict(grouped(asked, lambda s: s.schedd.lower())))
 
 
-# Where a job stands for this pool. One that is "elsewhere" needs no slot of it.
+# Where a job stands for this pool. One that is "elsewhere" needs no slot of it. One that is
+# "unplaced" holds a slot, but no ad shows whether of this pool.
 State = Literal[
-    "waiting", "running", "suspended", "held", "completed", "removed", "flocked", "elsewhere"
-]
+    "waiting", "running", "suspended", "held", "completed", "removed", "flocked", "unplaced",
+    "elsewhere",
+]  # fmt: skip
 
 
 class AlikeJobs(NamedTuple):
@@ -1099,39 +1124,38 @@ class AlikeJobs(NamedTuple):
 
 LISTED_ATTRIBUTES = """
     AccountingGroup AutoClusterId DAGManJobId EnteredCurrentStatus JobCoolDownExpiration
-    JobMaterializeDate JobMaterializeNextProcId LastRejMatchReason LastRejMatchTime NumJobStarts
-    TotalSubmitProcs
+    JobMaterializeDate JobMaterializeNextProcId LastRejMatchReason LastRejMatchTime Managed
+    NumJobStarts NumShadowStarts RoutedToJobId TotalSubmitProcs WantParallelScheduling
 """.split()
 GROUP_ATTRIBUTES = """
-    HoldReasonCode JobCurrentStartDate MachineAttrSlotWeight0 QDate RemotePool
+    CurrentHosts HoldReasonCode JobCurrentStartDate MachineAttrSlotWeight0 QDate RemotePool
 """.split()
 # A user can put any expression in these, so they are compared as written, and never evaluated.
 REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
-ROUTING_ATTRIBUTES = "Managed WantParallelScheduling".split()
 PRIORITY_ATTRIBUTES = "PreJobPrio1 PreJobPrio2 JobPrio PostJobPrio1 PostJobPrio2".split()
 
 
 def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
     """List all of a group's jobs, or everyone's idle ones. One query gives each job one state."""
-    attributes = LISTED_ATTRIBUTES + REQUEST_ATTRIBUTES + ROUTING_ATTRIBUTES + PRIORITY_ATTRIBUTES
-    attributes += GROUP_ATTRIBUTES if scope.groups else []
+    attributes = SCHEDDS_OWN_ATTRIBUTES + LISTED_ATTRIBUTES + REQUEST_ATTRIBUTES
+    attributes += PRIORITY_ATTRIBUTES + (GROUP_ATTRIBUTES if scope.groups else [])
     by_text = defaultdict(list)
     for classad in chain(*download_jobs(ask, scope.constraint, attributes)):
         process = classad.pop("ProcId")
         by_text[json_text(classad)].append((process, classad))
 
-    this_pool = scope.by_schedd[schedd.lower()][0].pool_tag or ""
+    pool_tags = scope.pool_tags[schedd.lower()]
     listed = (
-        read_alike_jobs(downloaded_ad(alike[0][1], text), [n for n, _ in alike], this_pool)
+        read_alike_jobs(downloaded_ad(alike[0][1], text), [n for n, _ in alike], pool_tags)
         for text, alike in by_text.items()
     )
     includes = lru_cache(scope.includes)
     return [j for j in listed if includes(j.account) and (scope.groups or j.state == "waiting")]
 
 
-def read_alike_jobs(ad: Ad, processes: list[int], this_pool: str) -> AlikeJobs:
+def read_alike_jobs(ad: Ad, processes: list[int], pool_tags: set[str]) -> AlikeJobs:
     account = ad.text("AccountingGroup") or ad.text("User")
-    return AlikeJobs(ad, ad.as_written("ClusterId"), processes, account, state_of(ad, this_pool))
+    return AlikeJobs(ad, ad.as_written("ClusterId"), processes, account, state_of(ad, pool_tags))
 
 
 STATES: dict[Text, State] = {
@@ -1140,13 +1164,12 @@ STATES: dict[Text, State] = {
 }  # fmt: skip
 
 
-def state_of(ad: Ad, this_pool: str) -> State:
-    """`this_pool` is the RemotePool of a job that runs here."""
+def state_of(ad: Ad, pool_tags: set[str]) -> State:
     state = STATES.get(JOB_STATUSES.get(ad.number("JobStatus")), "elsewhere")
-    if state in ("waiting", "running", "suspended") and not needs_slot(ad):
+    if is_routed(ad) or (state in ("waiting", "running", "suspended") and not needs_slot(ad)):
         return "elsewhere"
-    if state in ("running", "suspended") and ad.text("RemotePool") != this_pool:
-        return "flocked"
+    if state in ("running", "suspended") and ad.text("RemotePool") not in pool_tags:
+        return "flocked" if pool_tags else "unplaced"
     return state
 
 
@@ -1177,7 +1200,7 @@ def add_up_account(schedd: str, listed: list[AlikeJobs]) -> AccountJobs:
         by_state[state] += len(processes)
         if state in ("running", "suspended"):
             size = plain_number(ad, "MachineAttrSlotWeight0"), plain_number(ad, "RequestCpus")
-            slots[size] += len(processes)
+            slots[size] += len(processes) * int(plain_number(ad, "CurrentHosts") or 1)
         elif state == "held" and (code := ad.count("HoldReasonCode")) is not None:
             hold_codes[code] += len(processes)
     clusters = grouped(listed, lambda jobs: jobs.cluster).values()
@@ -1261,15 +1284,16 @@ def idle_jobs_in(jobs: AlikeJobs) -> Iterator[IdleJob]:
     if alike is None and ad.as_written("RequestCpus") is not None:
         # One cluster's jobs can differ, and one job must not take another's blame.
         alike = jobs.cluster, str([ad.as_written(name) for name in REQUEST_ATTRIBUTES])
-    routing = str([ad.as_written(name) for name in ROUTING_ATTRIBUTES])
-    handling = routing, ad.number("JobUniverse"), is_cooling_down(ad)
+    # A start that fails before the job executes counts only as a shadow's.
+    starts = max(plain_number(ad, f"Num{what}Starts") or 0 for what in ("Job", "Shadow"))
+    is_parallel = str(ad.as_written("WantParallelScheduling"))
+    handling = is_parallel, ad.number("JobUniverse"), is_cooling_down(ad), starts > 0
     priorities = [-p if type(p) in NUMBERS else 0 for p in map(ad.as_written, PRIORITY_ATTRIBUTES)]
     cores, waited, rejection = (
         plain_number(ad, "RequestCpus"),
         seconds_waited(ad),
         read_rejection(ad),
     )
-    starts = plain_number(ad, "NumJobStarts") or 0
     for process in jobs.processes:
         job_id = jobs.cluster, process
         key, turn = (job_id if alike is None else alike, handling), (*priorities, *job_id)
@@ -1283,9 +1307,11 @@ Reason = Literal[
 ]  # fmt: skip
 Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
 SlotTest = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]  # in this order
-Obstacle = Optional[
-    Literal[SlotTest, "concurrency_limit", "behind", "deferred", "not_offered", Reason]
-]
+OwnObstacle = Literal[
+    "concurrency_limit", "behind", "deferred", "not_offered", "retried", "bad_request",
+    "bad_expression",
+]  # fmt: skip
+Obstacle = Optional[Literal[SlotTest, OwnObstacle, Reason]]
 
 
 class Match(NamedTuple):
@@ -1308,6 +1334,9 @@ class Match(NamedTuple):
     def is_judged(self) -> bool:
         return self.verdict != "not_analyzed" or bool(self.obstacle)
 
+    def needs_correcting(self) -> bool:
+        return self.verdict == "no_machine" or self.obstacle in ("bad_request", "bad_expression")
+
     def is_scarce(self) -> bool:
         return self.pool_makes_room is False and not self.group_makes_room
 
@@ -1329,8 +1358,7 @@ class IdleKind(NamedTuple):
     longest_wait: Number
     first_turns: list[tuple[float, ...]]  # of the jobs that the schedd would offer first
     at_concurrency_limit: bool
-    restarted: int  # how many of them have started before
-    most_starts: float
+    most_starts: float  # 0 if none of them has started before; else all have
     match: Match
     classad: str = ""  # that job's whole ad, as text
     failure: str = ""  # the fault that kept it from being judged
@@ -1358,7 +1386,6 @@ def idle_kind(schedd: Schedd, jobs: list[IdleJob]) -> IdleKind:
         longest_wait=oldest.waited,
         first_turns=sorted(job.turn for job in jobs)[: schedd.offers or 0],
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
-        restarted=sum(job.starts > 0 for job in jobs),
         most_starts=max(job.starts for job in jobs),
         match=Match(request={"cores": oldest.cores}),
     )
@@ -1376,17 +1403,20 @@ def in_judging_order(kinds: Iterable[IdleKind]) -> list[IdleKind]:
     return by_size[:MAX_KINDS] + [kind for _, kind in sorted(numbered, key=itemgetter(0))]
 
 
-UNREADABLE_AD = "the library cannot parse the job's ad; look for an expression nested too deep"
-
-
 def with_job_ads(ask: AskSchedd, kinds: list[IdleKind]) -> list[IdleKind]:
     classads, unread = download_readable(ask, [kind.job_id for kind in kinds], [])
     texts = {job_id_in(classad): repr(classad) for classad in classads}
-    failures = dict.fromkeys(unread, UNREADABLE_AD)
     return [
-        kind._replace(classad=texts.get(kind.job_id, ""), failure=failures.get(kind.job_id, ""))
+        with_bad_expression(kind)
+        if kind.job_id in unread
+        else kind._replace(classad=texts.get(kind.job_id, ""))
         for kind in kinds
     ]
+
+
+def with_bad_expression(kind: IdleKind) -> IdleKind:
+    """That is for the jobs' owner to mend, so it is a cause and no failure."""
+    return kind._replace(match=kind.match._replace(obstacle="bad_expression"))
 
 
 # ---- Match those kinds against the slots ---------------------------------------------------------
@@ -1432,7 +1462,7 @@ MAX_MATCHING_WORKERS = 10  # each downloads the slots
 def judge_all(
     match: Callable[..., Iterable[Any]], kinds: list[IdleKind], settings: Settings, deadline: float
 ) -> Iterator[IdleKind]:
-    """Match the kinds in a worker. If one of them ends that worker, go on in another."""
+    """Yield the kinds that are matched. If one of them ends the worker, go on in another."""
     for _ in range(MAX_MATCHING_WORKERS):
         if not kinds:
             return
@@ -1445,9 +1475,10 @@ def judge_all(
             yield from failed(kinds, f"the {step} failed: {failure}")
             return
         stuck, *kinds = kinds
-        yield stuck._replace(failure=failure)
+        yield (
+            with_bad_expression(stuck) if failure == NEVER_ENDS else stuck._replace(failure=failure)
+        )
         kinds.sort(key=lambda kind: kind.cluster() == stuck.cluster())  # these may do the same
-    yield from failed(kinds, "the matching was given up after too many other jobs had failed")
 
 
 # The bound on matching is a count and not a time, so that one pool gives one answer.
@@ -1628,6 +1659,16 @@ class Expressions:
         return [clause for clause in clauses if clause.lower() not in tested]
 
     @cached_property
+    def tested_sizes(self) -> frozenset[str]:
+        """Return the sizes that a term of Requirements compares with their requests."""
+        terms = [term.lower() for term in self.opened("Requirements", closed={SIZE_LIMITS})]
+        if SIZE_LIMITS in terms:
+            return frozenset(SIZES)
+        tested = {test[1] or test[2] for test in map(SIZE_TEST.fullmatch, terms) if test}
+        tested |= {"gpus" for term in terms if GPU_COUNT.search(term)}
+        return frozenset(size for size, name in SIZES.items() if name.lower() in tested)
+
+    @cached_property
     def sizeless_clauses(self) -> list[str]:
         """Return the clauses as they would be if the slot were large enough."""
         clauses = (clause for clause in self.clauses if clause.lower() != SIZE_LIMITS)
@@ -1713,6 +1754,7 @@ class SlotView(NamedTuple):
     ad: Ad
     copies: int
     offers: dict[str, Number]  # by the keys of SIZES
+    enforced: frozenset[str]  # the sizes that it holds any job to
     expressions: Expressions
     unknown: str  # a pattern for the names that cannot be judged in this view
     hides_policy: bool
@@ -1749,7 +1791,10 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
     expressions = expressions_of(ad)
     # At such a subscript, the collector stops adding what a policy refers to.
     is_partial = has_any(OWN_AD, names_reached("Requirements", expressions))
-    now = SlotView(ad, len(alike), offers, expressions, UNKNOWN_HERE, is_partial, False, {})
+    enforced = frozenset(SIZES) if ad.flag("PartitionableSlot") else expressions.tested_sizes
+    now = SlotView(
+        ad, len(alike), offers, enforced, expressions, UNKNOWN_HERE, is_partial, False, {}
+    )
     has_room = state == "unclaimed" and offers["cores"] != 0 and not is_closed
 
     divisible = ad.attributes if ad.flag("PartitionableSlot") else ()
@@ -1786,6 +1831,7 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
 
 def child_claim(ad: Ad, place: int) -> Claim:
     account = first_text(child_value(ad, name, place) for name in ACCOUNT_ATTRIBUTES)
+    account = account.translate(UNDECODED)
     return Claim(account, is_young_claim(child_value(ad, CLAIM_DATE, place)), place)
 
 
@@ -1809,6 +1855,7 @@ class PoolToMatch:
             )
             for size in SIZES
         }
+        self.enforced_by_all = frozenset(SIZES).intersection(*(s.empty.enforced for s in slots))
         self.advertised = {name for slot in slots for name in slot.empty.ad.attributes}
         totals = {n.removeprefix("totalslot") for n in self.advertised if n.startswith("totalslot")}
         self.custom_resources = totals - {name.lower() for name in SIZES.values()}
@@ -1942,7 +1989,7 @@ class Matcher:
 
     def __init__(self, job: JobToMatch, pool: PoolToMatch, max_steps: float) -> None:
         self.request = {test: job.request(test, pool.advertised) for test in SIZES}
-        self.has_odd_request = bool(job.ad.invalid_attributes)
+        self.odd_requests = job.ad.invalid_attributes
         self.ad, self.expressions, self.pool = job.ad.without_warnings(), job.expressions, pool
         custom = {name: self.ad.number(f"Request{name}") for name in sorted(pool.custom_resources)}
         needs = chain([("gpus", self.request["gpus"])], custom.items(), self.request.items())
@@ -1954,11 +2001,13 @@ class Matcher:
         ad, found = self.ad, Match(request=self.request)
         if ad.number("JobUniverse") == PARALLEL_UNIVERSE:
             return found._replace(is_offered=False)
-        if ad.text("Managed") == "External" or ad.value("WantParallelScheduling", (bool, int)):
+        if ad.value("WantParallelScheduling", (bool, int)):
             return found._replace(obstacle="not_offered", is_offered=False)
         if is_cooling_down(ad) or is_deferred(ad):
             return found._replace(obstacle="deferred", is_offered=not is_cooling_down(ad))
-        if self.has_odd_request:
+        if wrong := [name for name in self.odd_requests if ad.as_written(name) is not None]:
+            return found._replace(obstacle="bad_request", attributes=names_to_show(wrong))
+        if self.odd_requests:  # it lacks one
             return found
         with suppress(CannotJudgeError):
             call_on_job(ad.classad.externalRefs, parsed("Requirements"))  # it refuses a circle
@@ -1998,8 +2047,11 @@ class Matcher:
         return True, stop_now, slot.now or slot.empty
 
     def with_verdict(self, found: Match, account: str, counts_slots: bool) -> Match:
-        too_small = (len(self.pool.too_small(*need)) for need in self.needs.items())
-        fits_none = len(self.pool.slots) in too_small
+        fits_none = any(
+            len(self.pool.too_small(size, wanted)) == len(self.pool.slots)
+            for size, wanted in self.needs.items()
+            if size in self.expressions.tested_sizes or size in self.pool.enforced_by_all
+        )
         suitable, refusing = ({}, {}) if fits_none else self.sort_slots(needs_all=counts_slots)
         stop, slots = furthest(suitable or refusing)
         if stop == "error":
@@ -2021,7 +2073,7 @@ class Matcher:
     def stop_at(self, slot: SlotView, enough: int = HOLDS) -> Stop:
         if self.steps > self.max_steps:
             raise CannotJudgeError
-        if sizes := self.lacks(slot.offers):
+        if sizes := self.lacks(slot):
             first_tested: Stop = min(sizes, key=PROGRESS.__getitem__)
             return first_tested
         for condition in self.expressions.conditions:
@@ -2044,23 +2096,27 @@ class Matcher:
                 return "policy"
         return "passed"
 
-    def lacks(self, offers: Mapping[str, Number]) -> list[Any]:
-        """Return the resources of which it requests more than that, in the order of blame."""
+    def lacks(self, slot: SlotView, room: Mapping[str, Number] | None = None) -> list[Any]:
+        """Return what it requests more of than the slot, or that room in it, has. Blame the first.
+
+        A static slot takes a job of any size, unless one of the two Requirements tests that size.
+        """
         self.steps += 1
         return [
             name
             for name, wanted in self.needs.items()
-            if (offered := offers.get(name)) is not None and wanted > offered
+            if (offered := (room or slot.offers).get(name)) is not None and wanted > offered
+            if name in slot.enforced or name in self.expressions.tested_sizes or name not in SIZES
         ]
 
     # Which running jobs make room for it
 
     def makes_room(self, job: RunningJob) -> bool:
-        return not self.lacks(job.room) and self.what_rules_out(job) == "passed"
+        return not self.lacks(job.slot.empty, job.room) and self.what_rules_out(job) == "passed"
 
     def what_rules_out(self, job: RunningJob) -> Stop:
         """Return why the running job's slot would not take this job, even if it were empty."""
-        sizes: list[Stop] = self.lacks(job.slot.empty.offers)
+        sizes: list[Stop] = self.lacks(job.slot.empty)
         stop = sizes[0] if sizes else self.sizeless_stop_at(job.slot.empty)
         return "closed" if stop == "passed" and job.slot.is_closed else stop
 
@@ -2078,7 +2134,7 @@ class Matcher:
             found = found._replace(group_makes_room=10 * making_room >= 9 * len(own))
         open_cores = 0.0
         for now in () if found.is_scarce() else pool.with_free_cores:
-            if self.lacks(now.offers) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
+            if self.lacks(now) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
                 open_cores += now.copies * (now.offers["cores"] or 0)
         return found._replace(open_cores=open_cores)
 
@@ -2088,7 +2144,7 @@ class Matcher:
         """Blame what the running jobs do not free, or else what rules out their slots."""
         others = grouped(running, self.what_rules_out)
         suitable = others.pop("passed", [])
-        short = Counter(chain(*(self.lacks(job.room) for job in suitable)))
+        short = Counter(chain(*(self.lacks(job.slot.empty, job.room) for job in suitable)))
         most = len(suitable) // 2 + 1
         if others and max(short.values(), default=0) < most:
             stop, jobs = max(others.items(), key=lambda pair: (len(pair[1]), PROGRESS[pair[0]]))
@@ -2109,8 +2165,8 @@ class Matcher:
         for size, wanted in reversed(self.needs.items()):
             most = None
             for offered, index in pool.too_small(size, wanted):
-                lacking = self.lacks((slot := pool.slots[index].empty).offers)
-                if lacking[0] != size:
+                lacking = self.lacks(slot := pool.slots[index].empty)
+                if lacking[:1] != [size]:
                     continue
                 if (stop := self.sizeless_stop_at(slot, HOLDS_LATER)) != "passed":
                     also_refusing[stop].append(slot)
@@ -2348,14 +2404,15 @@ class SavedJobs:
             self.packed.append(zlib.compress(pickle.dumps(self.batch), 1))
             self.batch = []
 
-    def take(self, not_before: float, dates: set[float]) -> Iterator[Job]:
-        """Yield each job's newest ad, or else its last, and add its date to `dates`."""
+    def take(self, last_snapshots: Mapping[str, float], dates: set[float]) -> Iterator[Job]:
+        """Yield each job's newest ad, unless its schedd has a later snapshot. Add to `dates`."""
         earlier = (pickle.loads(zlib.decompress(batch)) for batch in reversed(self.packed))
         for job_id, date, job in chain.from_iterable(map(reversed, chain([self.batch], earlier))):
             if job_id and self.newest.get(job_id) != date:
                 continue
             self.newest.pop(job_id, None)
-            if not 0 < date < not_before:
+            schedd = escape_and_truncate(job_id.partition("#")[0]).lower()
+            if not 0 < date < last_snapshots.get(schedd, 0):
                 dates.add(date)
                 yield job
 
@@ -2371,7 +2428,7 @@ class DumpContents:
     def add(self, ad: Ad, number: int) -> None:
         my_type, labels = type_in_dump(ad, number), ad.without_warnings()
         if my_type == "job":
-            if self.detail:
+            if self.detail and not is_routed(labels):
                 date = labels.number("ServerTime") or 0
                 self.jobs.add(labels.text("GlobalJobId"), date, read_job(ad))
             return
@@ -2399,16 +2456,16 @@ class DumpContents:
     def parts(self) -> dict[Part, Any]:
         parts: dict[Part, Any] = {"slots": [], "job_starts": []}
         parts |= {part: [] for part in QUERIES}
-        last_snapshot = 0.0  # a schedd's ad at two dates shows that a second one was appended
+        last_snapshots = {}  # a schedd's ad at two dates shows that a second one was appended
         for (my_type, *_), namesakes in self.namesakes.items():
             kept = list(without_repeats(namesakes))
             for part, value in chain.from_iterable(saved.parts for saved in kept):
                 parts[part].append(value)
-            if my_type == "scheduler":
-                replaced = {saved.date for saved in namesakes} - {0, *(s.date for s in kept)}
-                last_snapshot = max(last_snapshot, kept[0].date if replaced else 0)
+            replaced = {saved.date for saved in namesakes} - {0, *(saved.date for saved in kept)}
+            if my_type == "scheduler" and replaced:
+                last_snapshots[kept[0].parts[0][1].name.lower()] = kept[0].date
         dates: set[float] = set()
-        parts["jobs"] = add_up_by_category(self.jobs.take(last_snapshot, dates))
+        parts["jobs"] = add_up_by_category(self.jobs.take(last_snapshots, dates))
         saved_at = min(filter(None, [self.now, *dates]), default=None)
         return parts | {"now": self.now, "saved_at": saved_at}
 
@@ -2768,10 +2825,7 @@ class Ad:
     def text(self, name: str, required: bool = False) -> str:
         """Return a string, or "". Bytes that are not UTF-8 become escapes."""
         text: str = self.value(name, (str,), required) or ""
-        if not text.isascii() and (escaped := text.translate(UNDECODED)) != text:
-            self.invalid_attributes.append(name)
-            return escaped
-        return text
+        return text if text.isascii() else text.translate(UNDECODED)
 
     def flag(self, name: str) -> bool:
         return self.value(name, (bool,)) or False
@@ -3212,7 +3266,7 @@ LIMITS_SET_AFTER_SECONDS = 60  # a new schedd advertises 0 for both limits, usua
 
 def count_offers(ad: Ad) -> int | None:
     """Return how many of an account's jobs the schedd offers in a cycle, or None for all."""
-    version = tuple(map(int, re.findall(r"\d{1,9}", ad.text("CondorVersion"))[:2]))
+    version = version_in(ad.text("CondorVersion"))
     uploads, downloads = (ad.count(f"TransferQueueMax{way}loading") for way in ("Up", "Down"))
     age = ad.seconds_between("DaemonStartTime", "LastHeardFrom")
     is_unset = uploads == downloads == 0 and age is not None and age < LIMITS_SET_AFTER_SECONDS
@@ -3291,8 +3345,10 @@ class Submitter:
         self.idle = ad.count("IdleJobs", required=True)
         self.held = ad.count("HeldJobs", required=True)
         self.running_weight = read_weight(ad, "WeightedRunningJobs", self.running)
-        self.idle_weight = read_weight(ad, "WeightedIdleJobs", self.idle)
         hints = ad.without_warnings()
+        # It adds up the jobs' requests, so an odd value is a user's doing.
+        is_given = ad.as_written("WeightedIdleJobs") is not None
+        self.idle_weight = read_weight(hints if is_given else ad, "WeightedIdleJobs", self.idle)
         self.last_heard = hints.number("LastHeardFrom")
         self.pool_tag: Text = hints.value("SubmitterTag", (str,))  # "" in its schedd's own pool
 
@@ -3368,9 +3424,10 @@ def first_text(values: Iterable[Any]) -> str:
 
 def account_in(classad: Any) -> str:
     """Return whose job a downloaded slot runs."""
-    with suppress(UnicodeDecodeError):
+    try:
         return first_text(map(classad.get, ACCOUNT_ATTRIBUTES))
-    return ""
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="backslashreplace")
 
 
 def made_up_submitter(**attributes: Any) -> Submitter:
@@ -3543,7 +3600,7 @@ class YoungJobs:
 
 USAGE_ATTRIBUTES = """
     JobStatus JobUniverse MaxHosts MinHosts RequestCpus CpusProvisioned RemoteWallClockTime
-    RemoteUserCpu RemoteSysCpu CumulativeSuspensionTime
+    RemoteUserCpu RemoteSysCpu CumulativeSuspensionTime Managed RoutedToJobId
 """.split()
 
 QUEUE_ATTRIBUTES = """
@@ -3563,7 +3620,8 @@ JOB_STATUSES: dict[Number, str] = {
     7: "suspended", 9: "blocked", 10: "preparing",
 }  # fmt: skip
 
-UNIVERSES_WITHOUT_A_SLOT = (7, 9, 12)  # scheduler, grid and local
+GRID_UNIVERSE = 9
+UNIVERSES_WITHOUT_A_SLOT = (7, GRID_UNIVERSE, 12)  # with scheduler and local
 WANTS_A_SLOT = " && ".join(
     ["JobStatus == 1", *(f"JobUniverse =!= {n}" for n in UNIVERSES_WITHOUT_A_SLOT)]
 )
@@ -3640,6 +3698,15 @@ def needs_slot(ad: Ad) -> bool:
     return ad.number("JobUniverse") not in UNIVERSES_WITHOUT_A_SLOT
 
 
+def is_routed(ad: Ad) -> bool:
+    """Return whether a router made a copy of the job, whose status and usage this one mirrors."""
+    if ad.as_written("Managed") in ("External", "ScheddDone"):
+        return ad.number("JobUniverse") != GRID_UNIVERSE  # the grid manager sets those too
+    # The router gives a job back to its schedd when it is removed.
+    has_copy = ad.as_written("RoutedToJobId") is not None
+    return has_copy and JOB_STATUSES.get(ad.number("JobStatus")) == "removed"
+
+
 def count_nodes(ad: Ad) -> float:
     """A parallel job's request, and what it was given, are for each of its nodes."""
     return ad.first_number("MaxHosts", "MinHosts") or 1
@@ -3673,22 +3740,24 @@ def current_run_seconds(ad: Ad) -> Number:
 
 
 def read_request(ad: Ad, resource: str, running: bool) -> Number:
-    """Read one node's request. If it depends on the machine, only a running job has a value."""
-    name = f"Request{resource}"
-    if not ad.depends_on_target(name):
-        value = ad.number(name, required=not running)
-        if value is not None or not running:
-            return value
-    return ad.number(f"{resource}Provisioned", required=True) if running else None
+    """Read one node's request. If it depends on the machine, only a running job has a value.
+
+    Its user wrote it, so an odd one gives no warning.
+    """
+    name, hints = f"Request{resource}", ad.without_warnings()
+    value = None if ad.depends_on_target(name) else hints.number(name)
+    return hints.number(f"{resource}Provisioned") if value is None and running else value
 
 
 def read_node_request(ad: Ad, running: bool) -> Resources:
-    return Resources(*(read_request(ad, name, running) for name in ("Cpus", "Memory", "Disk")))
+    cores, memory, disk = (read_request(ad, name, running) for name in ("Cpus", "Memory", "Disk"))
+    wants_gpus = not running and ad.as_written("RequestGPUs") not in (None, "undefined")
+    return Resources(cores, memory, disk, read_request(ad, "GPUs", running) if wants_gpus else 0)
 
 
 def requested_amounts(ad: Ad, node_request: Resources) -> Amounts:
     cores, memory, disk, _ = node_request.times(count_nodes(ad))
-    is_unsized = None in (cores, memory, disk)
+    is_unsized = None in node_request
     return Amounts(cores=cores, memory_mib=memory, disk_kib=disk, unsized_jobs=is_unsized)
 
 
@@ -3699,7 +3768,7 @@ STALLED_BELOW_EFFICIENCY = 0.1
 def read_running_job(ad: Ad) -> Job:
     received = ad.first_number("NetworkInputMb", "NetworkIn")
     sent = ad.first_number("NetworkOutputMb", "NetworkOut")
-    request = read_node_request(ad, running=True) if needs_slot(ad) else Resources(0, 0, 0)
+    request = read_node_request(ad, running=True) if needs_slot(ad) else Resources(0, 0, 0, 0)
     amounts = requested_amounts(ad, request)._replace(
         network_jobs=received is not None or sent is not None, input_mb=received, output_mb=sent
     )
@@ -3742,13 +3811,12 @@ def read_idle_job(ad: Ad) -> Job:
     if not needs_slot(ad):
         return Job(JobCategory("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
     request = read_node_request(ad, running=False)
-    gpus = None if ad.depends_on_target("RequestGPUs") else ad.number("RequestGPUs")
     schedd = ad.text("GlobalJobId").partition("#")[0]  # only a dump has it
     cluster = ad.value("AutoClusterId", (int,))
     category = JobCategory(
         "idle",
         bucket_of(waited),
-        node_request=Resources(request.cores, request.memory_mib, gpus=gpus),
+        node_request=request._replace(disk_kib=None),
         autocluster=None if cluster is None or cluster < 0 else (schedd, cluster),
         rejection=read_rejection(ad),
     )
@@ -4003,7 +4071,7 @@ def job_warnings(survey: Survey) -> Iterator[str]:
     answers, schedds_with = survey.answers or [], defaultdict(list)
     if analysis := survey.analysis:
         for name, failure in analysis.failures.items():
-            if analysis.scope.idle_on(name):
+            if any(map(Submitter.has_jobs, analysis.scope.by_schedd[name.lower()])):
                 schedds_with["cannot analyze the jobs", failure].append(name)
         for failure, kinds in grouped(analysis.kinds, lambda kind: kind.failure).items():
             if failure:
@@ -4651,6 +4719,8 @@ CAUSES = {
         "{wait} for {need}"),
     "fits": Cause("not_matched", TIMED,
         "[fits/fit] a free slot, and [has/have] not been matched"),
+    "retried": Cause("not_matched", "its jobs return to the queue",
+        "[starts/start] and [returns/return] to the queue; read [its log/their logs]", "retried"),
     "scarce": Cause("pool_full", LITTLE_ROOM,
         "{wait} for {need} (no estimate)"),
     "scarce_cores": Cause("too_large", LITTLE_ROOM,
@@ -4675,6 +4745,10 @@ CAUSES = {
         "[is/are] deferred until later"),
     "not_offered": Cause("not_matched", NOT_IN_LINE,
         "[is/are] not offered to the negotiator"),
+    "bad_request": Cause("not_matched", NOT_IN_LINE,
+        "[has/have] no valid number for {attributes}; correct that"),
+    "bad_expression": Cause("not_matched", NOT_IN_LINE,
+        "[was/were] not analyzed: an expression is nested too deep, or never ends"),
     "concurrency_limit": Cause("not_matched", NOT_IN_LINE,
         "[is/are] at a concurrency limit", "concurrency_limit"),
     "behind_stuck": Cause("not_matched", NOT_IN_LINE,
@@ -4730,6 +4804,9 @@ class Listing(NamedTuple):
     def count(self, state: State) -> int:
         return sum(account.by_state[state] for account in self.accounts)
 
+    def has_every_count(self) -> bool:
+        return self.has_every_job and not self.count("unplaced")
+
 
 def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) -> Evidence:
     """Replace each Submitter ad whose schedd was read with one that counts what it listed."""
@@ -4754,20 +4831,22 @@ def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) ->
             ads[owner] = [made_up_submitter(Name=jobs.account, ScheddName=jobs.schedd)]
         submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
-    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, scope)
+    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, analysis)
 
 
 def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> Submitter:
     running, held = total(ad.running for ad in ads), total(ad.held for ad in ads)
     weight = total(ad.running_weight for ad in ads)
     if listing.has_every_job:
+        held = listing.count("held")
+    if listing.has_every_count():
         usual = fraction(weight, running) or 1
         weight = total(
             slots * (slot_weight or (weight_is_cores and cores) or usual)
             for account in listing.accounts
             for (slot_weight, cores), slots in account.slots.items()
         )
-        running, held = listing.count("running"), listing.count("held")
+        running = listing.count("running")
     return made_up_submitter(
         Name=ads[0].name,
         ScheddName=ads[0].schedd,
@@ -4821,7 +4900,7 @@ def barrier_of(kind: IdleKind, ahead: list[IdleKind] | None) -> str:
 
 def barrier_in(match: Match) -> str:
     """Return the cause if the job's own ad rules it out, or else ""."""
-    if match.obstacle in ("deferred", "not_offered"):
+    if match.obstacle in ("deferred", "not_offered", "bad_request", "bad_expression"):
         return str(match.obstacle)
     if match.verdict != "no_machine":
         return "" if match.is_offered else "not_analyzed"
@@ -4907,6 +4986,7 @@ class LastCycle(NamedTuple):
     age: float
     period: float
     seconds: Number
+    has_own_ad: bool  # its negotiator does; a standby leaves only its Accounting ads
 
     def is_overdue(self) -> bool:
         return self.age > NEGOTIATOR_AD_SECONDS + MISSED_CYCLES * self.period
@@ -4925,7 +5005,8 @@ def last_cycles(survey: Survey) -> list[LastCycle]:
     for name, end, negotiator in ends:
         if end and now:
             period = negotiator.cycle_period or USUAL_CYCLE_PERIOD_SECONDS
-            signs[name].append(LastCycle(max(now - end, 0), period, negotiator.cycle_seconds))
+            age, seconds = max(now - end, 0), negotiator.cycle_seconds
+            signs[name].append(LastCycle(age, period, seconds, name in by_name))
 
     def newest_first(sign: LastCycle) -> tuple[float, float, str]:
         return sign.age, -sign.period, repr(sign.seconds)
@@ -5167,10 +5248,11 @@ class Evidence:
         supply: Supply,
         names: GroupNames,
         listings: Mapping[Submitter, Listing],
-        scope: Scope | None = None,
+        analysis: Analysis | None = None,
     ) -> None:
         self.survey, self.supply, self.names = survey, supply, names
-        self.listings, self.scope = listings, scope
+        self.listings, self.analysis = listings, analysis
+        self.scope = analysis.scope if analysis else None
         self.submitters = survey.submitters or []
         self.paths = {submitter: names.path_of(submitter.name) for submitter in self.submitters}
         self.schedds = schedds_by_name(survey.schedds or [])
@@ -5204,6 +5286,10 @@ class Evidence:
             usual_weight = fraction(submitter.running_weight, submitter.running) or 1
             for kind, barrier in with_barriers(listing.kinds, offers, has_claims):
                 cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
+                if cores and kind.match.verdict in ("no_room", "could_start"):
+                    cores = min(
+                        cores, self.supply.largest_slot or cores
+                    )  # a static one may be small
                 yield Waiting(submitter, group, kind.jobs, cores or usual_weight, kind, barrier)
         elif jobs:
             yield Waiting(submitter, group, jobs, scaled(submitter.idle_weight or None, 1 / jobs))
@@ -5218,7 +5304,7 @@ class Evidence:
 
     def are_all_listed(self, submitters: Sequence[Submitter]) -> bool:
         """Return whether their schedds gave every count. Otherwise some are up to 300 s old."""
-        whole = [listing for listing in self.listings_of(submitters) if listing.has_every_job]
+        whole = [listing for listing in self.listings_of(submitters) if listing.has_every_count()]
         return 0 < len(whole) == len(submitters)
 
     @cached_property
@@ -5416,7 +5502,8 @@ class Evidence:
 
 def left_by_stopped_schedds(survey: Survey) -> set[Submitter]:
     """A schedd that stops takes its own ad from its pool, but leaves a Submitter ad there."""
-    if not (survey.schedds or survey.collectors):  # a dump that was made without those ads
+    # A view collector, or a partial dump, has none of these ads.
+    if not (survey.schedds or survey.negotiators or survey.accounts) or survey.is_after_restart():
         return set()
     advertised = {schedd.name.lower() for schedd in survey.schedds or []}
     at_home = (submitter for submitter in survey.submitters or [] if submitter.pool_tag == "")
@@ -5430,6 +5517,8 @@ def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
             return "no schedd is advertised"
     elif total_waiting([s.idle for s in survey.submitters or []], survey.schedds) is None:
         return "no submitter ad could be read"
+    if not survey.slots and any(submitter.running for submitter in survey.submitters or []):
+        return "jobs run, but this collector has no slot"
     return "the free cores could not be read" if capacity["cores"]["available"] is None else ""
 
 
@@ -5544,7 +5633,7 @@ def cause_by_matching(waiting: Waiting, evidence: Evidence) -> str:
     if match.finds_slots_closed():
         return "slots_closed"
     if match.verdict == "could_start" and not is_full:
-        return "fits"
+        return "retried" if waiting.kind and waiting.kind.most_starts else "fits"
     if match.is_scarce():
         return "scarce_cores" if match.is_too_wide() else "scarce"
     if match.obstacle not in (None, "cores"):
@@ -5748,8 +5837,8 @@ def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
     reason, shares = main_reason(rows), []
     alike = grouped(largest_kinds_first(rows), lambda r: (r.cause, names_need(r) and need_of(r)))
     for some in sorted(alike.values(), key=lambda some: (precedence(some), some[0].cause)):
-        is_no_machine = some[0].waiting.match.verdict == "no_machine"
-        example = some[0] if is_no_machine else largest_first(some, subject_of)[0][0]
+        is_mistake = some[0].waiting.match.needs_correcting()
+        example = some[0] if is_mistake else largest_first(some, subject_of)[0][0]
         shares.append(share_of_rows(some, example))
     first = next((share for share in shares if share.example.reason == reason), None)
     return sorted(shares, key=lambda share: share is not first)[:MAX_KINDS]
@@ -5786,6 +5875,7 @@ class Troubles(NamedTuple):
     """What the jobs' own ads show, or else their schedds' ads. What is 0 or None is not said."""
 
     held: float
+    suspended: float
     commonest_hold: HoldRow | None
     restarted: float
     most_starts: float
@@ -5813,8 +5903,9 @@ def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -
     holds = commonest_holds(sum((account.hold_codes for account in accounts), Counter()))
     return Troubles(
         held=known_total(member.held for member in members),
+        suspended=sum(listing.count("suspended") for listing in listings),
         commonest_hold=holds[0] if holds else None,
-        restarted=sum(kind.restarted for kind in kinds),
+        restarted=jobs_in(kind for kind in kinds if kind.most_starts),
         most_starts=max((kind.most_starts for kind in kinds), default=0),
         to_come=known_total(account.to_come for account in accounts),
         may_have_more=any(account.may_have_more for account in accounts),
@@ -5828,8 +5919,6 @@ class Notes(NamedTuple):
 
     also_needing: Share | None  # jobs that lack something beside what their cause names
     unjudged: float
-    schedds_asked: int
-    schedds_failed: int
     other_cycle_age: Number  # of a second negotiator that has stopped
     quota_groups: tuple[str, str] | None  # one that is under its quota, and one over its own
     are_gpus_claimed: bool
@@ -5842,20 +5931,19 @@ NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
 def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
     supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
     in_scope = [row for row in rows if row.waiting.submitter in evidence.in_scope]
-    unlisted = [row for row in in_scope if not row.waiting.kind]
     unjudged = [row for row in rows if not row.waiting.match.is_judged()]
     is_told = not in_scope or all(row.cause == "not_analyzed" for row in unjudged)
     by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), need_of)
     needing = max(by_need.values(), key=jobs_in, default=[])
     # One that has stopped may be the only one that serves some jobs or slots.
-    overdue = [cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue()]
+    overdue = [
+        cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue() and cycle.has_own_ad
+    ]
     may_want_gpu = any(row.waiting.match.request.get("gpus") != 0 for row in rows)
     claimed = supply.capacity["cores"]["claimed"] or 0
     return Notes(
         also_needing=share_of_rows(needing, needing[0]) if needing else None,
         unjudged=0 if is_told else jobs_in(unjudged),
-        schedds_asked=len({row.waiting.submitter.schedd.lower() for row in in_scope}),
-        schedds_failed=len({row.waiting.submitter.schedd.lower() for row in unlisted}),
         other_cycle_age=max(overdue) if rows and overdue and not evidence.is_negotiator_down else 0,
         quota_groups=next(groups_to_compare(rows, evidence), None),
         are_gpus_claimed=may_want_gpu and bool(gpus["total"]) and gpus["claimed"] == gpus["total"],
@@ -5898,7 +5986,7 @@ class Story(NamedTuple):
     may_have_started: bool  # since the collector counted them
     longest_wait: Number
     shares: list[Share]
-    to_correct: Share | None  # the first that no machine would take
+    to_correct: Share | None  # the first whose own ad is at fault
     times: list[GroupTime]  # of the slowest group, and of a leading one that has none
     troubles: Troubles
     notes: Notes
@@ -5915,7 +6003,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
     timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
     slowest = max(timed, key=lambda some: some[0].time or (), default=[])
     untimed = [row for row in leading_without_time(rows) if row.waiting.is_in_line()]
-    no_machine = (share for share in shares if share.example.waiting.match.verdict == "no_machine")
+    mistakes = (share for share in shares if share.example.waiting.match.needs_correcting())
     return Story(
         jobs=jobs_in(rows),
         is_analyzed=bool(kinds),
@@ -5926,7 +6014,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
         longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
         shares=shares,
-        to_correct=next(no_machine, None),
+        to_correct=next(mistakes, None),
         times=[group_time(some, rows, evidence) for some in (slowest, untimed) if some],
         troubles=troubles_of(members, rows, evidence),
         notes=notes_on(rows, evidence),
@@ -5976,8 +6064,16 @@ def jobs_that(count: float, words: str) -> str:
     return f"{plural(count, 'job')} {for_number(count, words)}"
 
 
-def tell_unknown(because: str, name: str = "") -> str:
-    return paragraph([Sentence(f"it is unknown whether or why jobs wait: {because}.")], name)
+def tell_unknown(because: str, evidence: Evidence, name: str = "") -> str:
+    unknown = Sentence(f"it is unknown whether or why jobs wait: {because}.")
+    return paragraph([unknown, *describe_unread_schedds(evidence.analysis)], name)
+
+
+def describe_unread_schedds(analysis: Analysis | None) -> Iterator[Sentence]:
+    if analysis and (unread := len(analysis.failures)):
+        some = f"{unread:,} of {plural(len(analysis.scope.by_schedd), 'schedd')}"
+        words = for_number(unread, "[was/were] not read, so [its/their] counts are the collector's")
+        yield Sentence(f"{some} {words}.", ESSENTIAL)
 
 
 def tell(story: Story, evidence: Evidence, name: str = "") -> str:
@@ -5986,6 +6082,7 @@ def tell(story: Story, evidence: Evidence, name: str = "") -> str:
         sentences.append(Sentence(f"{jobs_that(story.running, '[runs/run]')}.", ASIDE))
     sentences += describe_troubles(story.troubles)
     sentences += describe_notes(story.notes, evidence)
+    sentences += describe_unread_schedds(evidence.analysis)
     return paragraph(sentences, name, story.jobs)
 
 
@@ -6016,7 +6113,7 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
     for number, share in enumerate(others):
         subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
         rank = ASIDE if number and not story.is_analyzed else USUAL
-        if share is story.to_correct or share.example.obstacle == "behind":
+        if share is story.to_correct or share.example.obstacle in ("behind", "bad_request"):
             rank = VITAL
         yield Sentence(f"{subject} {describe_share(share, story, evidence)}.", rank, share.jobs)
     if story.may_have_started:
@@ -6170,6 +6267,8 @@ def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
             some = "" if hold["jobs"] == troubles.held else f"{hold['jobs']:,} "
             held += f", {some}for {hold['name']}"
         yield Sentence(f"{held}; see condor_q -hold.", VITAL if hold else USUAL)
+    if troubles.suspended:
+        yield Sentence(f"{jobs_that(troubles.suspended, '[is/are] suspended')}.", VITAL)
     if troubles.requeued:
         times = f"{plural(troubles.requeued, 'time')} lately"
         yield Sentence(f"Jobs start only to return to the queue ({times}).")
@@ -6180,10 +6279,8 @@ def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
         also = jobs_that(share.jobs, "also [waits/wait]")
         yield Sentence(f"Of those waiting, {also} for {describe_need(share, evidence)}.", VITAL)
     if notes.unjudged:
-        failed = f": {notes.schedds_failed} of {plural(notes.schedds_asked, 'schedd')} failed"
         unjudged = jobs_that(notes.unjudged, "[was/were] not analyzed")
-        why = failed if notes.schedds_failed else ""
-        yield Sentence(f"Of those waiting, {unjudged}{why}.", VITAL)
+        yield Sentence(f"Of those waiting, {unjudged}.", VITAL)
     if age := notes.other_cycle_age:
         count = len(evidence.cycles)
         yield Sentence(f"One of {count} negotiators has reported no cycle for {duration(age)}.")
@@ -6263,7 +6360,7 @@ class WaitSummary(TypedDict, total=False):
 def summarise_wait(by_collector: Answer, answer: Answer) -> WaitSummary:
     """The counts and reasons are the collector's, so that --analyze does not move their graphs."""
     if because := by_collector.evidence.unknown_because:
-        summary = tell_unknown(because)
+        summary = tell_unknown(because, answer.evidence)
         return WaitSummary(jobs=None, reason="unknown", summary=summary, clear_seconds=None)
     counted, decided = (
         grouped(source.rows, lambda row: row.waiting.group or NO_GROUP_NAME)
@@ -6377,7 +6474,7 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
         return None if uncounted_because or (is_unknown and not members) else total(amounts)
 
     if is_unknown:
-        summary = tell_unknown(unknown_because, name)
+        summary = tell_unknown(unknown_because, evidence, name)
     elif evidence.names.is_known:
         summary = tell(story_of(members, answer, is_ours=True), evidence, name)
     else:
@@ -7478,9 +7575,7 @@ def derive_metrics(record: Record) -> DerivedMetrics:
             is_whole = ended and ended["schedds_answered"] == asked and not ended["capped"]
             parts["history"] = bool(is_whole)
     if analysis := queue.get("analysis"):
-        # A schedd that fails is no fault, and gives no warning, if no idle job is known there.
-        all_answered = analysis["schedds_answered"] == analysis["schedds_asked"]
-        parts["analysis"] = all_answered or "warnings" not in reading
+        parts["analysis"] = analysis["schedds_answered"] == analysis["schedds_asked"]
     left_out: dict[str, Number] = {
         "sites": reading.get("sites_other"),
         "groups": reading.get("groups_other"),
@@ -8235,7 +8330,7 @@ FAILURE_SIGNS = {
         "the HTCondor configuration is missing or broken; repair the file, or correct CONDOR_CONFIG"
     ),
     "Connection refused": "connection refused; check the host and port, and that the daemon runs",
-    'Received "DENIED"': "read access denied; add this host to the daemon's ALLOW_READ",
+    'Received "DENIED"': "read access denied; allow this host or identity in its ALLOW_READ",
     "Failed to authenticate|No auth methods": (
         "not authenticated; give this account a credential that the pool accepts, such as a token."
         " For a 23.x pool that get_htcondor set up, add ANONYMOUS to"
@@ -8269,8 +8364,13 @@ def final_message(error: Exception) -> FinalMessage:
     if isinstance(error, UsageError):
         return FinalMessage(error=error)
     if isinstance(error, ImportError):
-        cure = f"{sys.executable} -m pip install htcondor requests python-dotenv"
-        return FinalMessage(f"a package is not installed ({error}); run: {cure}")
+        cure = (
+            f"{sys.executable} -m pip install 'htcondor>={OLDEST_BINDINGS}' requests python-dotenv"
+        )
+        return FinalMessage(
+            f"a package is not installed, or is too old ({error}); run: {cure}"
+            " (in a virtual environment, if pip refuses)"
+        )
     if isinstance(error, (QueryError, OSError)):
         return FinalMessage(str(error))
     return FinalMessage(error=as_internal_error(error))
@@ -8301,6 +8401,7 @@ def has_spare_memory() -> bool:
 # ---- Calls into the bindings, from a worker ------------------------------------------------------
 
 MAX_TIMEOUT_MULTIPLIER = MAX_TIMEOUT_SECONDS // 20  # HTCondor's shortest default time-out is 20 s
+OLDEST_BINDINGS = "24.0.24"
 
 
 @lru_cache
@@ -8309,11 +8410,17 @@ def load_bindings() -> Any:
     os.environ.pop("SWF_REPORT_TOKEN", None)  # a configuration can run commands, and read $ENV()
     import htcondor2
 
+    if version_in(version := htcondor2.version()) < version_in(OLDEST_BINDINGS):
+        raise ImportError(f"htcondor is {version.split()[1]}")
     seconds_left = math.ceil(signal.getitimer(signal.ITIMER_REAL)[0])
     htcondor2.param["TOOL_TIMEOUT_MULTIPLIER"] = str(min(seconds_left, MAX_TIMEOUT_MULTIPLIER))
     htcondor2.param["SEC_CLIENT_AUTHENTICATION_TIMEOUT"] = str(seconds_left)
     htcondor2.enable_debug()
     return htcondor2
+
+
+def version_in(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", text)[:3]))
 
 
 def call_bindings(function: Callable[..., Any], *arguments: Any) -> Any:

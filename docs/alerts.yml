@@ -32,6 +32,18 @@ groups:
         annotations:
           summary: "The negotiator of {{ $labels.pool }} makes no matches; see its NegotiatorLog"
 
+      # A silent machine is dropped about four minutes later, so both are counted as lost.
+      # The delay outlasts a collector's restart. Lower the share if your pool shrinks by design.
+      - alert: MachinesAreLost
+        expr: >-
+          htcondor_pool_machines - htcondor_pool_silent_machines
+          < 0.75 * max_over_time(htcondor_pool_machines[2h])
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Over a quarter of the machines of {{ $labels.pool }} are silent or gone"
+
       # No delay: the collector drops a silent ad about four minutes later.
       - alert: ScheddIsSilent
         expr: htcondor_pool_wait_reason_jobs{reason="schedd_silent"} > 0

@@ -40,7 +40,15 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
         pool.advertise([waiting])  # so that the group runs something
         return "--collector", pool.address, "--analyze"
 
+    def with_silent(count):
+        slots = (
+            ads.slot(f"slot1@m{n}", LastHeardFrom=ads.NOW - 700 * (n < count)) for n in range(40)
+        )
+        return made_up(f"silent-{count}", *slots)
+
     cases = {
+        "a-quarter-silent": (None, with_silent(10)),
+        "more-silent": ("MachinesAreLost", with_silent(11)),
         "no-room": (None, analyzed(4000)),
         "no-machine": ("JobsFitNoMachine", analyzed(4001)),
         "full": (None, known("full-flowing")),
@@ -102,6 +110,18 @@ def test_each_rule_fires_for_its_fault_and_none_for_a_healthy_pool(
                 is_old = (pool, "ads_timestamp" in name) in [("stale", False), ("old-dump", True)]
                 value = "0" if is_old else "0+60"
             series.append({"series": name, "values": f"{value}x60"})
+    machines = {  # in each minute
+        "gone": ("MachinesAreLost", "400x20 290x40"),
+        "all-gone": ("MachinesAreLost", "400x20 0x40"),
+        "a-few-gone": (None, "400x20 380x40"),
+        "restarted": (None, "400x30 20x14 400x14"),
+    }
+    for pool, (_, values) in machines.items():
+        series.append({"series": f'htcondor_pool_machines{{pool="{pool}"}}', "values": values})
+        series.append(
+            {"series": f'htcondor_pool_silent_machines{{pool="{pool}"}}', "values": "0x60"}
+        )
+    cases |= machines
     expected = [
         {"labels": f'{{alertname="{alert}", pool="{pool}"}}', "value": 1}
         for pool, (alert, _) in cases.items()

@@ -150,7 +150,7 @@ def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     found, warnings = ingest.reading["queue"], " ".join(ingest.reading["warnings"])
     expected = {"schedds_asked": 5, "schedds_answered": 1, "by_verdict.no_machine": 2}
     assert_figures(found["analysis"], expected)
-    assert "4 jobs were not analyzed: 4 of 5 schedds failed." in found["ours"]["summary"]
+    assert "4 jobs were not analyzed. 4 of 5 schedds were not read" in found["ours"]["summary"]
     assert found["ours"]["clear_seconds"] == 144  # for the 4 jobs that were not read
     for fault in (
         "dead.test.: connection refused",

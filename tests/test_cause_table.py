@@ -95,6 +95,7 @@ CASES = {
         "too_large", True, "line for 9 cores in", ROOM, [kind(50, cores=9, open_cores=16)], "cores"
     ),
     "fits": case("not_matched", True, "fit a free slot, and have not been matched", ROOM, fits()),
+    "retried": unmatched("start and return to the queue", fits(most_starts=2), "retried"),
     "scarce": case(
         "pool_full", False, "wait for a GPU", FULL, [kind(50, obstacle="gpus", **SCARCE)], "gpus"
     ),
@@ -141,6 +142,14 @@ CASES = {
         "are not offered",
         [kind(50, "not_analyzed", "not_offered", is_offered=False)],
         "not_offered",
+    ),
+    "bad_request": unmatched(
+        "no valid number for RequestDisk",
+        [kind(50, "not_analyzed", "bad_request", attributes=("RequestDisk",))],
+        "bad_request",
+    ),
+    "bad_expression": unmatched(
+        "nested too deep", [kind(50, "not_analyzed", "bad_expression")], "bad_expression"
     ),
     "concurrency_limit": unmatched(
         "at a concurrency limit", fits(at_concurrency_limit=True), "concurrency_limit"

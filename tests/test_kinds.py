@@ -12,6 +12,7 @@ from support.daemons import SCHEDD, bindings, major_version, wait_for
 from support.relay import Relay, cut_after
 
 FITS, TOO_LARGE = ("could_start", None, None), ("no_machine", "memory", 16_000)
+BAD = "not_analyzed", "bad_expression", None
 
 
 @pytest.fixture
@@ -44,11 +45,17 @@ def test_without_an_autocluster_one_job_does_not_speak_for_its_cluster(queue, re
     ]
 
 
-def test_a_job_that_is_routed_or_cooling_down_leaves_its_kind(queue, read):
-    cluster = queue.add(5)
-    queue.edit(SCHEDD, f"{cluster}.0", {"Managed": '"External"'})
+def test_a_job_that_is_parallel_cooling_down_or_retried_leaves_its_kind(queue, read):
+    cluster = queue.add(6)
+    queue.edit(SCHEDD, f"{cluster}.0", {"WantParallelScheduling": True})
+    queue.edit(SCHEDD, f"{cluster}.5", {"NumShadowStarts": 1})
     queue.edit(SCHEDD, f"{cluster}.4", {"JobCoolDownExpiration": "ServerTime + 9"})
-    assert [row[::2] for row in causes(read())] == [(3, None), (1, "not_offered"), (1, "deferred")]
+    assert [row[::2] for row in causes(read())] == [
+        (3, None),
+        (1, "not_offered"),
+        (1, "deferred"),
+        (1, "retried"),
+    ]
 
 
 def test_a_job_that_was_materialized_late_has_waited_only_since(start_collector, queue):
@@ -151,9 +158,11 @@ def test_an_ad_that_cannot_be_read_costs_only_its_own_verdict(queue, read, attri
     if bindings_can_read_every_job(queue):
         pytest.skip("these bindings can read it")
     reading = read()
-    assert causes(reading) == [(40, *UNJUDGED, None), (20, *TOO_LARGE), (3, *FITS)]
-    (warning,) = reading["warnings"]
-    assert re.match("cannot analyze 40 jobs, such as 2.0 on .*nested too deep", warning)
+    assert causes(reading) == [(40, *BAD), (20, *TOO_LARGE), (3, *FITS)]
+    assert re.search(
+        "40 were not .*nested too deep.*job 2.0 on", reading["queue"]["ours"]["summary"]
+    )
+    assert "warnings" not in reading
 
 
 def test_a_schedd_that_fails_after_its_list_keeps_its_counts(reporter, start_collector, queue):
@@ -185,7 +194,5 @@ def test_an_expression_that_never_ends_costs_only_its_own_verdict(queue, read, m
     queue.add(3, waited=99, **each_its_own_kind(128), **never_ends())
     queue.add(1)
     reading = read()
-    assert causes(reading) == [(4, *TOO_LARGE), (3, *UNJUDGED, None), (1, *FITS)]
-    stuck, rest = reading["warnings"]
-    assert re.match("cannot analyze 2 jobs, such as 2.0 on .*takes too long to evaluate", stuck)
-    assert rest.startswith("cannot analyze 1 job,") and "given up" in rest
+    assert causes(reading) == [(4, *TOO_LARGE), (2, *BAD), (1, *UNJUDGED, None), (1, *FITS)]
+    assert "never ends" in reading["queue"]["ours"]["summary"] and "warnings" not in reading

@@ -76,11 +76,41 @@ def test_accounts_that_differ_in_case_are_counted_once(queue, answer):
 
 
 @pytest.mark.parametrize(("tag", "here"), [("", 1), ("cm.test", 2)], ids=["home", "flocked in"])
-def test_only_the_jobs_that_run_in_this_pool_count(queue, answer, tag, here):
+@pytest.mark.parametrize("tagged", ["group_sphenix.a", "group_sphenix.z", "group_atlas.u"])
+def test_only_the_jobs_that_run_in_this_pool_count(queue, answer, tag, here, tagged):
+    """The ad of an account that has no jobs left lacks the tag, so any other of its schedd does."""
     queue.run(1)
     queue.run(2, **{"+RemotePool": '"cm.test"'})
     queue.run(4, **{"+RemotePool": '"far.test"'})
-    assert answer(ours(0) | {"SubmitterTag": tag})["running"] == here
+    elsewhere = ours(0, "another.test", "group_atlas") | {"SubmitterTag": "far.test"}
+    with_tag = ours(0) | {"Name": f"{tagged}@test", "SubmitterTag": tag}
+    assert answer(ads.without(ours(0), "SubmitterTag"), with_tag, elsewhere)["running"] == here
+
+
+def test_with_no_tag_the_ads_count_of_running_jobs_stands(queue, answer):
+    queue.run(5)
+    queue.add(2)
+    queue.add(1, hold=True)
+    found = answer(ads.without(ours(9, running=3, cores=2), "SubmitterTag"))
+    assert (counts(found), found["running_cores"]) == ((2, 3, 1), 6)
+    assert "jobs run" not in found["summary"]
+
+
+def test_a_held_job_counts_though_it_has_flocked_or_needs_no_slot(queue, answer):
+    queue.add(2, hold=True, **{"+RemotePool": '"far.test"'})
+    queue.submit(SCHEDD, 3, universe="local", hold=True, **OURS)
+    queue.submit(SCHEDD, 4, universe="scheduler", hold=True, **OURS)
+    assert answer()["held"] == 9
+
+
+@pytest.mark.parametrize("value", ['""', 5])
+def test_a_job_with_no_name_for_its_group_is_its_users(start_collector, queue, value):
+    queue.submit(SCHEDD, 2, **{"+AccountingGroup": value})
+    queue.submit(SCHEDD)
+    queue.add(4)
+    user = queue.rows("q", "-name", SCHEDD, "-allusers", "-af", "Owner")[0][0]
+    pool = start_collector([*FULL, queue.ad, ours(0) | {"Name": f"{user}@test"}])
+    assert analyze(pool, group=user)["queue"]["ours"]["idle"] == 3
 
 
 def test_jobs_that_are_held_and_released_meanwhile_count_once(reporter, start_collector, queue):
@@ -99,20 +129,23 @@ def test_jobs_that_are_held_and_released_meanwhile_count_once(reporter, start_co
     assert result.stderr.count("the job query of schedd") == 1
 
 
-@pytest.mark.parametrize("idle", [0, 4])
-def test_the_ad_of_a_schedd_that_cannot_be_read_stands(
-    reporter, start_collector, queue, closed_address, idle
+@pytest.mark.parametrize("counted", [(0, 0, 0), (4, 0, 0), (0, 2, 0), (0, 0, 7)])
+def test_a_schedd_that_cannot_be_read_is_told_and_its_ads_stand(
+    reporter, start_collector, queue, closed_address, counted
 ):
+    idle, running, held = counted
     queue.run(1)
     dead = ads.schedd("dead.test", MyAddress=f"<{closed_address}>")
-    pool = start_collector([*FULL, queue.ad, ours(0), dead, ours(idle, "dead.test", running=2)])
+    there = ours(idle, "dead.test", running=running) | {"HeldJobs": held}
+    emptied, busy = ours(0, "dead.test", "group_sphenix.a"), ours(9, "dead.test", "group_atlas")
+    pool = start_collector([*FULL, queue.ad, ours(0), dead, there, emptied, busy])
     flags = "--analyze", "--group", "group_sphenix", "--print", "--strict"
     result = reporter("--collector", pool.address, *flags)
     found = result.reading["queue"]["ours"]
-    assert (result.status, counts(found)) == (3 if idle else 0, (idle, 3, 0))
-    assert re.search("last count|were counted", found["summary"])
+    assert (result.status, counts(found)) == (3 if any(counted) else 0, (idle, running + 1, held))
+    assert "1 of 2 schedds was not read, so its counts are the collector's." in found["summary"]
     series = series_of(pool_reporter.as_prometheus(result.record), "bnl-scdf")
-    assert series["part_up analysis"] == (0 if idle else 1)
+    assert series["part_up analysis"] == 0
 
 
 def test_the_commonest_hold_is_named_without_its_text(queue, answer):
@@ -130,7 +163,7 @@ def test_waiting_jobs_that_have_started_before(queue, answer):
     queue.add(3)
     for count in 4, 2:
         queue.edit(SCHEDD, cluster := queue.add(count), {"NumJobStarts": 1})
-    queue.edit(SCHEDD, f"{cluster}.1", {"NumJobStarts": 9})
+    queue.edit(SCHEDD, f"{cluster}.1", {"NumShadowStarts": 9})
     assert "6 of the waiting jobs have started before, up to 9 times." in answer()["summary"]
 
 
@@ -162,8 +195,11 @@ def test_one_job_of_a_dag_among_others_is_enough(queue, answer, dag_job):
 
 
 def test_a_suspended_job_holds_cores_but_does_not_run(queue, answer):
-    queue.edit(SCHEDD, f"{queue.run(2, request_cpus=3)}.0", {"JobStatus": 7})
-    assert_figures(answer(), {"running": 1, "running_cores": 6})
+    queue.run(1, request_cpus=3)
+    queue.edit(SCHEDD, queue.run(2, request_cpus=3), {"JobStatus": 7})
+    found = answer()
+    assert_figures(found, {"running": 1, "running_cores": 9})
+    assert "2 jobs are suspended." in found["summary"]
 
 
 def test_a_newer_accounting_ad_does_not_correct_the_schedds_count(queue, answer):

@@ -18,7 +18,7 @@ SLOTS = module.SLOT_ATTRIBUTES + module.LOAD_ATTRIBUTES + module.COSTLY_ATTRIBUT
 QUEUE = module.USAGE_ATTRIBUTES + module.QUEUE_ATTRIBUTES
 HISTORY = module.USAGE_ATTRIBUTES + module.HISTORY_ATTRIBUTES
 LISTED = module.SCHEDDS_OWN_ATTRIBUTES + module.LISTED_ATTRIBUTES + module.GROUP_ATTRIBUTES
-LISTED += module.REQUEST_ATTRIBUTES + module.ROUTING_ATTRIBUTES + module.PRIORITY_ATTRIBUTES
+LISTED += module.REQUEST_ATTRIBUTES + module.PRIORITY_ATTRIBUTES
 ONLY_IN_WHOLE_JOBS = {"DeferralPrepTime", "ScheddInterval"}
 ONLY_IN_DUMPS = {"GlobalJobId", "MyType", "MyCurrentTime"}
 
@@ -41,13 +41,18 @@ def attributes_asked_for(read, pool):
 
 
 def read_history_of_one(ad):
-    module.ended_at(ad), module.was_left_in_queue(ad), module.read_ended_job(ad)
+    (
+        module.ended_at(ad),
+        module.was_left_in_queue(ad),
+        module.is_routed(ad),
+        module.read_ended_job(ad),
+    )
 
 
 def read_listed_job(ad):
     """As if its cluster had one such job in each state."""
     ad.as_written("ProcId")  # it is taken out before the ad is read
-    found = module.read_alike_jobs(ad, [0], "")
+    found = module.read_alike_jobs(ad, [0], {""})
     cluster = [found._replace(state=state) for state in ("running", "waiting", "held")]
     module.add_up_account("s", cluster), list(module.idle_jobs_in(found))
 
@@ -65,7 +70,7 @@ SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu
     ("read", "pool", "projection"),
     [
         (lambda ad: module.read_slot(ad, detail=True), SOME_SLOTS, SLOTS),
-        (module.read_job, SOME_JOBS, QUEUE),
+        (lambda ad: module.is_routed(ad) or module.read_job(ad), SOME_JOBS, QUEUE),
         (read_history_of_one, SOME_ENDED, HISTORY),
         (read_listed_job, SOME_JOBS, LISTED),
     ],

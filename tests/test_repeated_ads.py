@@ -73,9 +73,10 @@ def test_jobs_with_no_id_cannot_be_called_repeats(read_ads):
     assert read_ads([ads.job(1)] * 2, "--detail")["jobs"]["by_status"]["idle"] == 2
 
 
-def snapshot(ago, *job_ids, schedd_ago=None):
-    jobs = [ads.job(1, GlobalJobId=f"a#{n}.0#1", ServerTime=NOW - ago) for n in job_ids]
-    return [*heard(ago if schedd_ago is None else schedd_ago, ads.slot(), ads.schedd()), *jobs]
+def snapshot(ago, *job_ids, schedd_ago=None, name="Submit1.example.org"):
+    jobs = [ads.job(1, GlobalJobId=f"{name}#{n}.0#1", ServerTime=NOW - ago) for n in job_ids]
+    daemons = ads.slot(), ads.schedd(name.lower())
+    return [*heard(ago if schedd_ago is None else schedd_ago, *daemons), *jobs]
 
 
 @FORMS
@@ -84,6 +85,12 @@ def snapshot(ago, *job_ids, schedd_ago=None):
 def test_the_jobs_of_an_earlier_snapshot_are_left_out(read_ads, write, order, later):
     old, new = write(snapshot(60, 1, 2, 3, 4)), write(snapshot(0, *later))
     assert read_ads("".join([old, new][::order]), "--detail") == read_ads(new, "--detail")
+
+
+def test_each_schedds_jobs_go_by_its_own_dates(read_ads):
+    pool = snapshot(90, 1, 2, name="once") + snapshot(90, 1, name="a") + snapshot(90, 1, name="b")
+    pool += snapshot(60, 2, 3, 4, name="a") + snapshot(0, 5, name="b")
+    assert read_ads(pool, "--detail")["jobs"]["by_status"]["idle"] == 2 + 3 + 1
 
 
 def test_jobs_that_were_saved_before_the_only_schedd_ad_count(read_ads):

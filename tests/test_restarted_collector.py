@@ -7,7 +7,8 @@ import pytest
 
 from support import ads
 from support.ads import NOW
-from support.waiting import pool_with
+from support.command import read_in_process
+from support.waiting import pool_with, waiting
 
 MIXED = Path(__file__).with_name("pools") / "mixed"
 
@@ -24,7 +25,7 @@ def test_it_does_not_pass_strict_unless_the_whole_pool_is_new(reporter, name, st
 
 @pytest.mark.parametrize(
     ("collector", "schedd", "is_warned"),
-    [(359, 720, True), (360, 9999, False), (359, 719, False)],
+    [(659, 1020, True), (660, 9999, False), (659, 1019, False)],
 )
 def test_the_ages_that_give_a_warning(read_ads, collector, schedd, is_warned):
     schedds = ads.schedd(DaemonStartTime=NOW - schedd), ads.schedd("new", DaemonStartTime=NOW)
@@ -32,10 +33,16 @@ def test_the_ages_that_give_a_warning(read_ads, collector, schedd, is_warned):
     assert ("warnings" in reading) == is_warned
 
 
-@pytest.mark.parametrize("name", ["restarted-five-minutes-ago", "restarted-with-its-schedd"])
-def test_the_saved_restarts_give_the_warning(read_ads, name):
-    (warning,) = read_ads((MIXED.with_name("changes") / f"{name}.ads").read_text())["warnings"]
-    assert "has just restarted" in warning
+@pytest.mark.parametrize("path", sorted(MIXED.parent.glob("*/restarted-*")), ids=lambda p: p.stem)
+def test_the_saved_restarts_give_the_warning(read_ads, path):
+    (warning,) = read_ads(path.read_text())["warnings"]
+    assert "has just restarted" in warning and "within 11 minutes" in warning
+
+
+@pytest.mark.parametrize(("age", "reason"), [(659, "not_matched"), (660, "schedd_silent")])
+def test_a_schedd_whose_ad_may_be_yet_to_come_has_not_stopped(read_ads, age, reason):
+    ads_of_both = ads.schedd("another", DaemonStartTime=1), waiting() | {"SubmitterTag": ""}
+    assert read_ads(pool_with(collector_ad(age), *ads_of_both))["queue"]["wait"]["reason"] == reason
 
 
 @pytest.mark.parametrize("old", [ads.slot(), ads.negotiator(NOW)], ids=["slot", "negotiator"])
@@ -62,6 +69,16 @@ def test_a_real_collector_is_warned_about_and_passed_over_for_a_better_one(
     reading = reporter("--collector", f"{restarted.address},{collector.address}", "--print").reading
     assert reading["slots"]["total"] == 5
     assert "passed over: it has just restarted" in reading["warnings"][0]
+
+
+@pytest.mark.parametrize(("age", "is_passed_over"), [(540, True), (700, False)])
+def test_a_list_goes_back_to_it_only_once_it_has_filled(
+    start_collector, collector, age, is_passed_over
+):
+    first = start_collector([ads.slot(), ads.schedd(DaemonStartTime=1)])
+    first.advertise([first.wait_for_own_ad() | {"DaemonStartTime": int(time.time()) - age}])
+    reading = read_in_process("--collector", f"{first.address},{collector.address}")
+    assert reading["slots"]["total"] == (5 if is_passed_over else 1)
 
 
 @pytest.mark.parametrize("order", [1, -1])

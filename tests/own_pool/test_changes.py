@@ -2,7 +2,9 @@
 
 import re
 import signal
+import time
 
+from support import ads
 from support.analysis import OURS, analyze
 from support.command import read_in_process
 from support.daemons import AS_USER, SCHEDD, wait_for
@@ -87,7 +89,7 @@ def test_a_schedd_that_is_stopped(start_collector):
     pool = start_slow_pool(start_collector)
     pool.submit(SCHEDD, 3, **OURS)
     wait_for_submitter_ad(pool)
-    pool.wait_for_own_ad()
+    pool.advertise([ads.negotiator(int(time.time()))])
     pool.daemons[SCHEDD].send_signal(signal.SIGTERM)
     wait_for(lambda: not advertised(), "the schedd to take its ad away")
     for flags in [], ["--analyze"]:

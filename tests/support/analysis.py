@@ -26,7 +26,7 @@ def on(name, also="true", **commands):
 
 
 def ours(idle, at=SCHEDD, name="group_sphenix", **counts):
-    return ads.submitter(f"{name}.someone@test", idle=idle, at=at, **counts)
+    return ads.submitter(f"{name}.someone@test", idle=idle, at=at, **counts) | {"SubmitterTag": ""}
 
 
 def each_its_own_kind(first_mebibytes):

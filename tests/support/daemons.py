@@ -229,6 +229,7 @@ class Pool:
             self.daemons[name].send_signal(signal.SIGCONT)
 
     def tool(self, name, *arguments, **options):
+        options.setdefault("errors", "surrogateescape")
         program, environment = self.programs[f"condor_{name}"], self.tool_environment
         return call(
             program, *arguments, env=environment, cwd=self.folder, timeout=FOREVER, **options
@@ -254,8 +255,8 @@ class Pool:
         usual = {"executable": "/bin/sleep", "arguments": 3600, "transfer_executable": False}
         sizes = {"request_cpus": 1, "request_memory": 1024, "request_disk": 1024}
         lines = [f"{key} = {value}\n" for key, value in {**usual, **sizes, **commands}.items()]
-        description = {"input": "".join(lines) + f"queue {count}\n", "errors": "surrogateescape"}
-        answer = self.tool("submit", "-terse", "-name", schedd, "-", **description, **AS_USER)
+        description = "".join(lines) + f"queue {count}\n"
+        answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **AS_USER)
         return answer.partition(".")[0]
 
     def wait_until_gone(self, constraint):
