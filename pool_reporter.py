@@ -50,6 +50,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, islice
@@ -73,7 +74,7 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "4.0.0"
+__version__ = "5.0.0"
 
 Number = Optional[float]  # None means unknown
 Text = Optional[str]
@@ -146,11 +147,11 @@ def publish(record: Record, settings: Settings, deadline: float) -> list[str]:
     """Send the record everywhere that it should go, and return what failed."""
     failures = []
     try:
-        until = share_of(deadline, OUTPUT_SHARE if settings.textfile or settings.monitor else 1)
+        until = deadline_for(deadline, OUTPUT_SHARE if settings.textfile or settings.monitor else 1)
         if settings.view and (reason := write(sys.stdout, VIEWS[settings.view](record), until)):
             failures.append(f"cannot print the record: {reason}")
         if (path := settings.textfile) is not None:
-            until = share_of(deadline, OUTPUT_SHARE if settings.monitor else 1)
+            until = deadline_for(deadline, OUTPUT_SHARE if settings.monitor else 1)
             if reason := write_textfile(record, path, until):
                 failures.append(f"cannot write the textfile {path}: {reason}")
     except Exception:  # a bug in the metrics must not cost the monitor its record
@@ -574,7 +575,7 @@ def load_settings_file(path: str, deadline: float) -> tuple[str, ...]:
 
 
 # ==== 3. Read: from a collector, the schedds or a dump, to a Survey ===============================
-# Each source is read in a worker, which yields the parts of a Survey or a ScheddAnswer as it goes.
+# Each source is read in a worker, which yields the parts of a Survey or a ScheddReply as it goes.
 
 
 class Survey(NamedTuple):
@@ -590,7 +591,7 @@ class Survey(NamedTuple):
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
     job_starts: list[JobStart] | None = None  # only needed if a group that waits has a rate
-    answers: list[ScheddAnswer] | None = None  # with --detail, if the schedds could be asked
+    replies: list[ScheddReply] | None = None  # with --detail, if the schedds could be asked
     jobs: Sequence[Job] = ()  # with --detail, from a dump
     analysis: Analysis | None = None  # with --analyze, if it is known whose jobs wait where
     is_dump: bool = False
@@ -654,7 +655,7 @@ def ask_collectors(settings: Settings, deadline: float) -> Survey:
     """Return the first collector that knows the pool, else the best answer, else every failure."""
     surveys = []
     for turn, address in enumerate(settings.collectors):
-        until = share_of(deadline, 1 / (len(settings.collectors) - turn))
+        until = deadline_for(deadline, 1 / (len(settings.collectors) - turn))
         surveys.append(ask_collector(address, settings, until))
         if surveys[-1].slots and not surveys[-1].is_after_restart():
             break
@@ -683,7 +684,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         return batches(download_slots(address, detail, "capacity", wanted), SLOTS_PER_BATCH)
 
     def download_others() -> Parts:
-        return download_parts(queries, share_of(deadline, SMALL_QUERIES_SHARE))
+        return download_parts(queries, deadline_for(deadline, SMALL_QUERIES_SHARE))
 
     both = WorkerQueue([download_main, download_others], deadline, 2, show_log, needs_first=True)
     slot_outcome, others_outcome = both.run()
@@ -702,7 +703,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         busy_slots = partial(download_slots, address, detail, "odd machines", rolled_up)
         missing["busy_slots"] = lambda: list(busy_slots())
 
-    until = share_of(deadline, RETRY_SHARE_BEFORE_SCHEDDS if detail or settings.analyze else 1)
+    until = deadline_for(deadline, RETRY_SHARE_BEFORE_SCHEDDS if detail or settings.analyze else 1)
     for name, (values, failure) in download_apart(missing, until, show_log).items():
         parts.update(values)
         if not values:
@@ -793,7 +794,7 @@ def download_job_starts(address: str, settings: Settings) -> list[JobStart]:
     names = GroupNames(accounts, submitters, settings.group)
     if settings.analyze:  # the schedds may list jobs of the --group that its ads do not count yet
         submitters = [
-            made_up_submitter(Name=s.name, ScheddName=s.schedd, RunningJobs=1, IdleJobs=1)
+            s.with_counts(running=1, idle=1, held=0, weight=1)
             if names.our_groups().intersection(names.path_of(s.name))
             else s
             for s in submitters
@@ -814,7 +815,7 @@ CLOCK_TOLERANCE_SECONDS = 10  # between this host and the collector
 
 def collector_time(address: str, deadline: float) -> Number:
     """Return this host's time if the collector's agrees, else None. No query returns its clock."""
-    end_worker_at(share_of(deadline, CLOCK_SHARE, at_least=1))
+    end_worker_at(deadline_for(deadline, CLOCK_SHARE, at_least=1))
     for ad_type in "Collector", "Schedd":  # a collector that has just started has no ad of its own
         now, slack = int(time.time()), CLOCK_TOLERANCE_SECONDS
         disagrees = f"time() < {now - slack} || time() > {now + slack}"
@@ -840,7 +841,7 @@ def replace_slots(slots: list[Slot], better: list[Slot]) -> list[Slot]:
 # ---- Ask the schedds, for --detail and --analyze -------------------------------------------------
 
 
-class ScheddAnswer(NamedTuple):
+class ScheddReply(NamedTuple):
     """What a schedd gave. Its worker yields each field's name and value as it gets them."""
 
     name: str
@@ -856,11 +857,11 @@ class ScheddAnswer(NamedTuple):
 def with_jobs(survey: Survey, settings: Settings, deadline: float) -> Survey:
     """Add what --detail and --analyze need from the schedds. One worker asks each for both."""
     scope = analysis_scope(survey, settings.group) if settings.analyze else None
-    until = share_of(deadline, SCHEDDS_SHARE_BEFORE_MATCHING if scope else 1)
-    answers = ask_schedds(survey.schedds or [], scope, settings, until)
+    until = deadline_for(deadline, SCHEDDS_SHARE_BEFORE_MATCHING if scope else 1)
+    replies = ask_schedds(survey.schedds or [], scope, settings, until)
     if settings.detail:
-        survey = survey._replace(answers=answers)
-    return with_analysis(survey, scope, answers, settings, deadline) if scope else survey
+        survey = survey._replace(replies=replies)
+    return with_analysis(survey, scope, replies, settings, deadline) if scope else survey
 
 
 SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not counted
@@ -868,7 +869,7 @@ SCHEDDS_AT_ONCE = 4  # bounds the memory; a schedd that is slow to answer is not
 
 def ask_schedds(
     schedds: list[Schedd], scope: Scope | None, settings: Settings, deadline: float
-) -> list[ScheddAnswer]:
+) -> list[ScheddReply]:
     """Ask the smallest first, so that the time they do not use is left for the large ones."""
     names, tasks = [], []
     for schedd in sorted(schedds, key=lambda s: (known_total([s.running, s.idle, s.held]), s.name)):
@@ -878,7 +879,7 @@ def ask_schedds(
             tasks.append(partial(survey_schedd, schedd, its_scope, settings.detail))
     outcomes = WorkerQueue(tasks, deadline, SCHEDDS_AT_ONCE, settings.show_log()).run()
     return [
-        ScheddAnswer(name, failure)._replace(**dict(fields))
+        ScheddReply(name, failure)._replace(**dict(fields))
         for name, (fields, failure) in zip(names, outcomes)
     ]
 
@@ -1139,18 +1140,15 @@ def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
     """List all of a group's jobs, or everyone's idle ones. One query gives each job one state."""
     attributes = SCHEDDS_OWN_ATTRIBUTES + LISTED_ATTRIBUTES + REQUEST_ATTRIBUTES
     attributes += PRIORITY_ATTRIBUTES + (GROUP_ATTRIBUTES if scope.groups else [])
-    by_text = defaultdict(list)
+    pool_tags, by_text = scope.pool_tags[schedd.lower()], dict[str, AlikeJobs]()
     for classad in chain(*download_jobs(ask, scope.constraint, attributes)):
         process = classad.pop("ProcId")
-        by_text[json_text(classad)].append((process, classad))
-
-    pool_tags = scope.pool_tags[schedd.lower()]
-    listed = (
-        read_alike_jobs(downloaded_ad(alike[0][1], text), [n for n, _ in alike], pool_tags)
-        for text, alike in by_text.items()
-    )
+        if (text := json_text(classad)) not in by_text:
+            by_text[text] = read_alike_jobs(downloaded_ad(classad, text), [], pool_tags)
+        by_text[text].processes.append(process)
     includes = lru_cache(scope.includes)
-    return [j for j in listed if includes(j.account) and (scope.groups or j.state == "waiting")]
+    listed = (jobs for jobs in by_text.values() if scope.groups or jobs.state == "waiting")
+    return [jobs for jobs in listed if includes(jobs.account)]
 
 
 def read_alike_jobs(ad: Ad, processes: list[int], pool_tags: set[str]) -> AlikeJobs:
@@ -1384,7 +1382,7 @@ def idle_kind(schedd: Schedd, jobs: list[IdleJob]) -> IdleKind:
         account=oldest.account,
         jobs=len(jobs),
         longest_wait=oldest.waited,
-        first_turns=sorted(job.turn for job in jobs)[: schedd.offers or 0],
+        first_turns=sorted(job.turn for job in jobs)[: schedd.offers_per_cycle or 0],
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
         most_starts=max(job.starts for job in jobs),
         match=Match(request={"cores": oldest.cores}),
@@ -1431,24 +1429,24 @@ class Analysis(NamedTuple):
 
 
 def with_analysis(
-    survey: Survey, scope: Scope, answers: list[ScheddAnswer], settings: Settings, deadline: float
+    survey: Survey, scope: Scope, replies: list[ScheddReply], settings: Settings, deadline: float
 ) -> Survey:
-    kinds, failures, by_name = [], {}, {answer.name.lower(): answer for answer in answers}
+    kinds, failures, by_name = [], {}, {reply.name.lower(): reply for reply in replies}
     for name, submitters in scope.by_schedd.items():
-        unadvertised = ScheddAnswer(submitters[0].schedd, "the collector has no ad for it")
-        answer = by_name.get(name, unadvertised)
-        if answer.idle_kinds is None:
-            failures[answer.name] = answer.failure
-        elif answer.kinds_with_ads is not None:
-            kinds += answer.kinds_with_ads
+        unadvertised = ScheddReply(submitters[0].schedd, "the collector has no ad for it")
+        reply = by_name.get(name, unadvertised)
+        if reply.idle_kinds is None:
+            failures[reply.name] = reply.failure
+        elif reply.kinds_with_ads is not None:
+            kinds += reply.kinds_with_ads
         else:
-            kinds += failed(answer.idle_kinds, f"the query for their ads failed: {answer.failure}")
+            kinds += failed(reply.idle_kinds, f"the query for their ads failed: {reply.failure}")
     kinds = in_judging_order(kinds)
     chosen = [kind for kind in kinds if kind.classad][:MAX_JUDGED_KINDS]
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
     kinds = sorted((judged.get(kind.key(), kind) for kind in kinds), key=size_order)
-    accounts = [jobs for a in answers if a.idle_kinds is not None for jobs in a.accounts]
+    accounts = [jobs for r in replies if r.idle_kinds is not None for jobs in r.accounts]
     return survey._replace(analysis=Analysis(scope, kinds, accounts, failures))
 
 
@@ -1753,7 +1751,7 @@ class SlotView(NamedTuple):
 
     ad: Ad
     copies: int
-    offers: dict[str, Number]  # by the keys of SIZES
+    resources: dict[str, Number]  # by the keys of SIZES
     enforced: frozenset[str]  # the sizes that it holds any job to
     expressions: Expressions
     unknown: str  # a pattern for the names that cannot be judged in this view
@@ -1786,16 +1784,16 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
     state = ad.text("State").lower()
     is_draining = state == "drained" or ad.flag("Draining")
     is_closed = is_draining or state == "owner"
-    offers: dict[str, Number] = {test: ad.amount_left(name) for test, name in SIZES.items()}
-    offers["gpus"] = ad.number_or_zero("GPUs")
+    resources: dict[str, Number] = {test: ad.amount_left(name) for test, name in SIZES.items()}
+    resources["gpus"] = ad.number_or_zero("GPUs")
     expressions = expressions_of(ad)
     # At such a subscript, the collector stops adding what a policy refers to.
     is_partial = has_any(OWN_AD, names_reached("Requirements", expressions))
     enforced = frozenset(SIZES) if ad.flag("PartitionableSlot") else expressions.tested_sizes
     now = SlotView(
-        ad, len(alike), offers, enforced, expressions, UNKNOWN_HERE, is_partial, False, {}
+        ad, len(alike), resources, enforced, expressions, UNKNOWN_HERE, is_partial, False, {}
     )
-    has_room = state == "unclaimed" and offers["cores"] != 0 and not is_closed
+    has_room = state == "unclaimed" and resources["cores"] != 0 and not is_closed
 
     divisible = ad.attributes if ad.flag("PartitionableSlot") else ()
     wholes = {name: ad.number(f"TotalSlot{name}") for name in divisible}
@@ -1813,7 +1811,9 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
             unknown.append(re.escape(f"available{name}"))
     empty = now._replace(
         ad=ad,
-        offers={test: given_back.get(name.lower(), offers[test]) for test, name in SIZES.items()},
+        resources={
+            test: given_back.get(name.lower(), resources[test]) for test, name in SIZES.items()
+        },
         unknown="|".join(unknown),
         # In these states the startd advertises false in place of its policy.
         hides_policy=is_partial or is_draining or state in ("matched", "preempting"),
@@ -1824,7 +1824,7 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
         places = (place for place, cores in enumerate(listed) if cores != 0)  # not a data slot
         claims = [child_claim(ad, place) for place in places] * len(alike)
     else:
-        is_busy = state == "claimed" and not divisible and offers["cores"] != 0
+        is_busy = state == "claimed" and not divisible and resources["cores"] != 0
         claims = sorted(own_claims) if is_busy else []
     return SlotToMatch(now if has_room else None, empty, is_closed, claims)
 
@@ -1851,7 +1851,7 @@ class PoolToMatch:
         self.with_free_cores = [slot.now for slot in slots if slot.now]
         self.by_size: dict[str, list[tuple[float, int]]] = {
             size: sorted(
-                (n, i) for i, s in enumerate(slots) if (n := s.empty.offers[size]) is not None
+                (n, i) for i, s in enumerate(slots) if (n := s.empty.resources[size]) is not None
             )
             for size in SIZES
         }
@@ -1915,7 +1915,7 @@ class PoolToMatch:
                 room[resource] = in_use + (ad.number(name) or 0)
             elif resource in self.custom_resources:
                 room[resource] = ad.first_number(f"TotalSlot{name}", name) or 0
-        return RunningJob(slot, slot.empty.offers | room)
+        return RunningJob(slot, slot.empty.resources | room)
 
 
 # ---- One job against the slots -------------------------------------------------------------------
@@ -2105,7 +2105,7 @@ class Matcher:
         return [
             name
             for name, wanted in self.needs.items()
-            if (offered := (room or slot.offers).get(name)) is not None and wanted > offered
+            if (amount := (room or slot.resources).get(name)) is not None and wanted > amount
             if name in slot.enforced or name in self.expressions.tested_sizes or name not in SIZES
         ]
 
@@ -2135,7 +2135,7 @@ class Matcher:
         open_cores = 0.0
         for now in () if found.is_scarce() else pool.with_free_cores:
             if self.lacks(now) in ([], ["cores"]) and self.sizeless_stop_at(now) == "passed":
-                open_cores += now.copies * (now.offers["cores"] or 0)
+                open_cores += now.copies * (now.resources["cores"] or 0)
         return found._replace(open_cores=open_cores)
 
     # What to blame
@@ -2157,31 +2157,36 @@ class Matcher:
         name = escape_and_truncate(request[len("Request") :], MAX_ATTRIBUTE_BYTES)
         return found._replace(obstacle="requirements", attributes=(name,))
 
-    def with_blame(self, found: Match, refusing: ByStop) -> Match:
+    def with_blame(self, found: Match, large_enough: ByStop) -> Match:
         """Blame a size only of a slot that would otherwise take the job, so that less would do."""
-        also_refusing: ByStop = defaultdict(list)
-        size: Any
-        pool = self.pool
-        for size, wanted in reversed(self.needs.items()):
-            most = None
-            for offered, index in pool.too_small(size, wanted):
-                lacking = self.lacks(slot := pool.slots[index].empty)
-                if lacking[:1] != [size]:
-                    continue
-                if (stop := self.sizeless_stop_at(slot, HOLDS_LATER)) != "passed":
-                    also_refusing[stop].append(slot)
-                elif lacking == [size]:  # no other request need change for it
-                    most = offered
-                    break
-                elif most is None:
-                    most = offered
-            if most is not None:
+        sizes: list[Any] = list(self.needs)[::-1]  # a slot that lacks a later one gets further
+        for size in sizes:
+            if slot := self.best_too_small(size):
+                if test := next((t for t in ("requirements", "policy") if t in large_enough), None):
+                    found = self.with_obstacle(found, test, large_enough[test], HOLDS_LATER)
+                most = slot.resources[size] or 0
                 most //= KIB if size == "disk" else 1
-                if test := next((s for s in ("requirements", "policy") if s in refusing), None):
-                    # Name what rules out the slots that are large enough, too.
-                    found = self.with_obstacle(found, test, refusing[test], HOLDS_LATER)
                 return found._replace(obstacle=size, most_on_offer=rounded(most))
-        return self.with_obstacle(found, *furthest(refusing or also_refusing), HOLDS_LATER)
+        too_small = chain.from_iterable(map(self.first_short_of, sizes))
+        by_stop = large_enough or grouped(
+            too_small, lambda s: self.sizeless_stop_at(s, HOLDS_LATER)
+        )
+        return self.with_obstacle(found, *furthest(by_stop), HOLDS_LATER)
+
+    def first_short_of(self, size: str) -> Iterator[SlotView]:
+        """Yield the empty slots whose first lack is of that size, largest first."""
+        slots = (self.pool.slots[n].empty for _, n in self.pool.too_small(size, self.needs[size]))
+        return (slot for slot in slots if self.lacks(slot)[:1] == [size])
+
+    def best_too_small(self, size: str) -> SlotView | None:
+        """Of those that would take a smaller job, prefer the largest that lacks nothing else."""
+        largest = None
+        for slot in self.first_short_of(size):
+            if self.sizeless_stop_at(slot, HOLDS_LATER) == "passed":
+                if self.lacks(slot) == [size]:
+                    return slot
+                largest = largest or slot
+        return largest
 
     def with_obstacle(
         self, found: Match, stop: Any, slots: list[SlotView], enough: int = HOLDS
@@ -3290,7 +3295,7 @@ class Schedd:
         shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
-        self.offers = count_offers(hints)
+        self.offers_per_cycle = count_offers(hints)
         self.window = hints.count("RecentStatsLifetime") or 0  # the seconds that Recent... covers
         self.starts = hints.count("RecentJobsStarted")
         self.exits = hints.count("RecentJobsExited")
@@ -3355,6 +3360,13 @@ class Submitter:
     def has_jobs(self) -> bool:
         """Its ad stays in the collector, with zeros, after its last job has gone."""
         return bool(self.running or self.idle or self.held or self.idle_weight)
+
+    def with_counts(self, running: Number, idle: Number, held: Number, weight: Number) -> Submitter:
+        """Return a copy with these jobs and this running weight. The rest of its ad stands."""
+        changed = copy(self)
+        changed.running, changed.idle, changed.held = running, idle, held
+        changed.running_weight, changed.idle_weight = weight, None
+        return changed
 
 
 class Account:
@@ -3430,12 +3442,9 @@ def account_in(classad: Any) -> str:
         return error.object.decode(errors="backslashreplace")
 
 
-def made_up_submitter(**attributes: Any) -> Submitter:
-    """Return one with these plain values. A count that is not given is 0."""
-    given = {"Name": "", "RunningJobs": 0, "IdleJobs": 0, "HeldJobs": 0} | attributes
-    return Submitter(
-        Ad({name.lower(): value for name, value in given.items()}, lambda plain: plain)
-    )
+def submitter_with_no_jobs(name: str = "", schedd: str = "") -> Submitter:
+    counts = dict.fromkeys(["runningjobs", "idlejobs", "heldjobs"], 0)
+    return Submitter(Ad({"name": name, "scheddname": schedd, **counts}, lambda plain: plain))
 
 
 SILENT_AFTER_SECONDS = 660  # two missed updates
@@ -3462,7 +3471,7 @@ def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> li
         ours, schedds = submitter.last_heard, heard.get(submitter.schedd.lower())
         return bool(ours and schedds and schedds - ours > LEFTOVER_AFTER_SECONDS)
 
-    return [made_up_submitter() if is_leftover(s) else s for s in submitters]
+    return [submitter_with_no_jobs() if is_leftover(s) else s for s in submitters]
 
 
 def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
@@ -3985,9 +3994,9 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
 
     if settings.detail:
         reading["load"] = summarise_load(startds, survey.is_dump)
-    if survey.answers is not None or survey.jobs:
+    if survey.replies is not None or survey.jobs:
         knows_openings = "openings" in reading and (slots or not survey.is_dump)
-        reading["jobs"] = summarise_answers(survey, slots if knows_openings else None)
+        reading["jobs"] = summarise_all_jobs(survey, slots if knows_openings else None)
 
     if warnings := [*survey_warnings(survey, slots, names, settings.group), *job_warnings(survey)]:
         reading["warnings"] = capped_warnings(warnings)
@@ -4054,8 +4063,8 @@ def survey_warnings(
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
     if ours and not names.our_groups():
         meant = names.spellings.get(f"group_{ours.lower()}")
-        cure = f"did you mean {quoted(meant)}?" if meant else HOW_TO_FIND_A_GROUP
-        yield f"--group {quoted(ours)} is not the whole name of a group or an account; {cure}"
+        cure = f"did you mean {short_name(meant)}?" if meant else HOW_TO_FIND_A_GROUP
+        yield f"--group {short_name(ours)} is not the whole name of a group or an account; {cure}"
     submitters = survey.submitters or []
     demand = survey.schedds or [], submitters, names, [s for s in submitters if s.idle]
     for part, what in FAILED_QUERIES.items():
@@ -4068,7 +4077,7 @@ def survey_warnings(
 
 def job_warnings(survey: Survey) -> Iterator[str]:
     """Yield one warning for each problem, however many schedds have it."""
-    answers, schedds_with = survey.answers or [], defaultdict(list)
+    replies, schedds_with = survey.replies or [], defaultdict(list)
     if analysis := survey.analysis:
         for name, failure in analysis.failures.items():
             if any(map(Submitter.has_jobs, analysis.scope.by_schedd[name.lower()])):
@@ -4077,17 +4086,17 @@ def job_warnings(survey: Survey) -> Iterator[str]:
             if failure:
                 jobs = f"{plural(jobs_in(kinds), 'job')}, such as {job_name(kinds[0])}"
                 yield f"cannot analyze {jobs}: {failure}"
-    for answer in answers:
-        if answer.history is None:
-            what = "jobs" if answer.queue is None else "history"
-            schedds_with[f"cannot read the {what}", answer.failure].append(answer.name)
-        elif answer.is_capped:
+    for reply in replies:
+        if reply.history is None:
+            what = "jobs" if reply.queue is None else "history"
+            schedds_with[f"cannot read the {what}", reply.failure].append(reply.name)
+        elif reply.is_capped:
             reason = "capped while its jobs were still recent, so more may have ended"
-            schedds_with["history", reason].append(answer.name)
+            schedds_with["history", reason].append(reply.name)
     for (what, reason), names in sorted(schedds_with.items()):
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
-    read = chain(survey.jobs, *(part or () for a in answers for part in (a.queue, a.history)))
+    read = chain(survey.jobs, *(part or () for r in replies for part in (r.queue, r.history)))
     yield from invalid_warnings(
         "job", ((j.category.invalid_attributes, j.amounts.jobs) for j in read)
     )
@@ -4659,45 +4668,40 @@ REASONS: list[Reason] = list(get_args(Reason))
 
 class Cause(NamedTuple):
     reason: MainReason
-    no_time_because: str  # "" if jobs with this cause can have a time
+    no_time: str  # TIMED, or the key in NO_TIME of why such jobs have none
     words: str  # after the number of jobs, with [for one/for many] and the {BLANKS}
+    by_need: bool = False  # such jobs are counted together only if they lack the same thing
     obstacle: Obstacle = None  # for the record, in place of the one that the matching found
 
 
 TIMED = ""
-NO_MATCHES = "it gets no matches"
-NEEDS_OPEN_MACHINES = "it needs machines to open"
-NEEDS_OPENING = "it needs a larger opening"
-AT_CEILING = "a user is at their ceiling"
-LITTLE_ROOM = "few running jobs make room for its jobs"
-NOT_IN_LINE = "none of its jobs is in line"
 
 # fmt: off
 CAUSES = {
     # These hold whatever the slots have.
-    "schedd_stopped": Cause("schedd_silent", "its counts are old",
+    "schedd_stopped": Cause("schedd_silent", "old_counts",
         "{wait} because {schedd} is not advertised, and may have stopped"),
-    "schedd_silent": Cause("schedd_silent", "its counts are old",
+    "schedd_silent": Cause("schedd_silent", "old_counts",
         "{wait} because {schedd} has sent no update for {silence} or more"),
-    "negotiator_down": Cause("negotiator_down", NO_MATCHES,
+    "negotiator_down": Cause("negotiator_down", "no_matches",
         "{wait} because the negotiator has reported no cycle {since}"),
-    "negotiation_failed": Cause("negotiation_failed", NO_MATCHES,
+    "negotiation_failed": Cause("negotiation_failed", "no_matches",
         "{wait} because {schedd} failed to negotiate in the last cycle that was reported"),
     "schedd_limit": Cause("schedd_limit", TIMED,
         "{wait} because {schedd} is at its limit of running jobs, or overloaded"),
     "quota": Cause("quota", TIMED,
         "{wait} because a group is at its quota ({holding})"),
-    "ceiling": Cause("quota", AT_CEILING,
+    "ceiling": Cause("quota", "at_ceiling",
         "{wait} because a user has reached their ceiling"),
 
     # The pool's totals show these.
     "pool_full": Cause("pool_full", TIMED,
         "{wait} because the pool is full ({fullness})"),
-    "machines_closed": Cause("machines_closed", NEEDS_OPEN_MACHINES,
+    "machines_closed": Cause("machines_closed", "needs_open_machines",
         "{wait} because {closure}"),
-    "wider_than_slots": Cause("too_large", NEEDS_OPENING,
+    "wider_than_slots": Cause("too_large", "needs_opening",
         "{wait} because [it wants/some want] more cores than the largest slot has ({slot})"),
-    "wider_than_opening": Cause("too_large", NEEDS_OPENING,
+    "wider_than_opening": Cause("too_large", "needs_opening",
         "{wait} because [it wants/they want] {mean_size}[/ on average],"
         " and the largest opening is {opening}"),
     "not_shown": Cause("not_matched", TIMED,
@@ -4707,58 +4711,84 @@ CAUSES = {
         "{wait} because of an unknown cause: {schedd} could not be read, and may be down"),
     "not_analyzed": Cause("not_matched", TIMED,
         "[was/were] not analyzed"),
-    "unknown": Cause("unknown", "its reason is unknown",
+    "unknown": Cause("unknown", "unknown",
         "{wait} for an unknown cause: {unknown}"),
 
     # The matching shows that some slot would take them.
     "slots_full": Cause("pool_full", TIMED,
         "{wait} because the suitable slots are full"),
     "in_line_for": Cause("pool_full", TIMED,
-        "{wait} for {need}"),
+        "{wait} for {need}", by_need=True),
     "in_line_for_cores": Cause("too_large", TIMED,
-        "{wait} for {need}"),
+        "{wait} for {need}", by_need=True),
     "fits": Cause("not_matched", TIMED,
         "[fits/fit] a free slot, and [has/have] not been matched"),
-    "retried": Cause("not_matched", "its jobs return to the queue",
-        "[starts/start] and [returns/return] to the queue; read [its log/their logs]", "retried"),
-    "scarce": Cause("pool_full", LITTLE_ROOM,
-        "{wait} for {need} (no estimate)"),
-    "scarce_cores": Cause("too_large", LITTLE_ROOM,
-        "{wait} for {need} (no estimate)"),
-    "slots_closed": Cause("machines_closed", NEEDS_OPEN_MACHINES,
-        "{wait} for a closed slot to open"),
+    "retried": Cause("not_matched", "retried",
+        "[starts/start] and [returns/return] to the queue; read [its log/their logs]",
+        obstacle="retried"),
+    "scarce": Cause("pool_full", "little_room",
+        "{wait} for {need} (no estimate)", by_need=True),
+    "scarce_cores": Cause("too_large", "little_room",
+        "{wait} for {need} (no estimate)", by_need=True),
+    "slots_closed": Cause("machines_closed", "needs_open_machines",
+        "{wait} for a closed slot to open", by_need=True),
 
     # They cannot start as things are, so they are not in line.
-    "too_early": Cause("not_matched", NOT_IN_LINE,
-        "cannot start yet ({clause})"),
-    "too_many_cores": Cause("too_large", NOT_IN_LINE,
-        "cannot start: no suitable slot here now has {most}"),
-    "too_much": Cause("not_matched", NOT_IN_LINE,
-        "cannot start: no suitable slot here now has {most}"),
-    "requirements": Cause("not_matched", NOT_IN_LINE,
-        "cannot start: no slot here now meets [its/their] {clause}"),
-    "refused": Cause("not_matched", NOT_IN_LINE,
-        "cannot start: each suitable slot here now refuses [it/them], because of {attributes}"),
-    "all_closed": Cause("machines_closed", NOT_IN_LINE,
+    "too_early": Cause("not_matched", "not_in_line",
+        "cannot start yet ({clause})", by_need=True),
+    "too_many_cores": Cause("too_large", "not_in_line",
+        "cannot start: no suitable slot here now has {most}", by_need=True),
+    "too_much": Cause("not_matched", "not_in_line",
+        "cannot start: no suitable slot here now has {most}", by_need=True),
+    "requirements": Cause("not_matched", "not_in_line",
+        "cannot start: no slot here now meets [its/their] {clause}", by_need=True),
+    "refused": Cause("not_matched", "not_in_line",
+        "cannot start: each suitable slot here now refuses [it/them], because of {attributes}",
+        by_need=True),
+    "all_closed": Cause("machines_closed", "not_in_line",
         "cannot start: each suitable slot here now is closed"),
-    "deferred": Cause("not_matched", NOT_IN_LINE,
+    "deferred": Cause("not_matched", "not_in_line",
         "[is/are] deferred until later"),
-    "not_offered": Cause("not_matched", NOT_IN_LINE,
+    "not_offered": Cause("not_matched", "not_in_line",
         "[is/are] not offered to the negotiator"),
-    "bad_request": Cause("not_matched", NOT_IN_LINE,
-        "[has/have] no valid number for {attributes}; correct that"),
-    "bad_expression": Cause("not_matched", NOT_IN_LINE,
+    "bad_request": Cause("not_matched", "not_in_line",
+        "[has/have] no valid number for {attributes}; correct that", by_need=True),
+    "bad_expression": Cause("not_matched", "not_in_line",
         "[was/were] not analyzed: an expression is nested too deep, or never ends"),
-    "concurrency_limit": Cause("not_matched", NOT_IN_LINE,
-        "[is/are] at a concurrency limit", "concurrency_limit"),
-    "behind_stuck": Cause("not_matched", NOT_IN_LINE,
+    "set_aside": Cause("not_matched", "not_in_line",
+        "[was/were] not analyzed (no estimate)"),
+    "concurrency_limit": Cause("not_matched", "not_in_line",
+        "[is/are] at a concurrency limit", obstacle="concurrency_limit"),
+    "behind_stuck": Cause("not_matched", "not_in_line",
         "[is/are] probably stuck behind jobs that cannot start now; hold or remove those",
-        "behind"),
-    "behind_waiting": Cause("not_matched", NOT_IN_LINE,
+        obstacle="behind"),
+    "behind_waiting": Cause("not_matched", "not_in_line",
         "[is/are] probably stuck behind jobs that lack room; give [it/them] a higher priority",
-        "behind"),
+        obstacle="behind"),
 }
 # fmt: on
+
+NO_TIME = {  # why jobs have no time: by their cause, or else by no_time_of
+    "old_counts": "its counts are old",
+    "no_matches": "it gets no matches",
+    "at_ceiling": "a user is at their ceiling",
+    "needs_open_machines": "it needs machines to open",
+    "needs_opening": "it needs a larger opening",
+    "unknown": "its reason is unknown",
+    "retried": "its jobs return to the queue",
+    "little_room": "few running jobs make room for its jobs",
+    "not_in_line": "none of its jobs is in line",
+    "lesser_reason": "most jobs have another reason",
+    "runs_nothing": "{runs_nothing}",
+    "enough_cores": "the pool is not short of cores",
+    "started_together": "{together}",
+    "outlived_rate": "its jobs have run far longer than those that ended",
+    "too_few_ended": "{progress}",
+    "no_ages": "it shares a schedd, and the ages of its running jobs are not known",
+    "only_subgroups": "only its subgroups run jobs",
+    "too_few_young": "too few of its jobs started lately",
+    "no_schedd_rate": "its schedd has reported too few jobs that ended",
+}
 
 
 # ---- Each submitter's waiting jobs ---------------------------------------------------------------
@@ -4776,14 +4806,14 @@ class Waiting(NamedTuple):
 
     @property
     def match(self) -> Match:
-        return self.kind.match if self.kind else NOT_MATCHED
+        return self.kind.match if self.kind else NOT_JUDGED
 
     def is_in_line(self) -> bool:
         """Return whether they start as running jobs end. Unless it is shown otherwise, they do."""
         return not (self.barrier or self.match.is_scarce())
 
 
-NOT_MATCHED = Match()
+NOT_JUDGED = Match()
 
 
 def jobs_in(some: Iterable[Waiting | IdleKind | Row]) -> float:
@@ -4828,7 +4858,7 @@ def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) ->
         listing = Listing(kinds[owner], accounts[owner], bool(scope.groups))
         if not ads[owner]:  # it comes some seconds after the account's first job
             jobs = accounts[owner][0]
-            ads[owner] = [made_up_submitter(Name=jobs.account, ScheddName=jobs.schedd)]
+            ads[owner] = [submitter_with_no_jobs(jobs.account, jobs.schedd)]
         submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
     return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, analysis)
@@ -4847,63 +4877,67 @@ def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> 
             for (slot_weight, cores), slots in account.slots.items()
         )
         running = listing.count("running")
-    return made_up_submitter(
-        Name=ads[0].name,
-        ScheddName=ads[0].schedd,
-        LastHeardFrom=ads[0].last_heard,
-        IdleJobs=jobs_in(listing.kinds),
-        RunningJobs=running,
-        WeightedRunningJobs=weight,
-        HeldJobs=held,
-    )
+    return ads[0].with_counts(running, jobs_in(listing.kinds), held, weight)
 
 
 def with_barriers(
-    kinds: list[IdleKind], offers: int | None, has_claims: bool
+    kinds: list[IdleKind], offers_per_cycle: int | None, has_claims: bool
 ) -> Iterator[tuple[IdleKind, str]]:
     """Yield each of a submitter's kinds with what keeps it from starting at all, or with ""."""
-    for own in grouped(kinds, lambda kind: kind.account).values():
-        turns = [(turn, k) for k in own if k.match.is_offered for turn in k.first_turns]
-        offered = {k.job_id: k for _, k in sorted(turns, key=itemgetter(0))[: offers or 0]}
-        ahead = [k for k in offered.values() if not (barrier_in(k.match) or k.at_concurrency_limit)]
-        barriers = []
-        for kind in own:
-            # A claim passes to a job that is not offered, but only within one schedd.
-            gets_claim = has_claims and kind.match.can_reuse_claim
-            is_seen = gets_claim or not offered or kind.job_id in offered
-            barriers.append((kind, barrier_of(kind, None if is_seen else ahead)))
-        # Past the bound, the rest of a large mistake must not count as a long line.
-        judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
-        stuck = {kind.cluster() for kind, _ in judged}
-        stuck -= {k.cluster() for k, barrier in judged if not (barrier or k.match.is_scarce())}
-        for kind, barrier in barriers:
-            if not kind.match.is_judged() and (barrier or kind.cluster() in stuck):
-                barrier = "not_analyzed"
-            yield kind, barrier
+    behind: dict[JobId, str] = {}
+    for of_account in grouped(kinds, lambda kind: kind.account).values():
+        behind |= behind_the_offered(of_account, offers_per_cycle or 0, has_claims)
+    barriers = [(kind, barrier_of(kind, behind.get(kind.job_id, ""))) for kind in kinds]
+    stuck = stuck_clusters(barriers)
+    for kind, barrier in barriers:
+        is_set_aside = not kind.match.is_judged() and (barrier or kind.cluster() in stuck)
+        yield kind, "set_aside" if is_set_aside else barrier
 
 
-def barrier_of(kind: IdleKind, ahead: list[IdleKind] | None) -> str:
-    """If other jobs take all the schedd's offers, `ahead` has those of them that can start."""
-    match = kind.match
-    if barrier := barrier_in(match):
-        return barrier
-    if ahead == []:
-        return "behind_stuck"
-    if match.verdict == "could_start" and {k.match.verdict for k in ahead or []} == {"no_room"}:
-        return "behind_waiting"
+def behind_the_offered(
+    kinds: list[IdleKind], offers_per_cycle: int, has_claims: bool
+) -> Iterator[tuple[JobId, str]]:
+    """Yield each of an account's kinds that its first jobs keep from the negotiator, with why."""
+    turns = [(turn, kind) for kind in kinds if kind.match.is_offered for turn in kind.first_turns]
+    offered = {k.job_id: k for _, k in sorted(turns, key=itemgetter(0))[:offers_per_cycle]}
+    verdicts_that_can_start = {
+        kind.match.verdict
+        for kind in offered.values()
+        if not (cause_in_own_ad(kind.match) or kind.at_concurrency_limit)
+    }
+    for kind in kinds if offered else ():
+        # A claim passes to a job that is not offered, but only within one schedd.
+        if kind.job_id in offered or (has_claims and kind.match.can_reuse_claim):
+            continue
+        if not verdicts_that_can_start:
+            yield kind.job_id, "behind_stuck"
+        elif verdicts_that_can_start == {"no_room"} and kind.match.verdict == "could_start":
+            yield kind.job_id, "behind_waiting"
+
+
+def stuck_clusters(barriers: list[tuple[IdleKind, str]]) -> set[tuple[str, int]]:
+    """Return those with no judged kind in line. The rest of a large mistake is no long line."""
+    judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
+    in_line = {k.cluster() for k, barrier in judged if not (barrier or k.match.is_scarce())}
+    return {kind.cluster() for kind, _ in judged} - in_line
+
+
+def barrier_of(kind: IdleKind, behind: str) -> str:
+    """Return the first cause that fits, of those that no amount of room would end; or else ""."""
+    if cause := cause_in_own_ad(kind.match) or behind:
+        return cause
     if kind.at_concurrency_limit:
         return "concurrency_limit"
-    if match.is_too_early:
-        return "all_closed" if match.finds_slots_closed() else "too_early"
+    if kind.match.is_too_early:
+        return "all_closed" if kind.match.finds_slots_closed() else "too_early"
     return ""
 
 
-def barrier_in(match: Match) -> str:
-    """Return the cause if the job's own ad rules it out, or else ""."""
+def cause_in_own_ad(match: Match) -> str:
     if match.obstacle in ("deferred", "not_offered", "bad_request", "bad_expression"):
         return str(match.obstacle)
     if match.verdict != "no_machine":
-        return "" if match.is_offered else "not_analyzed"
+        return "" if match.is_offered else "set_aside"
     if match.obstacle == "policy":
         return "all_closed" if match.finds_slots_closed() else "refused"
     if match.obstacle == "requirements":
@@ -5346,7 +5380,7 @@ class Evidence:
 
     def offers_of(self, submitter: Submitter) -> int | None:
         schedd = self.schedds.get(submitter.schedd.lower())
-        return schedd.offers if schedd else None
+        return schedd.offers_per_cycle if schedd else None
 
     def weight_offered(self, line: list[Waiting]) -> float:
         """Return the most that the negotiator can match of these jobs in an hour."""
@@ -5529,7 +5563,7 @@ class Row(NamedTuple):
     waiting: Waiting
     cause: str  # a key in CAUSES
     time: Estimate | None = None
-    no_time_because: str = ""
+    no_time: str = ""  # a key in NO_TIME
 
     @property
     def jobs(self) -> float:
@@ -5553,6 +5587,16 @@ class Row(NamedTuple):
     def attributes(self) -> tuple[str, ...]:
         return () if CAUSES[self.cause].obstacle else self.waiting.match.attributes
 
+    def need(self) -> Hashable:
+        """Return a key that is the same for jobs that lack the same thing."""
+        match = self.waiting.match
+        cores = match.verdict == "no_room" and match.is_too_wide() and match.request["cores"]
+        return match.obstacle, match.most_on_offer, match.attributes, cores
+
+    def counted_as(self) -> Hashable:
+        """Return a key that is the same for the jobs of one sentence, or one row of `causes`."""
+        return self.cause, CAUSES[self.cause].by_need and self.need()
+
 
 class Answer(NamedTuple):
     evidence: Evidence
@@ -5569,15 +5613,15 @@ class Answer(NamedTuple):
 
 def decide(evidence: Evidence) -> Answer:
     rows = (Row(waiting, cause_of(waiting, evidence)) for waiting in evidence.waiting)
-    by_group = grouped(rows, lambda row: row.waiting.group)
+    by_group, turnover = grouped(rows, lambda row: row.waiting.group), evidence.turnover
     # What a group that is stopped by its quota frees goes back to that group.
     freeing = (
         members
         for group, members in evidence.own_members.items()
-        if not why_rate_misleads(group, evidence)
+        if not (turnover.started_together(group) or turnover.outlives_rate(group))
         if not any(r.reason == "quota" and r.waiting.is_in_line() for r in leading(by_group[group]))
     )
-    pool_rate = evidence.turnover.weight_freed(chain(*freeing))
+    pool_rate = turnover.weight_freed(chain(*freeing))
     timed = (with_times(some, pool_rate, evidence) for some in by_group.values() if some)
     return Answer(evidence, list(chain(*timed)))
 
@@ -5668,73 +5712,60 @@ def main_reason(rows: list[Row]) -> MainReason:
 
 
 def with_times(rows: list[Row], pool_rate: float, evidence: Evidence) -> Iterator[Row]:
-    """Give one group's time to the jobs in line of the submitters that have its main reason."""
-    lead = [row for row in leading(rows) if row.waiting.is_in_line()]
-    submitters = {row.waiting.submitter for row in lead}
-    group_has_none = why_no_time(lead, evidence) if lead else ""
+    """Give each row of one group its time, or why it has none."""
+    lead = leading(rows)
+    leaders = {row.waiting.submitter for row in lead}
 
-    def why_none(row: Row) -> str:
-        own = CAUSES[row.cause].no_time_because
-        if not row.waiting.is_in_line():
-            return NOT_IN_LINE if row.waiting.barrier else LITTLE_ROOM
-        is_covered = row.waiting.submitter in submitters
-        return group_has_none or own or ("" if is_covered else "most jobs have another reason")
+    def what_decides(row: Row) -> Hashable:  # so that the ladder is climbed once for many rows
+        return row.cause, row.waiting.match.is_scarce(), row.waiting.submitter in leaders
 
-    covered = [row.waiting for row in rows if not why_none(row)]
-    time = estimate(covered, lead[0].reason, pool_rate, evidence) if covered else None
-    for row in rows:
-        because = why_none(row)
-        yield Row(row.waiting, row.cause, None if because else time, because)
+    by_no_time: defaultdict[str, list[Row]] = defaultdict(list)
+    for alike in grouped(rows, what_decides).values():
+        by_no_time[no_time_of(alike[0], lead, evidence)] += alike
+    line = [row.waiting for row in by_no_time[TIMED]]
+    time = estimate(line, lead[0].reason, pool_rate, evidence) if line else None
+    for no_time, some in by_no_time.items():
+        yield from (Row(row.waiting, row.cause, None if no_time else time, no_time) for row in some)
 
 
-def why_no_time(lead: list[Row], evidence: Evidence) -> str:
-    """Return why a group's leading rows get no estimate, or "" if they get one."""
-    line, turnover = [row.waiting for row in lead], evidence.turnover
-    group = line[0].group
-    running = [member for member in evidence.members[group] if member.running]
-    if any(waiting.submitter in evidence.at_ceiling for waiting in line):
-        return AT_CEILING
-    if evidence.runs_nothing(group):
-        subject = "the account" if group == evidence.names.account else "the group"
-        is_fresh = evidence.are_all_listed(evidence.members[group])
-        return f"{subject} {'runs nothing' if is_fresh else 'ran nothing when it was counted'}"
-    if because := first_text(CAUSES[row.cause].no_time_because for row in lead):
-        return because
+def no_time_of(row: Row, lead: list[Row], evidence: Evidence) -> str:
+    """Return the first key of NO_TIME that fits, or TIMED. `lead` has its group's main reason."""
+    waiting, cause, line = row.waiting, CAUSES[row.cause], [first.waiting for first in lead]
+    if cause.no_time:
+        return cause.no_time
+    if waiting.match.is_scarce() and not cause.by_need:  # as beside a quota
+        return "little_room"
+    if all(first.submitter is not waiting.submitter for first in line):
+        return "lesser_reason"
+    if no_time := first_text(CAUSES[first.cause].no_time for first in lead):
+        return no_time
+    if any(r.waiting.submitter in evidence.at_ceiling and r.cause != "ceiling" for r in lead):
+        return "at_ceiling"  # an earlier cause hides it
+    if evidence.runs_nothing(waiting.group):
+        return "runs_nothing"
     open_cores = max(map(evidence.open_cores, line))
     if lead[0].reason == "not_matched" and evidence.cores_wanted(line) <= open_cores:
-        return "the pool is not short of cores"
-    if turnover.starts_per_hour(group):
-        return why_rate_misleads(group, evidence)
-    if own := turnover.own_submissions.get(group):
-        return describe_progress(own)
+        return "enough_cores"
+    return no_time_by_rate(waiting.group, evidence)
+
+
+def no_time_by_rate(group: str, evidence: Evidence) -> str:
+    turnover = evidence.turnover
     if turnover.lacks_pace(group):
-        return "it shares a schedd, and the ages of its running jobs are not known"
-    if running and all(evidence.paths[member][-1] != group for member in running):
-        return "only its subgroups run jobs"
-    if any(schedd.rate_here(1, turnover.now) for schedd in turnover.schedds_of(group)):
-        return "too few of its jobs started lately"
-    return "its schedd has reported too few jobs that ended"
-
-
-def describe_progress(own: Submission) -> str:
-    ended = f"only {own.ended:,}" if own.ended else "none"
-    verb = "have" if own.ended > 1 else "has"
-    words = f"{ended} of the submission's jobs {verb} ended"
-    if not own.ages:
-        return words
-    others = for_number(len(own.ages), f"{len(own.ages):,} [has/have] run")
-    return f"{words}, and {others} for {durations(own.ages[0], own.ages[-1])}"
-
-
-def why_rate_misleads(group: str, evidence: Evidence) -> str:
-    """Return how the ages of a group's running jobs contradict its rate, or "" if they do not."""
-    if ages := evidence.turnover.started_together(group):
-        return (
-            f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
-        )
-    if evidence.turnover.outlives_rate(group):
-        return "its jobs have run far longer than those that ended"
-    return ""
+        return "no_ages"
+    if turnover.started_together(group):
+        return "started_together"
+    if turnover.outlives_rate(group):
+        return "outlived_rate"
+    if turnover.starts_per_hour(group):
+        return TIMED
+    if group in turnover.own_submissions:
+        return "too_few_ended"
+    running = {evidence.paths[member][-1] for member in evidence.members[group] if member.running}
+    if running and group not in running:
+        return "only_subgroups"
+    has_rate = any(schedd.rate_here(1, turnover.now) for schedd in turnover.schedds_of(group))
+    return "too_few_young" if has_rate else "no_schedd_rate"
 
 
 def estimate(
@@ -5784,10 +5815,6 @@ def time_of(rows: list[Row]) -> Estimate | None:
     return None if leading_without_time(rows) else longest_time(rows)
 
 
-def why_none_for(rows: list[Row]) -> Text:
-    return next((row.no_time_because for row in leading_without_time(rows)), None)
-
-
 # ---- The story: what a summary says, chosen and counted from the rows ----------------------------
 
 
@@ -5814,17 +5841,6 @@ def share_of_rows(rows: list[Row], example: Row) -> Share:
     )
 
 
-def need_of(row: Row) -> Hashable:
-    """Return a key that is the same for jobs that lack the same thing."""
-    match = row.waiting.match
-    cores = match.verdict == "no_room" and match.is_too_wide() and match.request["cores"]
-    return match.obstacle, match.most_on_offer, match.attributes, cores
-
-
-def names_need(row: Row) -> bool:
-    return bool(re.search("{(need|clause|most|attributes)}", CAUSES[row.cause].words))
-
-
 def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
     """Merge the rows that one sentence can tell. The main reason's come first."""
 
@@ -5835,7 +5851,7 @@ def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
         return waiting.submitter.schedd
 
     reason, shares = main_reason(rows), []
-    alike = grouped(largest_kinds_first(rows), lambda r: (r.cause, names_need(r) and need_of(r)))
+    alike = grouped(largest_kinds_first(rows), Row.counted_as)
     for some in sorted(alike.values(), key=lambda some: (precedence(some), some[0].cause)):
         is_mistake = some[0].waiting.match.needs_correcting()
         example = some[0] if is_mistake else largest_first(some, subject_of)[0][0]
@@ -5846,29 +5862,6 @@ def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
 
 def largest_kinds_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: size_order(row.waiting.kind) if row.waiting.kind else ())
-
-
-class GroupTime(NamedTuple):
-    """One group's time, or why it has none."""
-
-    owner: str  # "" if no other group has jobs in line
-    jobs: float
-    time: Estimate | None
-    no_time_because: str
-    waits_for_claims: bool  # it runs nothing, and the pool is full
-
-
-def group_time(some: list[Row], rows: list[Row], evidence: Evidence) -> GroupTime:
-    """`some` are of one group, and have one time. They are a part of `rows`."""
-    group = some[0].waiting.group
-    is_alone = all(row.waiting.group == group for row in rows if row.waiting.is_in_line())
-    return GroupTime(
-        owner="" if is_alone else group or NO_GROUP_NAME,
-        jobs=jobs_in(some),
-        time=some[0].time,
-        no_time_because=some[0].no_time_because,
-        waits_for_claims=some[0].reason == "pool_full" and evidence.runs_nothing(group),
-    )
 
 
 class Troubles(NamedTuple):
@@ -5932,8 +5925,8 @@ def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
     supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
     in_scope = [row for row in rows if row.waiting.submitter in evidence.in_scope]
     unjudged = [row for row in rows if not row.waiting.match.is_judged()]
-    is_told = not in_scope or all(row.cause == "not_analyzed" for row in unjudged)
-    by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), need_of)
+    is_told = not in_scope or {row.cause for row in unjudged} <= {"not_analyzed", "set_aside"}
+    by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), Row.need)
     needing = max(by_need.values(), key=jobs_in, default=[])
     # One that has stopped may be the only one that serves some jobs or slots.
     overdue = [
@@ -5955,7 +5948,7 @@ def has_untold_need(row: Row) -> bool:
     """Return whether the jobs lack more than any free core, and their cause does not name it."""
     match = row.waiting.match
     is_particular = match.obstacle != "cores" or match.is_scarce()
-    is_told = names_need(row) or row.cause == "slots_closed" or bool(row.waiting.barrier)
+    is_told = CAUSES[row.cause].by_need or bool(row.waiting.barrier)
     return match.verdict == "no_room" and is_particular and not is_told
 
 
@@ -5987,7 +5980,8 @@ class Story(NamedTuple):
     longest_wait: Number
     shares: list[Share]
     to_correct: Share | None  # the first whose own ad is at fault
-    times: list[GroupTime]  # of the slowest group, and of a leading one that has none
+    times: list[Share]  # of the slowest group, and of a leading one that has none
+    groups_in_line: int
     troubles: Troubles
     notes: Notes
 
@@ -6015,7 +6009,8 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
         shares=shares,
         to_correct=next(mistakes, None),
-        times=[group_time(some, rows, evidence) for some in (slowest, untimed) if some],
+        times=[share_of_rows(some, some[0]) for some in (slowest, untimed) if some],
+        groups_in_line=len({row.waiting.group for row in rows if row.waiting.is_in_line()}),
         troubles=troubles_of(members, rows, evidence),
         notes=notes_on(rows, evidence),
     )
@@ -6044,7 +6039,7 @@ def paragraph(sentences: Iterable[Sentence], name: str = "", jobs: float = 0) ->
             more = for_number(rest, "more [waits for another cause/wait for other causes]")
             texts[last_cause] = f"{texts.get(last_cause, '')} {rest:,} {more}.".lstrip()
         text = " ".join(texts[place] for place in sorted(texts))
-        return f"{quoted(name)}: {text}" if name else text[:1].upper() + text[1:]
+        return f"{short_name(name)}: {text}" if name else text[:1].upper() + text[1:]
 
     kept: list[int] = []
     for place in sorted(range(len(given)), key=lambda place: given[place].rank):
@@ -6108,8 +6103,8 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
         some = f"{first.jobs:,}" if story.is_analyzed else f"{first.jobs:,} of them"
         subject = some if others else for_number(jobs, "[It/They]")
         yield Sentence(f"{subject} {words}.", ESSENTIAL, first.jobs)
-    for group in story.times:
-        yield from describe_group_time(group)
+    for share in story.times:
+        yield from describe_group_time(share, story.groups_in_line > 1, evidence)
     for number, share in enumerate(others):
         subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
         rank = ASIDE if number and not story.is_analyzed else USUAL
@@ -6122,10 +6117,14 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
 
 def describe_share(share: Share, story: Story, evidence: Evidence) -> str:
     """Return what follows the number of jobs."""
-    words = for_number(share.jobs, CAUSES[share.example.cause].words)
-    words = re.sub(r"{(\w+)}", lambda blank: BLANKS[blank[1]](share, evidence), words)
+    words = filled_in(CAUSES[share.example.cause].words, share, evidence)
     kind = share.example.waiting.kind
     return f"{words} (job {job_name(kind)})" if kind and share is story.to_correct else words
+
+
+def filled_in(words: str, share: Share, evidence: Evidence) -> str:
+    chosen = for_number(share.jobs, words)
+    return re.sub(r"{(\w+)}", lambda blank: BLANKS[blank[1]](share, evidence), chosen)
 
 
 def describe_verb(share: Share, _: Evidence) -> str:
@@ -6134,7 +6133,7 @@ def describe_verb(share: Share, _: Evidence) -> str:
 
 def describe_schedd(share: Share, _: Evidence) -> str:
     others = f", like {plural(share.schedds - 1, 'other')}," if share.schedds > 1 else ""
-    return f"schedd {quoted(share.example.waiting.submitter.schedd)}{others}"
+    return f"schedd {short_name(share.example.waiting.submitter.schedd)}{others}"
 
 
 def describe_last_cycle(_: Share, evidence: Evidence) -> str:
@@ -6145,7 +6144,7 @@ def describe_last_cycle(_: Share, evidence: Evidence) -> str:
 def describe_holding(group: str, evidence: Evidence) -> str:
     quota, is_cores = rounded(evidence.quota(group) or 0), evidence.supply.weight_is_cores
     limit = plural(quota, "core") if is_cores else f"{quota:,} in slot weight"
-    return f"{quoted(group)} holds {evidence.weight_in_use[group]:,} of its {limit}"
+    return f"{short_name(group)} holds {evidence.weight_in_use[group]:,} of its {limit}"
 
 
 def describe_fullness(_: Share, evidence: Evidence) -> str:
@@ -6197,17 +6196,39 @@ def about(attributes: Sequence[str]) -> str:
 
 def describe_most(share: Share, _: Evidence) -> str:
     match = share.example.waiting.match
-    most = offer_text(match.obstacle, match.most_on_offer, match.attributes)
+    most = most_text(match.obstacle, match.most_on_offer, match.attributes)
     return f"over {most}" if match.most_on_offer else most
 
 
-def offer_text(obstacle: Obstacle, most: Number, attributes: Sequence[str]) -> str:
+def most_text(obstacle: Obstacle, most: Number, attributes: Sequence[str]) -> str:
     """Memory and disk are exact, so that a request can be set to them."""
     unit = {"gpus": "GPU", "cores": "core"}.get(str(obstacle))
     others = f"; one with enough is ruled out by {', '.join(attributes)}" if attributes else ""
     if not most:
         return (f"a {unit}" if unit else f"any {obstacle}") + others
     return (plural(most, unit) if unit else f"{most:,} MiB of {obstacle}") + others
+
+
+def describe_running_nothing(share: Share, evidence: Evidence) -> str:
+    group = share.example.waiting.group
+    subject = "the account" if group == evidence.names.account else "the group"
+    is_fresh = evidence.are_all_listed(evidence.members[group])
+    return f"{subject} {'runs nothing' if is_fresh else 'ran nothing when counted'}"
+
+
+def describe_together(share: Share, evidence: Evidence) -> str:
+    ages = evidence.turnover.started_together(share.example.waiting.group)
+    return f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
+
+
+def describe_progress(share: Share, evidence: Evidence) -> str:
+    ended, _, _, ages = evidence.turnover.own_submissions[share.example.waiting.group]
+    words = f"only {ended:,}" if ended else "none"
+    words += for_number(ended or 1, " of the submission's jobs [has/have] ended")
+    if not ages:
+        return words
+    others = for_number(len(ages), f"{len(ages):,} [has/have] run")
+    return f"{words}, and {others} for {durations(ages[0], ages[-1])}"
 
 
 BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
@@ -6227,6 +6248,9 @@ BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
     "clause": describe_clause,
     "most": describe_most,
     "attributes": lambda share, _: ", ".join(share.example.attributes),
+    "runs_nothing": describe_running_nothing,
+    "together": describe_together,
+    "progress": describe_progress,
 }
 
 
@@ -6236,17 +6260,26 @@ def describe_time(time: Time) -> str:
     return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
 
 
-def describe_group_time(group: GroupTime) -> Iterator[Sentence]:
-    owner = f"{quoted(group.owner)}'s" if group.owner else ""
-    if group.time:
-        start, when = jobs_that(group.jobs, "[starts/start]"), describe_time(as_time(group.time))
+def describe_group_time(share: Share, names_group: bool, evidence: Evidence) -> Iterator[Sentence]:
+    row, jobs = share.example, share.jobs
+    owner = f"{short_name(row.waiting.group or NO_GROUP_NAME)}'s" if names_group else ""
+    if row.time:
+        start, when = for_number(jobs, f"{jobs:,} [starts/start]"), describe_time(as_time(row.time))
         yield Sentence(f"At {owner or 'the'} recent rate, {start} in about {when}.", ESSENTIAL)
         return
-    subject = f" for {owner} {plural(group.jobs, 'job')}" if owner else ""
-    yield Sentence(f"No estimate{subject}: {group.no_time_because}.", VITAL)
-    if group.waits_for_claims:
+    subject = f" for {owner} {plural(jobs, 'job')}" if owner else ""
+    because = filled_in(NO_TIME[row.no_time], share, evidence)
+    yield Sentence(f"No estimate{subject}: {because}.", VITAL)
+    if (row.no_time, row.reason) == ("runs_nothing", "pool_full"):
         lasting = duration(CLAIM_WORKLIFE_SECONDS)
         yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
+
+
+def describe_no_time(rows: list[Row], evidence: Evidence) -> Text:
+    """Return why these jobs have no time, or None if they have one."""
+    if untimed := leading_without_time(rows):
+        return filled_in(NO_TIME[untimed[0].no_time], share_of_rows(untimed, untimed[0]), evidence)
+    return None
 
 
 def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
@@ -6287,7 +6320,9 @@ def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
     if notes.quota_groups:
         under, over = notes.quota_groups
         more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
-        yield Sentence(f"{describe_holding(under, evidence)}, and {quoted(over)} {more}.", ASIDE)
+        yield Sentence(
+            f"{describe_holding(under, evidence)}, and {short_name(over)} {more}.", ASIDE
+        )
     if notes.are_gpus_claimed:
         yield Sentence("All GPUs are claimed.", ASIDE)
     if notes.are_claims_idle:
@@ -6308,11 +6343,11 @@ def memory_size(mebibytes: Number) -> str:
     return f"{amount(scaled(mebibytes, 1 / scale))} {unit}"
 
 
-MAX_QUOTED_BYTES = 64  # a name in a sentence
+MAX_SHORT_NAME_BYTES = 64  # a name in a sentence
 
 
-def quoted(name: str) -> str:
-    return escape_and_truncate(name, MAX_QUOTED_BYTES)
+def short_name(name: str) -> str:
+    return escape_and_truncate(name, MAX_SHORT_NAME_BYTES)
 
 
 MAX_SCHEDD_BYTES = 100  # in a job's name, which is for pasting
@@ -6334,7 +6369,7 @@ class WaitSummary(TypedDict, total=False):
         dict[Reason, float],
         Figure("Waiting jobs by reason", "wait_reason_jobs", by="reason", cap=len(REASONS)),
     ]
-    reason: Annotated[MainReason, Figure("The reason with most jobs, nothing_waiting or unknown")]
+    reason: Annotated[MainReason, Figure("The main reason, nothing_waiting or unknown")]
     summary: Annotated[str, Figure("A few sentences, fit to show as they are")]
     starts_per_hour: Annotated[
         Number,
@@ -6367,7 +6402,9 @@ def summarise_wait(by_collector: Answer, answer: Answer) -> WaitSummary:
         for source in (by_collector, answer)
     )
     groups = [
-        summarise_wait_group(name, rows, decided[name], by_collector.evidence)
+        summarise_wait_group(
+            name, Answer(by_collector.evidence, rows), Answer(answer.evidence, decided[name])
+        )
         for name, rows in counted.items()
     ]
     kept = largest_rows(groups, lambda group: group["jobs"], MAX_WAIT_GROUPS)
@@ -6389,7 +6426,7 @@ def summarise_wait(by_collector: Answer, answer: Answer) -> WaitSummary:
 class WaitingGroupRow(TypedDict):
     name: Annotated[str, Figure("A group or subgroup, or other")]
     jobs: Annotated[float, Figure("A group's waiting jobs", "wait_group_jobs")]
-    reason: Annotated[MainReason, Figure("The reason with most of them")]
+    reason: Annotated[MainReason, Figure("Its main reason")]
     clear_seconds: Annotated[
         Number,
         Figure("Time to start a group's jobs at the recent rate", "wait_group_clear_seconds"),
@@ -6410,17 +6447,18 @@ class WaitingGroupRow(TypedDict):
     ]
 
 
-def summarise_wait_group(
-    name: str, counted: list[Row], decided: list[Row], evidence: Evidence
-) -> WaitingGroupRow:
+def summarise_wait_group(name: str, by_collector: Answer, answer: Answer) -> WaitingGroupRow:
+    """Both answers have only the rows of this name."""
+    evidence, counted = by_collector
     groups = {row.waiting.group for row in counted}  # two only for NO_GROUP_NAME
+    because = describe_no_time(answer.rows, answer.evidence)
     return WaitingGroupRow(
         name=name,
         jobs=jobs_in(counted),
         reason=main_reason(counted),
-        **as_time(time_of(decided)),
+        **as_time(time_of(answer.rows)),
         young_jobs=total(map(evidence.turnover.count_young, groups)),
-        no_time_because=why_none_for(decided) if decided else NOT_IN_LINE,
+        no_time_because=because if answer.rows else NO_TIME["not_in_line"],
         starts_per_hour=total(map(evidence.turnover.starts_per_hour, groups)) or None,
         running_cores=total(evidence.weight_in_use[group] for group in groups),
         quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
@@ -6441,9 +6479,7 @@ class Ours(TypedDict):
     quota_cores: Annotated[
         Number, Figure("The --group's quota, in slot weight", "ours_quota_cores")
     ]
-    reason: Annotated[
-        MainReason, Figure("The reason with most of its jobs, nothing_waiting or unknown")
-    ]
+    reason: Annotated[MainReason, Figure("Its main reason, nothing_waiting or unknown")]
     clear_seconds: Annotated[
         Number, Figure("Time to start the --group's jobs at the recent rate", "ours_clear_seconds")
     ]
@@ -6478,7 +6514,7 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
     elif evidence.names.is_known:
         summary = tell(story_of(members, answer, is_ours=True), evidence, name)
     else:
-        summary = f"{quoted(name)}: {NO_SUCH_ACCOUNT}"
+        summary = f"{short_name(name)}: {NO_SUCH_ACCOUNT}"
     return Ours(
         name=name,
         running=add_up(member.running for member in members),
@@ -6488,7 +6524,7 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
         quota_cores=rounded_if_known(evidence.quota(name)),
         reason="unknown" if is_unknown else main_reason(rows),
         **as_time(time_of(rows)),
-        no_time_because=why_none_for(rows),
+        no_time_because=describe_no_time(rows, evidence),
         summary=summary,
     )
 
@@ -6504,6 +6540,7 @@ class KindRow(TypedDict):
     cores: Annotated[Number, Figure("Cores that the named job requests")]
     memory_mib: Annotated[Number, Figure("Memory that it requests")]
     gpus: Annotated[Number, Figure("GPUs that it requests")]
+    reason: Annotated[MainReason, Figure("The reason that goes with their cause")]
     verdict: Annotated[Verdict, Figure("no_machine, no_room, could_start or not_analyzed")]
     obstacle: Annotated[Obstacle, Figure("What stops them, or null")]
     slots: Annotated[Number, Figure("Slots that would take it, if empty")]
@@ -6557,7 +6594,7 @@ def summarise_analysis(answer: Answer, analysis: Analysis) -> AnalysisSummary:
     if summary["schedds_answered"] or not asked:
         group_of = lru_cache(maxsize=None)(evidence.names.group_of)
         kinds = [
-            summarise_kind(row, kind, group_of(kind.account) or NO_GROUP_NAME)
+            (row.counted_as(), summarise_kind(row, kind, group_of(kind.account) or NO_GROUP_NAME))
             for row in largest_kinds_first(answer.rows)
             if (kind := row.waiting.kind)
         ]
@@ -6566,19 +6603,21 @@ def summarise_analysis(answer: Answer, analysis: Analysis) -> AnalysisSummary:
         summary["jobs"] = jobs_in(analysis.kinds)
         summary["by_verdict"] = {v: int(jobs_in(by_verdict[v])) for v in VERDICTS}
         summary["causes"], summary["causes_other"] = causes[:MAX_KINDS], len(causes[MAX_KINDS:])
-        summary["kinds"], summary["kinds_other"] = kinds[:MAX_KINDS], len(kinds[MAX_KINDS:])
+        summary["kinds"] = [kind for _, kind in kinds[:MAX_KINDS]]
+        summary["kinds_other"] = len(kinds[MAX_KINDS:])
     return summary
 
 
 def summarise_kind(row: Row, kind: IdleKind, group: str) -> KindRow:
     return KindRow(
         name=job_name(kind),
-        group=quoted(group),
+        group=short_name(group),
         jobs=kind.jobs,
         longest_wait_seconds=kind.longest_wait,
         cores=kind.match.request.get("cores"),
         memory_mib=kind.match.request.get("memory"),
         gpus=kind.match.request.get("gpus"),
+        reason=row.reason,
         verdict=kind.match.verdict,
         obstacle=row.obstacle,
         slots=kind.match.slots,
@@ -6589,11 +6628,13 @@ def summarise_kind(row: Row, kind: IdleKind, group: str) -> KindRow:
     )
 
 
-def merged_by_cause(kinds: list[KindRow]) -> list[KindRow]:
-    """Let the first of the kinds that agree stand for them all."""
-    keys = itemgetter("group", "verdict", "obstacle", "most_on_offer", "clear_seconds")
+def merged_by_cause(kinds: list[tuple[Hashable, KindRow]]) -> list[KindRow]:
+    """Let the first of a group's kinds that are counted together, with one time, stand for all."""
+    together = defaultdict(list)
+    for counted_as, kind in kinds:
+        together[counted_as, kind["group"], kind["clear_seconds"]].append(kind)
     causes: list[KindRow] = []
-    for alike in grouped(kinds, lambda kind: (keys(kind), *kind["attributes"])).values():
+    for alike in together.values():
         waits = [wait for kind in alike if (wait := kind["longest_wait_seconds"]) is not None]
         jobs = sum(kind["jobs"] for kind in alike)
         causes.append(alike[0] | {"jobs": jobs, "longest_wait_seconds": max(waits, default=None)})
@@ -6633,16 +6674,16 @@ class JobSummary(TypedDict, total=False):
     ended: EndedSummary
 
 
-def summarise_answers(survey: Survey, slots: list[Slot] | None) -> JobSummary:
+def summarise_all_jobs(survey: Survey, slots: list[Slot] | None) -> JobSummary:
     """Summarise the jobs that the schedds listed, or that a dump holds."""
-    answers, dumped = survey.answers or [], list(survey.jobs)
-    queues = [answer.queue for answer in answers if answer.queue is not None]
-    histories = [answer.history for answer in answers if answer.history is not None]
-    jobs = JobSummary(schedds_asked=len(answers), schedds_answered=len(queues))
+    replies, dumped = survey.replies or [], list(survey.jobs)
+    queues = [reply.queue for reply in replies if reply.queue is not None]
+    histories = [reply.history for reply in replies if reply.history is not None]
+    jobs = JobSummary(schedds_asked=len(replies), schedds_answered=len(queues))
     if queues or dumped:
         jobs |= summarise_jobs([dumped, *queues], slots)
     if histories:
-        jobs["ended"] = summarise_ended(histories, any(answer.is_capped for answer in answers))
+        jobs["ended"] = summarise_ended(histories, any(reply.is_capped for reply in replies))
     return jobs
 
 
@@ -7064,26 +7105,36 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     yield "Queue", queue_sentence(queue) if queue.get("schedds") else "unknown"
 
 
-VERDICT_WORDS: dict[Verdict, str] = {
+VERDICT_WORDS: dict[Verdict, str] = {  # for the reason not_matched, which says nothing itself
     "no_machine": "cannot start",
-    "no_room": "wait for room",
+    "no_room": "cannot start yet",
     "could_start": "fit a free slot",
     "not_analyzed": "not analyzed",
 }
 
 
+def cause_text(row: KindRow) -> str:
+    """Name the row's reason, or its obstacle if the reason is only that they get no slot."""
+    reason, verdict, obstacle = row["reason"], row["verdict"], row["obstacle"]
+    if obstacle in get_args(OwnObstacle):
+        return str(obstacle).replace("_", " ") + about(row["attributes"])
+    if reason == "not_matched" or (reason, verdict) == ("too_large", "no_machine"):
+        fate = VERDICT_WORDS[verdict]
+    elif reason == "pool_full" or (reason, verdict) == ("too_large", "no_room"):
+        fate = "wait for room"
+    else:
+        return ("cannot start: " if verdict == "no_machine" else "") + reason.replace("_", " ")
+    if (most := row["most_on_offer"]) is not None:
+        offer = most_text(obstacle, most, row["attributes"])
+        return f"{fate}: {'at most' if most else 'no suitable slot has'} {offer}"
+    is_test = obstacle in get_args(SlotTest)
+    return f"{fate}: {obstacle}{about(row['attributes'])}" if is_test else fate
+
+
 def causes_panel(analysis: AnalysisSummary) -> Panel:
     facts = []
     for row in analysis.get("causes", []):
-        obstacle, most = row["obstacle"], row.get("most_on_offer")
-        cause = VERDICT_WORDS[row["verdict"]]
-        if most is not None:
-            offer = offer_text(obstacle, most, row.get("attributes", []))
-            cause += f": {'at most' if most else 'no suitable slot has'} {offer}"
-        elif obstacle in get_args(SlotTest):
-            cause += f": {obstacle}{about(row.get('attributes', []))}"
-        elif obstacle:
-            cause = obstacle.replace("_", " ")
+        cause = cause_text(row)
         if row.get("clear_seconds"):
             cause += f"; about {describe_time(row)}"
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
@@ -7098,10 +7149,7 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
 def time_text(group: WaitingGroupRow) -> str:
     if group["clear_seconds"] is not None:
         return f"about {describe_time(group)}"
-    # The row names the subject, and has little room.
-    return "no estimate: " + re.sub(
-        "^the (group|account) |it was ", "", str(group["no_time_because"])
-    )
+    return f"no estimate: {group['no_time_because']}"
 
 
 def waiting_groups(queue: Queue) -> list[WaitingGroupRow]:
@@ -7125,7 +7173,9 @@ def wait_panel(queue: Queue) -> Panel:
     for group in groups:
         is_ours = ours is not None and is_within(group["name"], ours["name"])
         reason = group["reason"].replace("_", " ")
-        if "analysis" in queue and not ours and group["reason"] in SLOT_REASONS:
+        # Leave to the rows of causes what the collector may have wrong, or what says nothing.
+        unsure = ["not_matched"] if is_ours else [] if ours else SLOT_REASONS
+        if "analysis" in queue and group["reason"] in unsure:
             reason = ""
         jobs, when = plural(group["jobs"], "job"), time_text(group)
         cells = [jobs, reason, when] if has_reasons else [jobs, when]
@@ -7628,7 +7678,9 @@ def post(record: Record, monitor: Monitor, deadline: float) -> str | None:
     """Deliver the record, or return why not. The ingest keeps the latest, so a retry is safe."""
     body = json.dumps(record, allow_nan=False).encode()
     for attempt in range(1, POST_ATTEMPTS + 1):
-        until = share_of(deadline, POST_SHARE if attempt < POST_ATTEMPTS else 1, MIN_POST_SECONDS)
+        until = deadline_for(
+            deadline, POST_SHARE if attempt < POST_ATTEMPTS else 1, MIN_POST_SECONDS
+        )
         verdicts, failure = run_worker(partial(post_once, monitor, body, until), until)
         if verdicts and verdicts[-1] is None:
             return None
@@ -8037,7 +8089,7 @@ OUTPUT_SHARE = 1 / 3
 POST_SHARE = 1 / 2
 
 
-def share_of(deadline: float, share: float, at_least: float = 0) -> float:
+def deadline_for(deadline: float, share: float, at_least: float = 0) -> float:
     """Return when that share of the time left will have passed."""
     now = time.monotonic()
     return min(deadline, now + max((deadline - now) * share, at_least))

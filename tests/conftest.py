@@ -148,6 +148,24 @@ def start_pool(start_collector, queue):
 
 
 @pytest.fixture
+def fates_of(start_pool, queue):
+    """Submit each case's jobs. Return the queue, and whether each case has a time, or else why."""
+
+    def read(slots, cases, schedd=()):
+        clusters = {name: queue.add(count, **job) for name, (count, job) in cases.items()}
+        reading = analysis.analyze(
+            start_pool([*slots, queue.ad | dict(schedd), analysis.ours(9, running=2)])
+        )
+        assert "warnings" not in reading
+        return reading["queue"], {
+            name: "timed" if row["clear_seconds"] else (row["obstacle"], *row["attributes"])
+            for name, row in analysis.rows_by_case(reading, clusters).items()
+        }
+
+    return read
+
+
+@pytest.fixture
 def check(start_collector, queue):
     """Hold a real schedd's jobs to their verdicts on made-up slots, and return their rows."""
 

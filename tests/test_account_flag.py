@@ -23,7 +23,7 @@ def test_an_account_has_a_time_of_its_own(reporter, name):
     ours = record["reading"]["queue"]["ours"]
     assert_figures(ours, expected)
     assert_figures(record["reading"], {"groups.group_eic.idle": 606, "warnings": None})
-    assert "At the recent rate, 6 jobs start in about 2 minutes." in ours["summary"]
+    assert "At the recent rate, 6 start in about 2 minutes." in ours["summary"]
     assert not any("analyst" in view(record) for view in pool_reporter.VIEWS.values())
 
 
@@ -46,7 +46,7 @@ def test_a_name_that_lacks_a_part_or_has_a_domain_gets_a_warning(read_ads, name)
 def test_an_account_in_a_pool_with_no_groups(read_ads):
     pool = pool_with(waiting(5, "svc"), waiting(7, "svc2"), waiting(2, "svc", at="elsewhere"))
     expected = {"queue.ours.idle": 7, "groups.other.idle": 14, "warnings": None}
-    expected["queue.ours.no_time_because"] = "the account ran nothing when it was counted"
+    expected["queue.ours.no_time_because"] = "the account ran nothing when counted"
     assert_figures(read_ads(pool, "--group", "svc"), expected)
 
 

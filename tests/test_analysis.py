@@ -31,7 +31,7 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_pool, queue):
     found = record["reading"]["queue"]
     summary = (
         "14 jobs wait, the oldest for 23 minutes. 2 are in line because the pool is full (100% of"
-        " cores claimed, 100% of memory claimed). At the recent rate, 2 jobs start in about 10"
+        " cores claimed, 100% of memory claimed). At the recent rate, 2 start in about 10"
         " minutes. 12 cannot start: no suitable slot here now has over 16,000 MiB of"
         " memory (job 1.0 on submit1.test). 1 job is held, for SubmittedOnHold; see condor_q -hold."
     )
@@ -40,9 +40,11 @@ def test_the_answer_in_the_record_and_every_view(reporter, start_pool, queue):
     rows = [
         {"name": "1.0 on submit1.test", "jobs": 12, "longest_wait_seconds": 1380, **both}
         | {"cores": 1, "memory_mib": 64000, "verdict": "no_machine", "obstacle": "memory"}
+        | {"reason": "not_matched"}
         | {"slots": 0, "most_on_offer": 16000, "clear_seconds": None},
         {"name": "2.0 on submit1.test", "jobs": 2, "longest_wait_seconds": 5, **both}
         | {"cores": 8, "memory_mib": 1024, "verdict": "no_room", "obstacle": "cores"}
+        | {"reason": "pool_full"}
         | {"slots": 1, "most_on_offer": None, "clear_seconds": 576},
     ]
     assert found["analysis"] == {
@@ -135,7 +137,7 @@ def test_no_schedd_is_asked_that_has_no_ad_of_the_group(
 def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     reporter, ingest, start_pool, queue, closed_address, flags
 ):
-    queue.add(2, request_cpus=99)
+    queue.add(2, request_cpus=99, **{"MY.Requirements": "TARGET.Cpus >= RequestCpus"})
     faulty = {
         "dead.test": {"MyAddress": f"<{closed_address}>"},
         "frozen.test": queue.start_schedd("frozen.test"),
@@ -151,7 +153,7 @@ def test_dead_frozen_and_refusing_schedds_cost_only_their_own_jobs(
     expected = {"schedds_asked": 5, "schedds_answered": 1, "by_verdict.no_machine": 2}
     assert_figures(found["analysis"], expected)
     assert "4 jobs were not analyzed. 4 of 5 schedds were not read" in found["ours"]["summary"]
-    assert found["ours"]["clear_seconds"] == 144  # for the 4 jobs that were not read
+    assert found["ours"]["clear_seconds"] == 108  # for the 3 unread jobs whose schedds have ads
     for fault in (
         "dead.test.: connection refused",
         "frozen.test.: timed out",

@@ -51,7 +51,7 @@ def test_the_readmes_example_is_made_from_its_pool(reporter, start_pool, queue, 
     pool += machine("node2", 16, **full | {"children": [{"GPUs": 1}, *full["children"][1:]]})
     pool += [ads.group("eic", 8, "byquota"), ads.group("atlas", 24, "byquota")]
     pool += [queue.ad | ads.recent(20) | {"TotalRunningJobs": 8, "TotalIdleJobs": 55}]
-    pool += [ads.submitter("eic.prod@test", 8, 55, at=SCHEDD)]
+    pool += [ads.submitter("eic.prod@test", 8, 55, at=SCHEDD) | {"SubmitterTag": ""}]
     pool += [ads.schedd("submit2.test", 24, 300, **ads.recent(40))]
     pool += [ads.submitter("atlas.prod@test", 24, 300, at="submit2.test")]
 
@@ -88,7 +88,7 @@ def test_the_rules_have_the_table_of_causes_and_the_order_of_ties():
     text = (PROJECT / "docs/rules.md").read_text()
     rows = re.findall(r"(?m)^\| (\w+) \|.*\| `(\w+)` \| (Yes|No) \|$", text)
     assert rows == [
-        (name, cause.reason, "No" if cause.no_time_because else "Yes")
+        (name, cause.reason, "No" if cause.no_time else "Yes")
         for name, cause in pool_reporter.CAUSES.items()
     ]
     ties = re.search(r"(?s)A tie goes to the first of (.*?)\.", text)[1]

@@ -229,6 +229,18 @@ def test_an_ad_straight_from_its_daemon_has_a_date_too(reporter, ingest, age, st
     assert reporter("--ads", reporter.save(pool)).status == status
 
 
+@pytest.mark.parametrize("skew", [-5000, 5000])
+def test_the_collectors_clock_dates_an_ad_and_not_its_daemons(reporter, skew):
+    def heard(ago, idle, skew):
+        dates = {"LastHeardFrom": ads.NOW - ago, "MyCurrentTime": ads.NOW - ago + skew}
+        return [ads.slot(**dates), ads.schedd(idle=idle, **dates)]
+
+    pool = heard(0, 2, skew) + heard(60, 9, -skew)
+    record = reporter("--ads", reporter.save(pool), "--print").record
+    assert record["ads_at"] == "2023-11-14T22:13:20Z"
+    assert (record["reading"]["queue"]["idle"], record["reading"]["silent_machines"]) == (2, 0)
+
+
 @pytest.mark.parametrize("user", ["www-data", "first.last", "a+b@c", "host$", "zoë"])
 def test_an_attributes_name_may_hold_a_users(reporter, clean, user):
     pool = [{f"Owner_{user}_FileTransferUploadBytes": 0.0} | ad for ad in ads.small_pool()]

@@ -72,9 +72,9 @@ def test_a_request_that_depends_on_the_machine_is_unknown_and_no_fault(read_jobs
     assert (jobs["requested"]["running"]["cores"], jobs["unsized"]) == (64, 2)
 
 
-def test_a_request_that_is_no_number_is_a_fault(read_jobs):
-    warnings = ["2 values in job ads could not be read: RequestCpus (2)"]
-    jobs = read_jobs(idle_job(0, RequestCpus="8"), idle_job(0, RequestCpus=-1), warnings=warnings)
+def test_a_request_that_is_no_number_is_unsized(read_jobs):
+    jobs = read_jobs(idle_job(0, RequestCpus="8"), idle_job(0, RequestCpus=-1))
+    assert jobs["unsized"] == 2
     assert jobs["requested"]["idle"]["cores"] is None
 
 

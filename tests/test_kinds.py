@@ -76,7 +76,7 @@ def test_a_thousand_kinds_are_judged_and_a_large_cluster_hides_no_other(queue, r
     queue.add(3, **each_its_own_kind(128))
     reading = read()
     assert causes(reading) == [(997, *TOO_LARGE), (103, *UNJUDGED, None), (3, *FITS)]
-    assert " 103 were not analyzed." in reading["queue"]["ours"]["summary"]
+    assert " 103 were not analyzed (" in reading["queue"]["ours"]["summary"]
     assert "3 fit a free slot" in reading["queue"]["ours"]["summary"] and "warnings" not in reading
 
 

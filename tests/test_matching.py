@@ -72,7 +72,7 @@ def test_silent_offline_and_dynamic_slots_take_no_job(check):
 def test_sizes_at_their_edges_and_the_slots_that_are_counted(check):
     slots = machine("a", 8, [{"Cpus": 2, "Memory": 4000}]) + machine("b", 8)
     slots += [ads.slot(f"slot{n}@static.test", Cpus=6, Memory=12000) for n in range(3)]
-    anywhere = {"MY.Requirements": True}
+    anywhere = {"MY.Requirements": "TARGET.Memory >= RequestMemory"}
     cases = {
         "just fits now": (anywhere | {"request_cpus": 6, "request_memory": 12000}, *COULD_START),
         "fits the empty one": (anywhere | {"request_memory": 12001}, *COULD_START),
@@ -86,13 +86,36 @@ def test_sizes_at_their_edges_and_the_slots_that_are_counted(check):
     assert [row["memory_mib"] for row in rows] == [12000, 12001, 16000, 16001, None]
 
 
+def test_a_static_slots_size_counts_only_where_an_expression_tests_it(check):
+    limits = Expr("Cpus >= TARGET.RequestCpus")
+    policies = {
+        "open": {"Requirements": True},
+        "limits": {"Requirements": Expr("WithinResourceLimits"), "WithinResourceLimits": limits},
+        "start": {"Requirements": Expr("Start"), "Start": Expr("TARGET.RequestCpus <= MY.Cpus")},
+    }
+    slots = [ads.slot(f"slot1@{name}.test", **policy) for name, policy in policies.items()]
+    too_wide = "no_machine", "cores"
+    cases = {
+        "neither": (on("open", request_cpus=4, request_gpus=1, request_disk=10**9), *COULD_START),
+        "another size": (on("open", "TARGET.Disk >= RequestDisk", request_cpus=4), *COULD_START),
+        "the job": (on("open", "TARGET.Cpus >= RequestCpus", request_cpus=4), *too_wide),
+        "its limits": (on("limits", request_cpus=4), *too_wide),
+        "its policy": (on("start", request_cpus=4), *too_wide),
+    }
+    check(slots, cases)
+
+
 def test_an_odd_job_is_not_analyzed_and_costs_nothing_else(check):
     cases = {
         "an error": ({"MY.Requirements": '"a" + 1 > 0'}, *UNJUDGED),
         "a new function": ({"MY.Requirements": "notYetInvented(Cpus)"}, *UNJUDGED),
         "a circle": ({"MY.Requirements": "A", "+A": "B", "+B": "A"}, *UNJUDGED),
-        "words for a size": (on("a", **{"MY.RequestMemory": '"lots"'}), *UNJUDGED),
-        "a negative size": (on("a", **{"MY.RequestDisk": -1}), *UNJUDGED),
+        "words for a size": (
+            on("a", **{"MY.RequestMemory": '"lots"'}),
+            "not_analyzed",
+            "bad_request",
+        ),
+        "a negative size": (on("a", **{"MY.RequestDisk": -1}), "not_analyzed", "bad_request"),
         "odd names": (
             on("a", "('a b' ?: TARGET.No.Such ?: true)", **{"+Note": '"Zü\\\\"x"'}),
             *COULD_START,
@@ -209,7 +232,6 @@ def test_a_job_that_is_deferred_or_not_offered_is_not_blamed(check):
         ),
         "cooling down": ({"+JobCoolDownExpiration": later(9000)}, *deferred),
         "cooled down": ({"+JobCoolDownExpiration": later(-9)}, *COULD_START),
-        "routed": ({"+Managed": '"External"'}, *not_offered),
         "back from its route": ({"+Managed": '"Schedd"'}, *COULD_START),
         "for the dedicated scheduler": ({"+WantParallelScheduling": True}, *not_offered),
     }

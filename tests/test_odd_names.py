@@ -34,8 +34,7 @@ def test_an_expression_sees_strings_in_their_own_case(read_both_ways):
     assert (reading["cores"]["total"], reading["memory_mib"]["total"]) == (8, 9)
 
 
-def test_text_that_is_not_utf8_is_kept_escaped_and_counted(read_both_ways):
+def test_text_that_is_not_utf8_is_kept_escaped_and_is_no_fault(read_both_ways):
     reading = read_both_ways([ads.slot(CloudSite=b"Z\xfcrich"), ads.schedd()])
     assert reading["sites"][0]["name"] == "z\\xfcrich"
-    (warning,) = reading["warnings"]
-    assert warning.startswith("1 value in slot ads could not be read: CloudSite (1);")
+    assert "warnings" not in reading

@@ -60,7 +60,7 @@ def full_pool():
     """Every rule about waits has something to work on."""
     return pool_with(
         *ads.machine("h.test", 8, [{}] * 8, SlotWeight=Expr("Cpus"))[:2],
-        *young_jobs("a", 1, 2, 3),
+        *young_jobs("a", 1, 200, 400, 600),
         *own_schedd("a", running=8, idle=50, per_hour=60, ShadowsRunning=8, MaxJobsRunning=99),
         ads.submitter("b.u@x", running=3, idle=4, at="a"),
         ads.group("a", 20, "byquota"),

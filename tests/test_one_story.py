@@ -35,9 +35,37 @@ OBSTACLE_OF_WORDS = {
     "stuck behind": {"behind"},
     "concurrency limit": {"concurrency_limit"},
 }
+ROW_OF_WORDS = {  # how the screen's row begins, for the jobs that the paragraph says this of
+    "sent no update|is not advertised, and may": "schedd silent",
+    "reported no cycle": "negotiator down",
+    "failed to negotiate": "negotiation failed",
+    "limit of running jobs": "schedd limit",
+    "its quota|their ceiling": "quota",
+    "now is closed": "cannot start: machines closed",
+    "closed slot|draining or unavailable": "machines closed",
+    "largest (slot|opening)": "too large",
+    "cannot start yet": "cannot start yet",
+    "cannot start:": "cannot start: (?!machines)",
+    "stuck behind": "behind",
+    "concurrency limit": "concurrency limit",
+    "deferred": "deferred",
+    "not offered": "not offered",
+    "return": "retried",
+    "no valid number": "bad request on",
+    "nested too deep": "bad expression",
+    "not analyzed": "not analyzed",
+    "a free slot": "fit a free slot",
+    "for a GPU": "wait for room: gpus",
+    "for memory": "wait for room: memory",
+    "the Requirements": "wait for room: requirements on",
+    "a slot's policy": "wait for room: policy on",
+    "cores in one slot|a core in": "wait for room: cores",
+    "(is|are) full": r"wait for room(: cores)?(;| \()",
+}
 CAUSE = re.compile(
     r"(?:^|\. )(?:Another )?(It|They|[\d,]+)(?: more| jobs?| of them)?"
-    r" ((?:waits? (?:for|because)|is|are|was|were|fits?|cannot) (?!held)(?:(?!\. ).)*)"
+    r" ((?:waits? (?:for|because)|is|are|was|were|fits?|cannot|has|have|starts? and)"
+    r" (?!held)(?:(?!\. ).)*)"
 )
 
 
@@ -61,6 +89,9 @@ def made_up_match(pick, name):
             never | {"cores": 99, "most_on_offer": 8},
             never | {"obstacle": "memory", "most_on_offer": 9, "attributes": attributes},
             {"verdict": "not_analyzed", "obstacle": pick([None, "deferred"])},
+            {"verdict": "not_analyzed", "obstacle": pick(["bad_request", "bad_expression"])}
+            | {"attributes": attributes},
+            room | {"verdict": "could_start", "obstacle": None, "most_starts": 3},
             {"verdict": "not_analyzed", "obstacle": "not_offered", "is_offered": False},
         ]
     )
@@ -142,6 +173,20 @@ def check_rows(analysis, causes, has_time):
     assert {(row["group"], row["clear_seconds"]) for row in kinds} <= times
 
 
+def check_screen(analysis, causes):
+    """The jobs that a sentence tells of are in rows that say the same, and have its reason."""
+    lines = [text for _, text in pool_reporter.causes_panel(analysis).facts]
+    told, shown = Counter(), Counter()
+    for count, words in causes:
+        if "other cause" not in words:
+            told[first_match(ROW_OF_WORDS, words), first_match(REASON_OF_WORDS, words)] += count
+    for pattern, reason in told:
+        for row, line in zip(analysis["causes"], lines):
+            if re.match(pattern, line) and row["reason"] == reason:
+                shown[pattern, reason] += row["jobs"]
+    assert all(shown[key] >= count for key, count in told.items()), (causes, lines)
+
+
 def test_the_parts_of_the_answer_agree():
     seen = Counter()
 
@@ -171,6 +216,8 @@ def test_the_parts_of_the_answer_agree():
             assert bool(times) == any(row["clear_seconds"] for row in queue["busiest"])
         if analysis and analysis.get("causes") and not unread:
             check_rows(analysis, causes, bool(times))
+            if not analysis["causes_other"]:
+                check_screen(analysis, causes)
             check_table(wait["groups"], analysis)
         seen["cut short"] += "for other causes" in summary
         seen["timed"] += bool(times)
@@ -182,7 +229,9 @@ def test_the_parts_of_the_answer_agree():
 def check_table(groups, analysis):
     """A group's time in the table is that of its rows."""
     for group in groups:
-        rows = [r for r in analysis["causes"] if r["group"] == pool_reporter.quoted(group["name"])]
+        rows = [
+            r for r in analysis["causes"] if r["group"] == pool_reporter.short_name(group["name"])
+        ]
         if rows and not analysis["causes_other"]:
             assert group["clear_seconds"] == max(row["clear_seconds"] or 0 for row in rows) or (
                 group["clear_seconds"] is None and not any(row["clear_seconds"] for row in rows)

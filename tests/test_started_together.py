@@ -45,6 +45,13 @@ def test_it_is_told_how_many_have_run_for_how_long(read_ads, name, words):
     assert queue["ours"]["clear_seconds"] is queue["busiest"][0]["clear_seconds"] is None
 
 
+def test_only_the_jobs_that_started_together_are_counted(read_ads):
+    ages = 5, *range(300, 390, 10), 900, 2000
+    pool = pool_with(*GROUPS, *own_schedd("a", 12, 50, 36), *young_jobs("a", *ages))
+    (row,) = read_ads(pool)["queue"]["wait"]["groups"]
+    assert row["no_time_because"] == "9 jobs started together and have run for 5 to 6 minutes"
+
+
 def test_its_rate_is_not_lent_to_a_group_under_its_quota(read_ads):
     pool = [ads.group("a", 4, "byquota"), ads.group("b", 99, "byquota")]
     pool += [*own_schedd("a", 8, 0, 9000), *young_jobs("a", *[9] * 8)]

@@ -37,7 +37,7 @@ def test_the_first_lines_are_the_answer(show):
 def test_each_groups_row_has_its_reason_and_its_time_or_why_not(show):
     assert show(KNOWN / "../groups/starving.ads").split("\n\n")[1].splitlines()[1:] == [
         "  atlas  95 jobs  pool full  about 4 minutes",
-        "  lsst    6 jobs  too large  no estimate: ran nothing when counted",
+        "  lsst    6 jobs  too large  no estimate: it needs a larger opening",
         "  dune    2 jobs  pool full  no estimate: too few of its jobs started lately",
     ]
 
@@ -123,7 +123,7 @@ def test_a_huge_pool_fits_a_screen_and_says_how_many_more(show):
     pool += [ads.schedd(f"s{n}", 10**8, 10**12, CurbMatchmaking=n == 1) for n in range(60)]
     pool += [ads.submitter(f"group_{n}.user@x", idle=10**6, at=f"s{n}") for n in range(30)]
     text = show(pool)
-    assert re.findall(r"and (\d+) more", text) == ["18", "28"] and "--print svg" in text
+    assert re.findall(r"and (\d+) more", text) == ["18"] and "--print svg" in text
     assert len(text.splitlines()) <= 40
     assert "10 TiB of 10 TiB" in show([ads.slot(**ads.busy(Memory=10 * 2**20))])
 

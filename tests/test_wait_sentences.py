@@ -42,7 +42,7 @@ def summary(read_ads):
 def test_groups_that_differ_each_get_their_own_answer(summary):
     assert summary(known("starving")) == (
         "103 jobs wait. 97 of them wait because the pool is full (96% of cores claimed)."
-        " At atlas's recent rate, 95 jobs start in about 4 minutes."
+        " At atlas's recent rate, 95 start in about 4 minutes."
         " No estimate for dune's 2 jobs: too few of its jobs started lately."
         " Another 6 jobs wait because they want 8 cores on average, and the largest opening is 2."
     )
@@ -69,7 +69,7 @@ def test_a_pool_that_is_only_full_has_nothing_else_to_mention(summary):
     flow = own_schedd("group_a", 3, 50, 100, RecentJobsShouldRequeue=50)
     assert summary(pool_with(*slots, *flow)) == (
         "50 jobs wait because the pool is full (100% of cores claimed)."
-        " At the recent rate, 50 jobs start in about 1 hour."
+        " At the recent rate, 50 start in about 1 hour."
     )
 
 
@@ -114,7 +114,7 @@ def test_long_names_cost_whole_sentences_but_never_the_time(read_ads):
     pool[-2] |= {"HeldJobs": 10**9}
     text = read_ads(pool_with(*pool), "--group", "group_x")["queue"]["ours"]["summary"]
     assert text.endswith(".") and 500 < len(json.dumps(text)) <= 602
-    assert "jobs start in about 54 minutes" in text
+    assert "start in about 54 minutes" in text
 
 
 @pytest.mark.parametrize("path", sorted(POOLS.glob("*/*.ads")), ids=lambda p: p.stem)

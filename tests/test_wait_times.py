@@ -168,6 +168,12 @@ def test_it_goes_no_faster_than_its_schedd_offers_jobs(groups_in, schedd, second
     assert groups_in(*beside_a_large_group(32, *SURPLUS, **schedd))["b"] == (180, seconds)
 
 
+@pytest.mark.parametrize(("period", "seconds"), [(20, 160), (45, 360)])
+def test_those_offers_come_once_in_each_of_the_negotiators_cycles(groups_in, period, seconds):
+    pool = beside_a_large_group(32, *SURPLUS, **NEW, TransferQueueMaxUploading=24)
+    assert groups_in(*pool, ads.negotiator(NOW, period))["b"] == (180, seconds)
+
+
 @pytest.mark.parametrize(("age", "downloads", "seconds"), [(59, 0, 180), (60, 0, 60), (59, 9, 60)])
 def test_a_new_schedds_limit_of_zero_is_not_set_yet(groups_in, age, downloads, seconds):
     limits = {"TransferQueueMaxUploading": 0, "TransferQueueMaxDownloading": downloads}

@@ -21,6 +21,11 @@ def running(name, cores, children, **attributes):
     return machine(name, cores, children, lists=True, **attributes)
 
 
+def static(name, count, cores, owner, policy="TARGET.RequestCpus <= MY.Cpus"):
+    busy = ads.busy(Cpus=cores, Requirements=ads.Expr(policy), **owner)
+    return [ads.slot(f"slot{n}@{name}.test", **busy) for n in range(count)]
+
+
 def on(name, also="true", **commands):
     return {"MY.Requirements": f'TARGET.Machine == "{name}.test" && ({also})', **commands}
 

@@ -1,4 +1,4 @@
-"""Why jobs wait: each rule at its edge, and which reason wins where two fit."""
+"""Why jobs wait, by the collector's ads alone: each rule at its edge, and which of two wins."""
 
 import time
 
@@ -264,14 +264,6 @@ def test_a_full_pool_may_have_five_cycles_of_turnover_free_up_to_a_quarter(
 def test_a_missing_negotiator_is_down_only_if_its_ad_is_overdue(read_ads, more, reason):
     pool = [{"LastHeardFrom": NOW} | ad for ad in ads.small_pool() + more]
     assert_figures(read_ads(pool), {"queue.wait.reason": reason, "negotiator": None})
-
-
-@pytest.mark.parametrize(
-    ("more", "reason"), [([{"MyType": "Collector"}], "schedd_silent"), ([], "unknown")]
-)
-def test_the_only_schedd_has_stopped_unless_the_dump_is_partial(read_ads, more, reason):
-    reading = read_ads([free(8), waiting() | {"SubmitterTag": ""}, *more], "--group", "user")
-    assert_figures(reading["queue"], {"wait.reason": reason, "ours.reason": reason})
 
 
 RESTARTED = [{"MyType": "Collector", "DaemonStartTime": NOW - 300}, ads.slot(DaemonStartTime=1)]

@@ -1,4 +1,4 @@
-"""What --analyze tells a user to change."""
+"""What --analyze blames for jobs that no slot would take: a size, a clause or a policy."""
 
 import json
 import platform
@@ -215,7 +215,7 @@ def test_among_many_faults_the_time_and_the_jobs_not_analyzed_are_told(start_col
         submitter = ads.submitter(f"{name}.u@test", 2, 84, at=SCHEDD)
         pool = start_collector([*running("a", 2, [{}, {}]), queue.ad, submitter])
         summary = analyze(pool, group=name)["queue"]["ours"]["summary"]
-        assert "3 jobs start in about" in summary and "2 jobs were not analyzed" in summary
+        assert "3 start in about" in summary and "2 jobs were not analyzed" in summary
         assert "Needs0" in summary and "Needs8" not in summary
 
 

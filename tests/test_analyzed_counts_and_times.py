@@ -1,4 +1,4 @@
-"""With --analyze, the reason and the time are those of the jobs that are really in line."""
+"""With --analyze, the group's counts, reason and time go by the jobs that its schedds list."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import pool_reporter
 from support import ads
 from support.ads import Expr
-from support.analysis import analyze, each_its_own_kind, machine, ours, running
+from support.analysis import analyze, each_its_own_kind, machine, ours, running, static
 from support.command import assert_figures, read_in_process
 from support.daemons import SCHEDD
 from support.metrics import series_of
@@ -22,7 +22,8 @@ NEVER = {
     "too much memory": each_its_own_kind(99_000),
     "requirements": {"MY.Requirements": "HAS_TYPO", "request_cpus": 4},
     "deferred": {"deferral_time": LATER},
-    "routed": {"+Managed": '"External"'},
+    "for the dedicated scheduler": {"+WantParallelScheduling": True},
+    "a request in quotes": {"request_disk": '"2 GB"'},
     "at a limit": {"+LastRejMatchReason": '"concurrency limit db reached "'},
     "too wide": {"request_cpus": 12},
 }
@@ -45,7 +46,7 @@ def test_three_fates_and_one_time_in_under_sixty_words(reporter, start_pool, que
     found = record["reading"]["queue"]
     assert found["ours"]["summary"] == (
         "group_sphenix: 219 jobs wait, the oldest for 1 minute. 149 are in line because the pool is"
-        " full (100% of cores claimed). At the recent rate, 149 jobs start in about 4 minutes. 27"
+        " full (100% of cores claimed). At the recent rate, 149 start in about 4 minutes. 27"
         " wait for 12 cores in one slot (no estimate). 43"
         " cannot start: no suitable slot here now has over 16 cores (job 2.0 on submit1.test)."
     )
@@ -128,12 +129,16 @@ def test_other_groups_on_the_schedd_keep_their_times(start_pool, queue):
     assert_figures(analyze(pool), {"queue.wait.groups.group_atlas.clear_seconds": 360})
 
 
-def test_the_table_has_the_paragraphs_count_and_reason(reporter, start_collector, queue):
+def test_the_table_has_the_paragraphs_count_and_leaves_a_vague_reason_to_it(
+    reporter, start_collector, queue
+):
     queue.add(3)
-    demand = queue.ad, ours(7, cores=33), ours(1, "far", "group_atlas", cores=33)
+    demand = queue.ad, ours(7, cores=33), ours(1, name="group_atlas", cores=33)
     arguments = "--collector", start_collector([*ROOM, *demand]).address, "--analyze"
     text = reporter(*arguments, "--group", "group_sphenix", "--print", "text").stdout
-    assert re.search(r"\* group_sphenix +3 jobs +not matched .*\n  group_atlas +1 job +too l", text)
+    assert re.search(
+        r"(?s)\* group_sphenix +3 jobs +no estimate.*\n  group_atlas +1 job +too l", text
+    )
 
 
 def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start_pool, queue):
@@ -142,6 +147,22 @@ def test_where_weight_is_not_cores_the_line_is_weighed_as_the_running_jobs(start
     slots = [slot | {"SlotWeight": Expr("Memory")} for slot in FULL]
     submitter = ours(15, running=2, cores=2000) | {"WeightedIdleJobs": 10**6}
     assert times(analyze(start_pool([*slots, queue.ad, submitter]))["queue"]) == [360] * 4
+
+
+def test_there_a_running_job_with_no_weight_of_its_own_weighs_as_its_ad_says(
+    start_collector, queue
+):
+    queue.run(2, request_cpus=3)
+    queue.run(1, request_cpus=5, **{"+MachineAttrSlotWeight0": 700})
+    slots = [slot | {"SlotWeight": Expr("Memory")} for slot in FULL]
+    pool = start_collector([*slots, queue.ad, ours(0, running=4, cores=2000)])
+    assert analyze(pool)["queue"]["ours"]["running_cores"] == 2 * 2000 + 700
+
+
+def test_a_job_weighs_no_more_than_the_static_slots_that_take_it(start_pool, queue):
+    queue.add(10, request_cpus=4)
+    slots = static("a", 2, 1, {"AccountingGroup": "group_sphenix.someone@test"}, policy="true")
+    assert times(analyze(start_pool([*slots, queue.ad, ours(10, running=2)]))["queue"]) == [360] * 4
 
 
 ROOM = machine("room", 8, [{"Cpus": 4, "Memory": 14_000}], left={"Memory": 2000}) + machine(
@@ -178,54 +199,3 @@ def test_a_cause_that_the_collector_shows_stands(start_collector, queue):
     pool = start_collector([*ROOM, queue.ad | {"CurbMatchmaking": True}, ours(3)])
     found = analyze(pool)["queue"]["ours"]
     assert found["reason"] == "schedd_limit" and "free slot" not in found["summary"]
-
-
-STUCK = {"request_memory": 99_000}
-FIRST_TWENTY_FIRST = {"priority": "$INT(p)", "p": "$(Process) < 20 ? 5 : -5"}
-BEHIND = {
-    "twenty": ("25.11.0", [(20, STUCK)], {}, True),
-    "a later release": ("26.0.0", [(20, STUCK)], {}, True),
-    "an earlier one": ("25.10.1", [(20, STUCK)], {}, False),
-    "nineteen": ("25.11.0", [(19, STUCK)], {}, False),
-    "of twenty sizes": ("25.11.0", [(20, NEVER["too much memory"])], {}, True),
-    "of each fault": ("25.11.0", [(10, NEVER["deferred"]), (10, NEVER["at a limit"])], {}, True),
-    "one fits": ("25.11.0", [(19, STUCK), (1, {"request_cpus": 2}), (9, STUCK)], {}, False),
-    "not offered": ("25.11.0", [(19, STUCK), (9, NEVER["routed"])], {}, False),
-    "routed among them": ("25.11.0", [(9, NEVER["routed"]), (20, STUCK)], {}, True),
-    "cooling down": ("25.11.0", [(25, {"+JobCoolDownExpiration": LATER})], {}, False),
-    "a higher priority": ("25.11.0", [(25, STUCK)], {"priority": 5}, False),
-    "another account": ("25.11.0", [(25, STUCK)], {"accounting_group_user": "x"}, False),
-    "once rejected": ("25.11.0", [(25, STUCK)], {"+LastRejMatchReason": '"no match found "'}, True),
-    "a lesser priority": ("25.11.0", [(25, STUCK)], {"+PostJobPrio1": -5}, True),
-    "a greater one": ("25.11.0", [(25, STUCK)], {"+PreJobPrio2": 1}, False),
-    "its last jobs come later": ("25.11.0", [(25, STUCK | FIRST_TWENTY_FIRST)], {}, True),
-    "stuck ones come later": ("25.11.0", [(20, {"request_cpus": 2}), (20, STUCK)], {}, False),
-}
-
-
-def test_the_job_that_is_named_is_one_to_remove_and_not_one_that_is_behind(start_pool, queue):
-    queue.add(20, **STUCK)
-    queue.add(30)
-    schedd = queue.ad | {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
-    found = analyze(start_pool([*machine("a"), schedd, ours(50, running=2)]))["queue"]
-    assert re.findall(r"\(job (\S+)", found["ours"]["summary"]) == ["1.0"]
-    assert "30 are probably" in found["ours"]["summary"] and times(found) == [None] * 4
-
-
-def test_jobs_behind_twenty_that_cannot_start(start_collector, queue):
-    """Each case is a group of its own. The version is made up; a real one is tried elsewhere."""
-    pool, found = start_collector(machine("a")), {}
-    for number, (case, (version, first, last, _)) in enumerate(BEHIND.items()):
-        group = {"accounting_group": f"group_{number}"}
-        for count, commands in first:
-            queue.add(count, **commands, **group)
-        cluster = queue.add(2, **last, **group)
-        schedd = queue.ad | {"CondorVersion": f"$CondorVersion: {version} 2026-01-01 $"}
-        pool.advertise([schedd, ours(9, name=f"group_{number}", running=2)])
-        reading = analyze(pool, group=f"group_{number}")
-        rows = reading["queue"]["analysis"]["kinds"]
-        (row,) = (row for row in rows if row["name"] == f"{cluster}.0 on {SCHEDD}")
-        found[case], answer = row["obstacle"] == "behind", reading["queue"]["ours"]
-        assert bool(re.search("2 are probably .*hold or remove", answer["summary"])) == found[case]
-        assert ("fit a free slot" not in answer["summary"]) == found[case]
-    assert found == {case: is_behind for case, (*_, is_behind) in BEHIND.items()}

@@ -1,7 +1,6 @@
-"""With --analyze, a kind gets a time only where running jobs make room for it."""
+"""With --analyze, jobs are in line if running jobs make room for them, and are scarce if not."""
 
 import re
-import time
 
 import pytest
 
@@ -13,8 +12,8 @@ from support.analysis import (
     each_its_own_kind,
     machine,
     ours,
-    rows_by_case,
     running,
+    static,
 )
 from support.command import assert_figures
 from support.daemons import SCHEDD
@@ -24,23 +23,7 @@ GPU_ONLY = Expr("TARGET.RequestGPUs > 0")
 SOUTH = {"MY.Requirements": 'Site == "south"'}
 
 
-@pytest.fixture
-def answer(start_pool, queue):
-    """Submit each case's jobs. Return the queue, and whether each case has a time, or else why."""
-
-    def read(slots, cases, schedd=()):
-        clusters = {name: queue.add(count, **job) for name, (count, job) in cases.items()}
-        reading = analyze(start_pool([*slots, queue.ad | dict(schedd), ours(9, running=2)]))
-        assert "warnings" not in reading
-        return reading["queue"], {
-            name: "timed" if row["clear_seconds"] else (row["obstacle"], *row["attributes"])
-            for name, row in rows_by_case(reading, clusters).items()
-        }
-
-    return read
-
-
-def test_three_parents_and_five_kinds(answer):
+def test_three_parents_and_five_kinds(fates_of):
     slots = running("usual", 16, [{"Memory": 1000}] * 16, left={"Memory": 16_000})
     slots += running("gpu", 8, [{"GPUs": 1}], Start=GPU_ONLY)
     slots += running("deep", 2, [{"Memory": 40_000}], Start=Expr("RequestMemory > 32000"))
@@ -51,7 +34,7 @@ def test_three_parents_and_five_kinds(answer):
         "wide": (2, {"request_cpus": 12}),
         "not yet": (7, {"MY.Requirements": "time() - QDate > 80000"}),
     }
-    found, fates = answer(slots, cases)
+    found, fates = fates_of(slots, cases)
     assert fates == {
         **{"gpu": ("gpus",), "memory": ("memory",), "short": "timed"},
         **{"wide": ("cores",), "not yet": ("requirements", "QDate")},
@@ -62,7 +45,7 @@ def test_three_parents_and_five_kinds(answer):
         == found["analysis"]["summary"]
         == (
             "167 jobs wait, the oldest for 5 seconds. 150 are in line because the suitable slots"
-            " are full. At the recent rate, 150 jobs start in about 1.5 hours. 5 wait for a GPU (no"
+            " are full. At the recent rate, 150 start in about 1.5 hours. 5 wait for a GPU (no"
             " estimate). 3 wait for memory (no estimate). 2 wait for 12 cores in one slot (no"
             " estimate). 7 cannot start yet (Requirements on QDate)."
         )
@@ -81,15 +64,15 @@ SHARES = {  # the owners of the jobs in the south, and of those in the north
 
 
 @pytest.mark.parametrize(("south", "north", "fate"), SHARES.values(), ids=SHARES)
-def test_how_many_running_jobs_must_make_room(answer, south, north, fate):
+def test_how_many_running_jobs_must_make_room(fates_of, south, north, fate):
     slots = running("s", len(south), south, Site="south")
     slots += running("n", len(north), north, Site="north")
-    found, fates = answer(slots, {"south": (3, SOUTH)})
+    found, fates = fates_of(slots, {"south": (3, SOUTH)})
     assert fates == {"south": fate} and found["ours"]["reason"] == "pool_full"
     assert bool(found["ours"]["clear_seconds"]) == (fate == "timed")
 
 
-def test_room_is_what_a_job_holds_with_what_is_free_in_its_slot(answer):
+def test_room_is_what_a_job_holds_with_what_is_free_in_its_slot(fates_of):
     fpgas = {"Fpgas": 0, "TotalSlotFpgas": 1, "ChildFpgas": [1, 0, 0]}
     slots = running("a", 7, [{"Cpus": 2, "Disk": 9000}] * 3, left={"Disk": 1000, **fpgas})
     cases = {
@@ -100,13 +83,13 @@ def test_room_is_what_a_job_holds_with_what_is_free_in_its_slot(answer):
         "custom": (1, {"+RequestFpgas": 1, "MY.Requirements": "Fpgas >= RequestFpgas"}),
         "no resource": (1, {"request_cpus": 2, "+RequestHours": 9}),
     }
-    assert answer(slots, cases)[1] == {
+    assert fates_of(slots, cases)[1] == {
         **{"just": "timed", "cores": ("cores",), "memory": ("memory",), "disk": ("disk",)},
         **{"custom": ("requirements", "Fpgas"), "no resource": "timed"},
     }
 
 
-def test_the_obstacle_is_what_it_lacks_and_not_what_is_short_at_the_moment(answer):
+def test_the_obstacle_is_what_it_lacks_and_not_what_is_short_at_the_moment(fates_of):
     slots = running("a", 16, [{}] * 16, Arch="X86_64", Start=Expr("Project =!= 1"))
     slots += running("b", 8, [{}] * 7 + [{"GPUs": 1}], Arch="aarch64")
     cases = {
@@ -115,29 +98,24 @@ def test_the_obstacle_is_what_it_lacks_and_not_what_is_short_at_the_moment(answe
         "an architecture": (1, {"MY.Requirements": 'Arch == "aarch64"'}),
         "a policy": (1, {"+Project": 1}),
     }
-    assert list(answer(slots, cases)[1].values()) == [
+    assert list(fates_of(slots, cases)[1].values()) == [
         *(("gpus",), ("gpus",), ("requirements", "Arch"), ("policy", "Project"))
     ]
 
 
-def test_jobs_on_a_closed_slot_make_no_room(answer):
+def test_jobs_on_a_closed_slot_make_no_room(fates_of):
     slots = running("a", 9, [{}] * 9, Draining=True) + running("b", 2, [{}] * 2)
-    found, fates = answer(slots, {"plain": (3, {})})
+    found, fates = fates_of(slots, {"plain": (3, {})})
     assert fates == {"plain": ("policy",)} and found["ours"]["clear_seconds"] is None
-
-
-def static(name, count, cores, owner):
-    busy = ads.busy(Cpus=cores, Requirements=True, **owner)
-    return [ads.slot(f"slot{n}@{name}.test", **busy) for n in range(count)]
 
 
 @pytest.mark.parametrize(
     ("owner", "fate"),
     [({"AccountingGroup": "group_sphenix.other@test"}, "timed"), (THEIRS, ("cores",))],
 )
-def test_wide_jobs_on_static_slots_of_their_own_keep_their_time(answer, owner, fate):
+def test_wide_jobs_on_static_slots_of_their_own_keep_their_time(fates_of, owner, fate):
     slots = static("wide", 2, 8, owner) + static("narrow", 30, 1, THEIRS) + machine("free", 7)
-    assert answer(slots, {"wide": (3, {"request_cpus": 8})})[1] == {"wide": fate}
+    assert fates_of(slots, {"wide": (3, {"request_cpus": 8})})[1] == {"wide": fate}
 
 
 def test_a_job_with_no_group_is_known_by_its_user(start_pool, queue):
@@ -150,23 +128,23 @@ def test_a_job_with_no_group_is_known_by_its_user(start_pool, queue):
 
 
 @pytest.mark.parametrize(("others", "seconds"), [(2, 60), (3, 360)])
-def test_only_jobs_that_the_whole_pool_makes_room_for_get_its_rate(answer, others, seconds):
+def test_only_jobs_that_the_whole_pool_makes_room_for_get_its_rate(fates_of, others, seconds):
     slots = running("s", 2, [{}] * 2, Site="south") + running("n", others, [THEIRS] * others)
     slots += [ads.group("group_sphenix", 99), ads.schedd("far", 3, **ads.recent(9000, 3600))]
     slots += [ours(0, "far", "group_atlas", running=3)]
-    assert answer(slots, {"south": (10, SOUTH)})[0]["ours"]["clear_seconds"] == seconds
+    assert fates_of(slots, {"south": (10, SOUTH)})[0]["ours"]["clear_seconds"] == seconds
 
 
 @pytest.mark.parametrize("listed", [0, 7])
-def test_where_parents_list_too_few_jobs_a_kind_is_taken_to_be_in_line(answer, listed):
+def test_where_parents_list_too_few_jobs_a_kind_is_taken_to_be_in_line(fates_of, listed):
     slots = machine("a", 8, [{}] * 8) + (running("b", listed, [{}] * listed) if listed else [])
-    found, fates = answer(slots, {"wide": (3, {"request_cpus": 4})})
+    found, fates = fates_of(slots, {"wide": (3, {"request_cpus": 4})})
     assert fates == {"wide": "timed"} and "At the recent rate" in found["ours"]["summary"]
 
 
-def test_a_job_that_must_wait_for_tomorrow_has_no_time_whatever_runs(answer):
+def test_a_job_that_must_wait_for_tomorrow_has_no_time_whatever_runs(fates_of):
     later = {"MY.Requirements": "time() - QDate > 80000"}
-    found, fates = answer(machine("a", 2, [{}] * 2), {"later": (3, later)})
+    found, fates = fates_of(machine("a", 2, [{}] * 2), {"later": (3, later)})
     assert (
         fates == {"later": ("requirements", "QDate")} and found["ours"]["reason"] == "not_matched"
     )
@@ -183,31 +161,31 @@ def test_rows_with_and_without_a_time_are_not_merged(reporter, start_pool, queue
     assert re.search(r"3 wait for room: cores; about 4 minutes .* 2 wait for room: cores \(", text)
 
 
-def test_idle_cores_on_a_gpu_node_do_not_keep_the_pool_from_being_full(answer):
+def test_idle_cores_on_a_gpu_node_do_not_keep_the_pool_from_being_full(fates_of):
     slots = running("a", 16, [{}] * 15) + machine("gpu", 64, Start=GPU_ONLY)
-    found, _ = answer(slots, {"short": (20, {})})
+    found, _ = fates_of(slots, {"short": (20, {})})
     assert (found["wait"]["reason"], found["ours"]["reason"]) == ("not_matched", "pool_full")
     assert "They are in line because the suitable slots are full" in found["ours"]["summary"]
     assert found["ours"]["clear_seconds"] == 720
 
 
-def test_jobs_that_fit_have_a_time_if_the_free_cores_are_too_few(answer):
+def test_jobs_that_fit_have_a_time_if_the_free_cores_are_too_few(fates_of):
     slots = running("a", 16, [{}] * 8) + machine("gpu", 64, Start=GPU_ONLY)
-    summary = answer(slots, {"short": (20, {})})[0]["ours"]["summary"]
+    summary = fates_of(slots, {"short": (20, {})})[0]["ours"]["summary"]
     assert "They fit a free slot, and have not been matched. At the recent rate" in summary
 
 
-def test_a_job_that_fits_the_one_free_gpu_is_not_told_that_the_pool_is_full(answer):
+def test_a_job_that_fits_the_one_free_gpu_is_not_told_that_the_pool_is_full(fates_of):
     slots = running("a", 99, [{}] * 99) + machine("gpu", 1, left={"GPUs": 1}, Start=GPU_ONLY)
-    found = answer(slots, {"gpu": (1, {"request_gpus": 1})})[0]["ours"]
+    found = fates_of(slots, {"gpu": (1, {"request_gpus": 1})})[0]["ours"]
     assert_figures(found, {"reason": "not_matched", "clear_seconds": None})
     assert found["summary"].endswith(" It fits a free slot, and has not been matched. 2 jobs run.")
 
 
-def test_nor_are_those_whose_group_has_slots_of_its_own(answer):
+def test_nor_are_those_whose_group_has_slots_of_its_own(fates_of):
     slots = running("a", 99, [THEIRS] * 99) + running("s", 3, [{}] * 2, Site="south")
     slots += [ours(500, "far", "group_atlas")]
-    assert answer(slots, {"south": (5, SOUTH)})[0]["ours"]["reason"] == "not_matched"
+    assert fates_of(slots, {"south": (5, SOUTH)})[0]["ours"]["reason"] == "not_matched"
 
 
 FAULTS = {
@@ -217,17 +195,17 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("reason", FAULTS)
-def test_a_fault_is_still_the_reason_of_jobs_with_no_time(answer, reason):
+def test_a_fault_is_still_the_reason_of_jobs_with_no_time(fates_of, reason):
     more, schedd, words = FAULTS[reason]
     slots = running("a", 8, [{}] * 8) + more
-    found = answer(slots, {"wide": (3, {"request_cpus": 4})}, schedd)[0]["ours"]
+    found = fates_of(slots, {"wide": (3, {"request_cpus": 4})}, schedd)[0]["ours"]
     assert_figures(found, {"reason": reason, "clear_seconds": None})
     assert words in found["summary"] and "few running jobs" in found["no_time_because"]
 
 
-def test_but_not_of_jobs_that_no_slot_would_take(answer):
+def test_but_not_of_jobs_that_no_slot_would_take(fates_of):
     slots = running("a", 8, [{}] * 8)
-    found = answer(slots, {"wide": (3, {"request_cpus": 9})}, {"CurbMatchmaking": True})[0]
+    found = fates_of(slots, {"wide": (3, {"request_cpus": 9})}, {"CurbMatchmaking": True})[0]
     assert found["ours"]["reason"] == "too_large"
 
 
@@ -247,21 +225,21 @@ FAST_GPU = {
 GPU_SENTENCES = {
     "no kind is asked for": ([{"request_gpus": 2}], "They are in line for a GPU."),
     "the free one is of another kind": ([FAST_GPU], "They are in line for a suitable GPU."),
-    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "for a GPU. At the recent rate, 4 jobs"),
+    "all lack one": ([{"request_gpus": 2}, FAST_GPU], "for a GPU. At the recent rate, 4"),
 }
 
 
 @pytest.mark.parametrize(("jobs", "words"), GPU_SENTENCES.values(), ids=GPU_SENTENCES)
-def test_the_sentence_about_gpus(answer, jobs, words):
+def test_the_sentence_about_gpus(fates_of, jobs, words):
     left = {"GPUs": 1, "AvailableGPUs": Expr("{GPUs_slow}"), "AssignedGPUs": "fast,slow"}
     left |= {"GPUs_fast": Expr("[Capability = 8]"), "GPUs_slow": Expr("[Capability = 6]")}
     cases = {number: (2, job) for number, job in enumerate(jobs)}
-    assert words in answer(running("a", 8, [{"GPUs": 1}], left=left), cases)[0]["ours"]["summary"]
+    assert words in fates_of(running("a", 8, [{"GPUs": 1}], left=left), cases)[0]["ours"]["summary"]
 
 
 @pytest.mark.parametrize("gpus", [0, 1])
-def test_claimed_gpus_are_mentioned_only_if_a_job_may_want_one(answer, gpus):
-    found, _ = answer(running("a", 1, [{"GPUs": 1}]), {"job": (2, {"request_gpus": gpus})})
+def test_claimed_gpus_are_mentioned_only_if_a_job_may_want_one(fates_of, gpus):
+    found, _ = fates_of(running("a", 1, [{"GPUs": 1}]), {"job": (2, {"request_gpus": gpus})})
     assert ("All GPUs are claimed" in found["ours"]["summary"]) == bool(gpus)
 
 
@@ -286,7 +264,7 @@ def test_unjudged_jobs_are_in_line_unless_no_judged_one_of_their_cluster_is(
     assert sum(row["jobs"] for row in rows if row["clear_seconds"]) == jobs_in_line
 
 
-def test_looking_for_room_counts_in_the_bound(answer, monkeypatch):
+def test_looking_for_room_counts_in_the_bound(fates_of, monkeypatch):
     """The first slot decides the verdict, and the policy of each other reads the request."""
     policy = Expr("RequestMemory < Limit")
     slots = [
@@ -294,110 +272,54 @@ def test_looking_for_room_counts_in_the_bound(answer, monkeypatch):
     ]
     monkeypatch.setattr(pool_reporter, "MAX_STEPS", 0)
     monkeypatch.setattr(pool_reporter, "MAX_KINDS", 2)
-    found, _ = answer(slots, {"each": (5, each_its_own_kind(128))})
+    found, _ = fates_of(slots, {"each": (5, each_its_own_kind(128))})
     assert_figures(found["analysis"]["by_verdict"], {"no_room": 2, "not_analyzed": 3})
 
 
-NEW_SCHEDD = {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
-BEHIND = {  # the first twenty, the next two, the owner of the running job, and the cure
-    "they wait for room": ({"request_cpus": 16}, {}, THEIRS, "give them a higher priority"),
-    "so do the next": ({"request_cpus": 16}, {"request_gpus": 1}, THEIRS, None),
-    "they are stuck": ({"request_cpus": 64}, {"request_gpus": 1}, THEIRS, "hold or remove those"),
-    "a claim is reused": ({"request_cpus": 64}, {}, {}, None),
-    "of another account": (
-        *({"request_cpus": 64}, {}, {"AccountingGroup": "group_sphenix.another@test"}),
-        "hold or remove those",
-    ),
-}
-
-
-@pytest.mark.parametrize(("first", "last", "owner", "cure"), BEHIND.values(), ids=BEHIND)
-def test_jobs_behind_twenty_others(answer, first, last, owner, cure):
-    slots = running("a", 16, [owner | {"GPUs": 1}])
-    found, fates = answer(slots, {"first": (20, first), "last": (2, last)}, NEW_SCHEDD)
-    told = re.findall(r"2 are probably stuck behind .*; (.*?)\.", found["ours"]["summary"])
-    assert (fates["last"] == ("behind",), told) == (bool(cure), [cure] if cure else [])
-
-
-@pytest.mark.parametrize(("uploads", "is_behind"), [(15, True), (20, False), (4, False)])
-def test_the_schedds_own_number_of_offers_counts(answer, uploads, is_behind):
-    cases = {"first": (3, {"request_cpus": 64}), "last": (2, {})}
-    schedd = NEW_SCHEDD | {"TransferQueueMaxUploading": uploads}
-    assert (answer(machine("a"), cases, schedd)[1]["last"] == ("behind",)) == is_behind
-
-
-def claim_aged(seconds, is_static):
-    date, owner = int(time.time()) - seconds, {"AccountingGroup": "group_sphenix.someone@test"}
-    if is_static:
-        return static("a", 1, 1, owner | {"EnteredCurrentState": date}) + machine("b")
-    return running("a", 16, [{}], left={"ChildEnteredCurrentState": [date]})
-
-
-@pytest.mark.parametrize("is_static", [False, True])
-@pytest.mark.parametrize(("age", "is_behind"), [(600, False), (1200, True)])
-def test_a_claim_that_is_too_old_to_pass_on_hides_nothing(answer, age, is_behind, is_static):
-    cases = {"first": (20, {"request_cpus": 64}), "last": (2, {})}
-    fates = answer(claim_aged(age, is_static), cases, NEW_SCHEDD)[1]
-    assert (fates["last"] == ("behind",)) == is_behind
-
-
-def test_nor_does_a_claim_of_another_schedd(start_collector, queue):
-    queue.add(20, request_cpus=64)
-    queue.add(2)
-    demand = queue.ad | NEW_SCHEDD, ours(22), ours(0, "far", running=1)
-    rows = analyze(start_collector([*claim_aged(5, False), *demand]))["queue"]["analysis"]["causes"]
-    assert [row["obstacle"] for row in rows] == ["cores", "behind"]
-
-
-def test_a_slot_that_would_take_the_job_only_tomorrow_makes_no_room(answer):
+def test_a_slot_that_would_take_the_job_only_tomorrow_makes_no_room(fates_of):
     slots = running("s", 1, [{}], Site="south") + running("n", 4, [{}] * 4, Site="north")
     job = {"MY.Requirements": 'Site == "south" || time() - QDate > 80000'}
-    assert answer(slots, {"south": (3, job)})[1] == {"south": ("requirements", "Site")}
+    assert fates_of(slots, {"south": (3, job)})[1] == {"south": ("requirements", "Site")}
 
 
-def test_one_job_that_fits_among_the_twenty_keeps_the_next_from_being_behind(answer):
-    cases = {"wide": (19, {"request_cpus": 16}), "fits": (1, {}), "last": (2, {"request_cpus": 2})}
-    assert answer(running("a", 16, [THEIRS]), cases, NEW_SCHEDD)[1]["last"] != ("behind",)
-
-
-def test_free_cores_with_too_little_memory_are_not_open(answer):
+def test_free_cores_with_too_little_memory_are_not_open(fates_of):
     slots = running("a", 16, [{}] * 15) + running("b", 64, [{}], left={"Memory": 600})
     slots += machine("gpu", 64, Start=GPU_ONLY)
-    assert answer(slots, {"short": (20, {})})[0]["ours"]["reason"] == "pool_full"
+    assert fates_of(slots, {"short": (20, {})})[0]["ours"]["reason"] == "pool_full"
 
 
-def test_a_time_does_not_cover_the_jobs_that_wait_for_another_reason(answer):
+def test_a_time_does_not_cover_the_jobs_that_wait_for_another_reason(fates_of):
     slots = [*running("a", 2, [{}] * 2), ads.user("group_sphenix.capped@test", 0, used=0)]
     slots += [ads.submitter("group_sphenix.capped@test", idle=3, at=SCHEDD)]
     cases = {"most": (9, {}), "capped": (3, {"accounting_group_user": "capped"})}
-    assert answer(slots, cases)[1] == {"most": "timed", "capped": ("cores",)}
+    assert fates_of(slots, cases)[1] == {"most": "timed", "capped": ("cores",)}
 
 
-def test_a_resource_that_most_suitable_jobs_free_is_not_the_obstacle(answer):
+def test_a_resource_that_most_suitable_jobs_free_is_not_the_obstacle(fates_of):
     slots = running("s", 4, [{"Memory": 100}] * 2 + [{}] * 2, Site="south")
     slots += running("n", 9, [{}] * 9)
-    assert answer(slots, {"south": (3, SOUTH)})[1] == {"south": ("requirements", "Site")}
+    assert fates_of(slots, {"south": (3, SOUTH)})[1] == {"south": ("requirements", "Site")}
 
 
-def test_wide_jobs_that_running_jobs_make_room_for_have_a_time_though_cores_are_free(answer):
-    found, fates = answer(running("a", 16, [{"Cpus": 6}] * 2), {"wide": (3, {"request_cpus": 6})})
+def test_wide_jobs_that_running_jobs_make_room_for_have_a_time_though_cores_are_free(fates_of):
+    found, fates = fates_of(running("a", 16, [{"Cpus": 6}] * 2), {"wide": (3, {"request_cpus": 6})})
     assert (fates, found["ours"]["reason"]) == ({"wide": "timed"}, "too_large")
 
 
-def test_the_jobs_of_parents_that_are_alike_each_count(answer):
+def test_the_jobs_of_parents_that_are_alike_each_count(fates_of):
     slots = [ad for n in range(3) for ad in running(f"s{n}", 2, [THEIRS] * 2, Site="south")]
     slots += running("n", 5, [{}] * 5)
-    assert answer(slots, {"south": (3, SOUTH)})[1] == {"south": "timed"}
+    assert fates_of(slots, {"south": (3, SOUTH)})[1] == {"south": "timed"}
 
 
-def test_requirements_that_cannot_be_evaluated_do_not_take_the_blame_from_a_size(answer):
+def test_requirements_that_cannot_be_evaluated_do_not_take_the_blame_from_a_size(fates_of):
     job = {"request_cpus": 9, "MY.Requirements": "onlyTheDaemonsHaveThis(Cpus)"}
-    assert answer(machine("a"), {"wide": (1, job)})[1] == {"wide": ("cores",)}
+    assert fates_of(machine("a"), {"wide": (1, job)})[1] == {"wide": ("cores",)}
 
 
-def test_an_account_that_runs_only_gpu_jobs_is_not_told_that_the_pool_is_full(answer):
+def test_an_account_that_runs_only_gpu_jobs_is_not_told_that_the_pool_is_full(fates_of):
     slots = running("a", 99, [THEIRS] * 99) + running("gpu", 3, [{"GPUs": 1}] * 2, Start=GPU_ONLY)
-    found, fates = answer(slots, {"gpu": (5, {"request_gpus": 1})})
+    found, fates = fates_of(slots, {"gpu": (5, {"request_gpus": 1})})
     summary = found["ours"]["summary"]
     assert fates == {"gpu": "timed"} and found["analysis"]["causes"][0]["obstacle"] == "gpus"
     assert "They are in line for a GPU." in summary and "full" not in summary
@@ -405,7 +327,7 @@ def test_an_account_that_runs_only_gpu_jobs_is_not_told_that_the_pool_is_full(an
 
 @pytest.mark.parametrize(
     ("more", "words"),
-    [([ads.group("group_sphenix", 2)], "quota"), ([], "pool full")],
+    [([ads.group("group_sphenix", 2)], "quota"), ([], "wait for room")],
     ids=["quota", "full"],
 )
 def test_the_row_of_jobs_that_fit_says_what_holds_them_back(
@@ -417,54 +339,48 @@ def test_the_row_of_jobs_that_fit_says_what_holds_them_back(
     assert re.search(f"\n +9  {words}; about", text) and "free slot" not in text
 
 
-def test_a_need_is_told_beside_a_quota(answer):
+def test_a_need_is_told_beside_a_quota(fates_of):
     slots = [*running("a", 9, [{}] * 8 + [{"GPUs": 1}]), ads.group("group_sphenix", 2)]
-    summary = answer(slots, {"gpu": (3, {"request_gpus": 1})})[0]["ours"]["summary"]
+    summary = fates_of(slots, {"gpu": (3, {"request_gpus": 1})})[0]["ours"]["summary"]
     assert re.search(
         "They wait because a group is at its quota.* 3 jobs also wait for a GPU", summary
     )
 
 
-def test_one_running_job_that_makes_room_is_enough_to_pass_on_a_claim(answer):
-    slots = running("a", 16, [{}], Site="south") + running("b", 16, [{}], Site="north")
-    cases = {"first": (20, {"request_cpus": 64}), "last": (2, SOUTH)}
-    assert answer(slots, cases, NEW_SCHEDD)[1]["last"] != ("behind",)
-
-
 @pytest.mark.parametrize(("machines", "reason"), [(1, "pool_full"), (5, "not_matched")])
-def test_the_free_cores_of_machines_that_are_alike_each_count(answer, machines, reason):
+def test_the_free_cores_of_machines_that_are_alike_each_count(fates_of, machines, reason):
     slots = [ad for n in range(machines) for ad in machine(f"free{n}", 2)]
-    found, _ = answer(slots + running("a", 40, [{}] * 40), {"short": (20, {})})
+    found, _ = fates_of(slots + running("a", 40, [{}] * 40), {"short": (20, {})})
     assert found["ours"]["reason"] == reason
 
 
-def test_a_job_on_a_slot_without_a_custom_resource_makes_no_room(answer):
+def test_a_job_on_a_slot_without_a_custom_resource_makes_no_room(fates_of):
     fpgas = {"Fpgas": 0, "TotalSlotFpgas": 1, "ChildFpgas": [1]}
     slots = running("a", 1, [{}], left=fpgas) + running("b", 9, [{}] * 9)
-    assert answer(slots, {"fpga": (1, {"+RequestFpgas": 1})})[1] == {
+    assert fates_of(slots, {"fpga": (1, {"+RequestFpgas": 1})})[1] == {
         "fpga": ("requirements", "Fpgas")
     }
 
 
-def test_a_rough_time_has_its_range_in_every_row(answer):
-    found, _ = answer(running("a", 2, [{}] * 2), {"short": (9, {})}, ads.recent(9, 3600))
+def test_a_rough_time_has_its_range_in_every_row(fates_of):
+    found, _ = fates_of(running("a", 2, [{}] * 2), {"short": (9, {})}, ads.recent(9, 3600))
     rows = found["ours"], *found["analysis"]["causes"], *found["analysis"]["kinds"]
     assert [row["clear_range_seconds"] for row in rows] == [{"low": 1200, "high": 10_800}] * 3
 
 
 @pytest.mark.parametrize("state", [{"Start": False}, {"Draining": True}], ids=["shut", "draining"])
-def test_closed_slots_are_the_reason_where_they_are_the_sentence(answer, state):
+def test_closed_slots_are_the_reason_where_they_are_the_sentence(fates_of, state):
     slots = running("a", 8, [{}] * 8, Site="north") + machine("s", 2, Site="south", **state)
-    found = answer(slots, {"south": (3, SOUTH)})[0]["ours"]
+    found = fates_of(slots, {"south": (3, SOUTH)})[0]["ours"]
     assert found["reason"] == "machines_closed" and "closed" in found["summary"]
 
 
 @pytest.mark.parametrize("machines", [50, 99, 100, 101, 200])
 @pytest.mark.parametrize("place", [0, 3])
-def test_the_sample_does_not_fall_into_step_with_like_machines(answer, machines, place):
+def test_the_sample_does_not_fall_into_step_with_like_machines(fates_of, machines, place):
     children = [{"GPUs": int(n == place)} for n in range(4)]
     parents = [running(f"m{n}", 4, children)[0] for n in range(machines)]
-    fates = answer(parents, {"gpu": (3, {"request_gpus": 1}), "plain": (3, {})})[1]
+    fates = fates_of(parents, {"gpu": (3, {"request_gpus": 1}), "plain": (3, {})})[1]
     assert fates == {"gpu": ("gpus",), "plain": "timed"}
 
 
@@ -478,12 +394,12 @@ def test_nor_with_machines_that_alternate_and_it_is_the_same_each_time(start_poo
 
 @pytest.mark.parametrize(("holding", "fate"), [(24, ("gpus",)), (26, "timed")])
 @pytest.mark.parametrize("machines", [7, 20, 33])
-def test_the_sample_has_each_size_in_proportion(answer, machines, holding, fate):
+def test_the_sample_has_each_size_in_proportion(fates_of, machines, holding, fate):
     children = [{"GPUs": int(n * holding % 50 < holding)} for n in range(50)]
     parents = [running(f"m{n}", 50, children)[0] for n in range(machines)]
-    assert answer(parents, {"gpu": (3, {"request_gpus": 1})})[1] == {"gpu": fate}
+    assert fates_of(parents, {"gpu": (3, {"request_gpus": 1})})[1] == {"gpu": fate}
 
 
-def test_a_data_slot_is_no_running_job(answer):
+def test_a_data_slot_is_no_running_job(fates_of):
     data = {"Cpus": 0, "Memory": 0}
-    assert answer(running("a", 2, [{}, {}, *[data] * 5]), {"job": (3, {})})[1] == {"job": "timed"}
+    assert fates_of(running("a", 2, [{}, {}, *[data] * 5]), {"job": (3, {})})[1] == {"job": "timed"}
