@@ -52,7 +52,7 @@ class Workload(NamedTuple):
     near_seconds: int  # a time is also close if it is within this
     has_read_enough: object  # from the seconds since the start, and the groups that wait
     accepts_surplus: bool = True
-    ticks_per_reading: int = 1
+    ticks_per_reading: int = 2
     tests_seconds: int = 24
     timers: Mapping = {"UPDATE_INTERVAL": 30, "NEGOTIATOR_UPDATE_INTERVAL": 30}
 
@@ -221,9 +221,8 @@ def save_readings(pool, workload, schedds, folder):
             continue
         dump = folder / f"{time.time()}.gz"
         dump.write_bytes(gzip.compress(pool.tool("status", "-any", "-long").encode(), 1))
-        if workload.ticks_per_reading > 1:  # otherwise there is no time for these
-            answers = {g: live_answer(pool, g) for g in workload.groups if g != STARVING}
-            dump.with_suffix(".live").write_text(json.dumps(answers))
+        answers = {g: live_answer(pool, g) for g in workload.groups if g != STARVING}
+        dump.with_suffix(".live").write_text(json.dumps(answers))
         idle = pool.rows("status", "-submitters", "-constraint", "IdleJobs > 0", "-af", "Name")
         if workload.has_read_enough(seconds, {name.partition(".")[0] for (name,) in idle}):
             break
