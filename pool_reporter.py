@@ -1037,8 +1037,9 @@ class History:
         for count, classad in enumerate(ask(limit), 1):
             ad = downloaded_ad(classad)
             if (ended := ended_at(ad.without_warnings())) >= since:
-                self.recent += [] if is_routed(ad) else [read_ended_job(ad)]
                 last_recent = count
+                if not is_routed(ad):
+                    self.recent.append(read_ended_job(ad))
             elif not was_left_in_queue(ad):
                 self.old_jobs += ended < since - HISTORY_DISORDER_SECONDS
         self.has_more = count == limit
@@ -1144,16 +1145,17 @@ def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
     for classad in chain(*download_jobs(ask, scope.constraint, attributes)):
         process = classad.pop("ProcId")
         if (text := json_text(classad)) not in by_text:
-            by_text[text] = read_alike_jobs(downloaded_ad(classad, text), [], pool_tags)
+            by_text[text] = read_alike_jobs(downloaded_ad(classad, text), pool_tags)
         by_text[text].processes.append(process)
     includes = lru_cache(scope.includes)
     listed = (jobs for jobs in by_text.values() if scope.groups or jobs.state == "waiting")
     return [jobs for jobs in listed if includes(jobs.account)]
 
 
-def read_alike_jobs(ad: Ad, processes: list[int], pool_tags: set[str]) -> AlikeJobs:
+def read_alike_jobs(ad: Ad, pool_tags: set[str]) -> AlikeJobs:
+    """The caller adds the processes."""
     account = ad.text("AccountingGroup") or ad.text("User")
-    return AlikeJobs(ad, ad.as_written("ClusterId"), processes, account, state_of(ad, pool_tags))
+    return AlikeJobs(ad, ad.as_written("ClusterId"), [], account, state_of(ad, pool_tags))
 
 
 STATES: dict[Text, State] = {
@@ -1235,7 +1237,7 @@ class Submission(NamedTuple):
 
     ended: int
     running: int  # in this pool
-    ends_per_hour: float  # the same
+    ends_per_hour: float  # in this pool
     ages: list[float]  # of its runs
 
 
@@ -1287,11 +1289,8 @@ def idle_jobs_in(jobs: AlikeJobs) -> Iterator[IdleJob]:
     is_parallel = str(ad.as_written("WantParallelScheduling"))
     handling = is_parallel, ad.number("JobUniverse"), is_cooling_down(ad), starts > 0
     priorities = [-p if type(p) in NUMBERS else 0 for p in map(ad.as_written, PRIORITY_ATTRIBUTES)]
-    cores, waited, rejection = (
-        plain_number(ad, "RequestCpus"),
-        seconds_waited(ad),
-        read_rejection(ad),
-    )
+    cores, waited = plain_number(ad, "RequestCpus"), seconds_waited(ad)
+    rejection = read_rejection(ad)
     for process in jobs.processes:
         job_id = jobs.cluster, process
         key, turn = (job_id if alike is None else alike, handling), (*priorities, *job_id)
@@ -1473,9 +1472,8 @@ def judge_all(
             yield from failed(kinds, f"the {step} failed: {failure}")
             return
         stuck, *kinds = kinds
-        yield (
-            with_bad_expression(stuck) if failure == NEVER_ENDS else stuck._replace(failure=failure)
-        )
+        is_owners_fault = failure == NEVER_ENDS
+        yield with_bad_expression(stuck) if is_owners_fault else stuck._replace(failure=failure)
         kinds.sort(key=lambda kind: kind.cluster() == stuck.cluster())  # these may do the same
 
 
@@ -3335,6 +3333,8 @@ class Schedd:
 def read_weight(ad: Ad, name: str, jobs: Number) -> Number:
     """Read a Weighted... attribute, which DedicatedScheduler lacks. With no jobs it is 0."""
     is_dedicated = ad.without_warnings().text("Name").partition("@")[0] == "DedicatedScheduler"
+    if ad.as_written(name) is not None:  # it can add up requests, so an odd one is a user's doing
+        ad = ad.without_warnings()
     weight = ad.number(name, required=bool(jobs) and not is_dedicated)
     return 0 if weight is None and jobs == 0 else weight
 
@@ -3350,10 +3350,8 @@ class Submitter:
         self.idle = ad.count("IdleJobs", required=True)
         self.held = ad.count("HeldJobs", required=True)
         self.running_weight = read_weight(ad, "WeightedRunningJobs", self.running)
+        self.idle_weight = read_weight(ad, "WeightedIdleJobs", self.idle)
         hints = ad.without_warnings()
-        # It adds up the jobs' requests, so an odd value is a user's doing.
-        is_given = ad.as_written("WeightedIdleJobs") is not None
-        self.idle_weight = read_weight(hints if is_given else ad, "WeightedIdleJobs", self.idle)
         self.last_heard = hints.number("LastHeardFrom")
         self.pool_tag: Text = hints.value("SubmitterTag", (str,))  # "" in its schedd's own pool
 
@@ -4754,7 +4752,7 @@ CAUSES = {
     "bad_request": Cause("not_matched", "not_in_line",
         "[has/have] no valid number for {attributes}; correct that", by_need=True),
     "bad_expression": Cause("not_matched", "not_in_line",
-        "[was/were] not analyzed: an expression is nested too deep, or never ends"),
+        "[was/were] not analyzed; look for an expression that is nested too deep or never ends"),
     "set_aside": Cause("not_matched", "not_in_line",
         "[was/were] not analyzed (no estimate)"),
     "concurrency_limit": Cause("not_matched", "not_in_line",
@@ -8367,7 +8365,7 @@ def end_worker_after_cpu(seconds: float) -> None:
 
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
 NOT_STARTED = "timed out before its turn came; raise --timeout"
-NEVER_ENDS = "an expression of the job, or of a slot, takes too long to evaluate; correct it"
+NEVER_ENDS = "an expression takes too long to evaluate"
 OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
 OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
 OUT_OF_FILES = "this host is out of file descriptors; raise the limit on open files (ulimit -n)"

@@ -64,7 +64,7 @@ def test_the_worst_case_fits_with_every_warning_at_full_length(reporter, ingest)
     # A dump has no analysis. Each name in a row is bounded, and each number has at most 20 digits.
     row = dict.fromkeys(pool_reporter.KindRow.__annotations__, "x" * 20)
     row["name"] = "x" * (pool_reporter.MAX_SCHEDD_BYTES + 25)
-    row["group"] = "x" * pool_reporter.MAX_QUOTED_BYTES
+    row["group"] = "x" * pool_reporter.MAX_SHORT_NAME_BYTES
     row["attributes"] = ["x" * pool_reporter.MAX_ATTRIBUTE_BYTES] * pool_reporter.MAX_ATTRIBUTES
     kinds_and_causes = [row] * 2 * pool_reporter.MAX_KINDS
     analysis = len(json.dumps(kinds_and_causes)) + 2 * pool_reporter.MAX_SENTENCE_BYTES

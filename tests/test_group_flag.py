@@ -37,7 +37,7 @@ def test_there_is_no_time_if_some_jobs_with_the_main_reason_have_none(ours):
     found = ours("lab", waiting(1, "lab.c.u"))
     assert (
         found["clear_seconds"] is None
-        and "Lab.c's 1 job: the group ran nothing when it was counted" in found["summary"]
+        and "Lab.c's 1 job: the group ran nothing when counted" in found["summary"]
     )
     assert ours("lab", waiting(1, "lab.c.u", cores=999))["clear_seconds"] == 7200
 

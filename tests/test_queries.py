@@ -52,7 +52,7 @@ def read_history_of_one(ad):
 def read_listed_job(ad):
     """As if its cluster had one such job in each state."""
     ad.as_written("ProcId")  # it is taken out before the ad is read
-    found = module.read_alike_jobs(ad, [0], {""})
+    found = module.read_alike_jobs(ad, {""})._replace(processes=[0])
     cluster = [found._replace(state=state) for state in ("running", "waiting", "held")]
     module.add_up_account("s", cluster), list(module.idle_jobs_in(found))
 

@@ -101,7 +101,8 @@ def unpack(packages, programs, home):
 
 def find_programs(packages, programs):
     """Each program's path, by its name."""
-    found = {name: shutil.which(name) for name in programs}
+    path = f"{os.environ['PATH']}:/usr/libexec/condor"  # which has the job router
+    found = {name: shutil.which(name, path=path) for name in programs}
     if all(found.values()):
         return found
     home = cache_folder() / f"{packages[0]}-{SUITE}"
