@@ -5319,9 +5319,8 @@ class Evidence:
             for kind, barrier in with_barriers(listing.kinds, offers, has_claims):
                 cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
                 if cores and kind.match.verdict in ("no_room", "could_start"):
-                    cores = min(
-                        cores, self.supply.largest_slot or cores
-                    )  # a static one may be small
+                    # A static slot can take a job that asks for more cores than it has.
+                    cores = min(cores, self.supply.largest_slot or cores)
                 yield Waiting(submitter, group, kind.jobs, cores or usual_weight, kind, barrier)
         elif jobs:
             yield Waiting(submitter, group, jobs, scaled(submitter.idle_weight or None, 1 / jobs))
