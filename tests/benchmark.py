@@ -218,7 +218,9 @@ def many_kinds_case(title, pilots, jobs_per_kind, rounds):
     analyses = [json.loads(record)["reading"]["queue"]["analysis"] for record in records]
     judged = [f"{1 - a['by_verdict']['not_analyzed'] / a['jobs']:.0%} judged" for a in analyses]
     print("| |", " | ".join(judged), "|")
-    assert len({row["obstacle"] for row in analyses[0]["causes"]} - {None}) == 4
+    # Those that fit can have an obstacle too: a large submission makes the schedd curb matches.
+    faulty = [row for row in analyses[0]["causes"] if row["verdict"] == "no_machine"]
+    assert len({row["obstacle"] for row in faulty}) == 4
 
 
 def history_case(title, recent, rounds, **marks):
