@@ -81,8 +81,10 @@ def test_a_list_that_is_nested_too_deep_costs_no_other_job(queue, assert_silent,
     queue.add(4, **{"+DAGManJobId": 1})
     wait_for_idle_jobs(queue, 9)
     reading = assert_silent(queue)
-    assert_figures(reading, {"jobs.by_status.idle": 9, "queue.analysis.by_verdict.no_machine": 3})
-    assert_figures(reading, {"queue.analysis.by_verdict.could_start": 4})
+    assert_figures(reading, {"jobs.by_status.idle": 9, "queue.analysis.jobs": 9})
+    # The two odd jobs' verdict depends on the bindings, since 24.0 can parse the list.
+    verdicts = {row["jobs"]: row["verdict"] for row in reading["queue"]["analysis"]["kinds"]}
+    assert (verdicts[3], verdicts[4]) == ("no_machine", "could_start")
     assert "more to come" in reading["queue"]["analysis"]["summary"]
     queue.tool("rm", "-name", SCHEDD, bad, **AS_USER)
     queue.wait_until_gone(f"ClusterId == {bad}")
