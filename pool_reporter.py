@@ -2464,9 +2464,10 @@ class DumpContents:
             kept = list(without_repeats(namesakes))
             for part, value in chain.from_iterable(saved.parts for saved in kept):
                 parts[part].append(value)
-            replaced = {saved.date for saved in namesakes} - {0, *(saved.date for saved in kept)}
-            if my_type == "scheduler" and replaced:
-                last_snapshots[kept[0].parts[0][1].name.lower()] = kept[0].date
+            if my_type == "scheduler":
+                replaced = {saved.date for saved in namesakes} - {0, *(s.date for s in kept)}
+                if replaced:
+                    last_snapshots[kept[0].parts[0][1].name.lower()] = kept[0].date
         dates: set[float] = set()
         parts["jobs"] = add_up_by_category(self.jobs.take(last_snapshots, dates))
         saved_at = min(filter(None, [self.now, *dates]), default=None)
@@ -3560,7 +3561,7 @@ SMALL_GROUP_WINDOWS = 3
 class YoungJobs:
     """Whose running jobs' ages are needed, and how far back.
 
-    The ages show each group's part of a schedd's rate, and whether jobs still start at that rate.
+    The ages show each group's part of a schedd's rate, and whether the running jobs bear it out.
     """
 
     def __init__(
@@ -3571,7 +3572,7 @@ class YoungJobs:
         waiting: Iterable[Submitter],
     ) -> None:
         self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
-        self.waiting = {names.group_of(submitter.name) for submitter in waiting}
+        groups_waiting = {names.group_of(submitter.name) for submitter in waiting}
         self.running_jobs: dict[str, float] = {}
         groups_on = defaultdict(set)
         for group, members in self.members.items():
@@ -3582,7 +3583,7 @@ class YoungJobs:
         self.schedds = {  # that have a rate, and run the jobs of a group that waits
             schedd: groups_on[name]
             for name, schedd in schedds_by_name(schedds).items()
-            if schedd.rate_here(1, None) and groups_on[name] & self.waiting
+            if schedd.rate_here(1, None) and groups_on[name] & groups_waiting
         }
         self.window = max((schedd.window for schedd in self.schedds), default=0)
         groups = chain(*self.schedds.values())
@@ -5182,7 +5183,7 @@ class Turnover:
         return group in self.with_every_age or (self.knows_ages and is_shown)
 
     def ages_within(self, seconds: float, group: str) -> list[float]:
-        return sorted(age for age in self.ages[group] if age <= seconds)
+        return [age for age in self.ages[group] if age <= seconds]
 
     def has_own_ages(self, group: str) -> bool:
         """Return whether jobs of any age bear on its rate, which is then of no window."""
@@ -5207,7 +5208,7 @@ class Turnover:
         if not (rate and self.knows_ages_of(group)):
             return []
         window = self.window_of(group) or self.young.window
-        ages = self.ages_within(math.inf if self.has_own_ages(group) else window, group)
+        ages = sorted(self.ages_within(math.inf if self.has_own_ages(group) else window, group))
         running = max(self.young.running_jobs[group], len(ages))  # its ads can lag
         enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
         span = enough / TOGETHER_ABOVE_RATE / rate
