@@ -101,7 +101,7 @@ def start_node(start_collector):
 
     def start(schedd=(), negotiator=(), **startd):
         pool = start_collector()
-        pool.start("startd", daemons.NODE, NUM_CPUS=8, MEMORY=16000, **startd)
+        pool.start("startd", daemons.NODE, **{"NUM_CPUS": 8, "MEMORY": 16000} | startd)
         pool.start_schedd(**dict(schedd))
         pool.start("negotiator", "negotiator", **dict(negotiator))
         return pool

@@ -11,7 +11,7 @@ import pool_reporter
 from support import ads
 from support.analysis import OURS, THEIRS, analyze, each_its_own_kind, ours, running
 from support.command import assert_figures
-from support.daemons import SCHEDD, wait_for
+from support.daemons import SCHEDD
 from support.metrics import series_of
 from support.relay import Relay
 
@@ -182,7 +182,7 @@ def test_jobs_to_come_have_their_number_where_it_is_known(queue, answer, command
     for _ in range(2):
         queue.submit(SCHEDD, 5, **each_its_own_kind(128), **commands, **OURS)
     made = 2 * min(commands.get("max_idle", 5), 5)
-    wait_for(lambda: len(queue.queued("ProcId")) == made, "the jobs")
+    queue.wait_for_jobs("true", made)
     assert re.findall(r"A [^.]*to come\.", answer()["summary"]) == sentences
 
 

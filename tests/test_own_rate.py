@@ -24,7 +24,7 @@ def submission(queue):
         if ended:
             gone = f"ClusterId == {cluster} && ProcId < {ended}"
             queue.tool("rm", "-name", SCHEDD, "-constraint", gone, **AS_USER)
-            queue.wait_until_gone(gone)
+            queue.wait_for_jobs(gone, 0)
         for process, age in enumerate(ages, ended):
             run = {"JobStatus": 2, "JobCurrentStartDate": f"ServerTime - {age}"}
             queue.edit(SCHEDD, f"{cluster}.{process}", run)

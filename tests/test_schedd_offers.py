@@ -107,7 +107,7 @@ FIRST_JOBS = {
 def test_the_job_that_is_named_is_one_to_remove_and_not_one_that_is_behind(start_pool, queue):
     queue.add(20, **STUCK)
     queue.add(30)
-    schedd = queue.ad | {"CondorVersion": "$CondorVersion: 25.11.0 2026-01-01 $"}
+    schedd = queue.ad | NEW_SCHEDD
     found = analyze(start_pool([*machine("a"), schedd, ours(50, running=2)]))["queue"]
     assert re.findall(r"\(job (\S+)", found["ours"]["summary"]) == ["1.0"]
     assert "30 are probably" in found["ours"]["summary"] and found["ours"]["clear_seconds"] is None

@@ -39,7 +39,7 @@ def test_no_request_or_name_is_mailed_in_the_queue_or_after_it(queue, assert_sil
     wait_for_idle_jobs(queue, len(cases) + len(NAMES))
     assert assert_silent(queue)["queue"]["analysis"]["jobs"] == len(cases) + len(NAMES)
     queue.tool("rm", "-name", SCHEDD, "-all", **AS_USER)
-    queue.wait_until_gone("true")
+    queue.wait_for_jobs("true", 0)
     assert assert_silent(queue)["jobs"]["ended"]["removed"]["jobs"] == len(cases) + len(NAMES)
 
 
@@ -87,5 +87,5 @@ def test_a_list_that_is_nested_too_deep_costs_no_other_job(queue, assert_silent,
     assert (verdicts[3], verdicts[4]) == ("no_machine", "could_start")
     assert "more to come" in reading["queue"]["analysis"]["summary"]
     queue.tool("rm", "-name", SCHEDD, bad, **AS_USER)
-    queue.wait_until_gone(f"ClusterId == {bad}")
+    queue.wait_for_jobs(f"ClusterId == {bad}", 0)
     assert assert_silent(queue)["jobs"]["ended"]["removed"]["jobs"] == 2

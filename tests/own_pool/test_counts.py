@@ -17,13 +17,6 @@ JOB_ROUTER_ROUTE_Here @=end
 @end"""
 
 
-def wait_for_jobs(pool, constraint, count):
-    def found():
-        return pool.queued(f"({constraint}) =?= true ? 1 : 0").count([1])
-
-    wait_for(lambda: found() == count, f"{count} jobs with {constraint}")
-
-
 def test_a_routed_job_counts_once(start_node, read_ads):
     pool = start_node()
     knobs = {"JOB_ROUTER_ROUTE_NAMES": ROUTE, "JOB_ROUTER_POLLING_PERIOD": 1}
@@ -31,12 +24,12 @@ def test_a_routed_job_counts_once(start_node, read_ads):
     pool.start("job_router", "router", NETWORK_HOSTNAME=SCHEDD, SPOOL=spool, **knobs)
     routed = {"+WantRoute": True, "requirements": False, **OURS}
     pool.submit(SCHEDD, 2, arguments=1, **routed)
-    wait_for_jobs(pool, 'JobStatus == 4 && Managed == "ScheddDone"', 2)
+    pool.wait_for_jobs('JobStatus == 4 && Managed == "ScheddDone"', 2)
     cluster = pool.submit(SCHEDD, 4, request_cpus=2, **routed)
     pool.submit(SCHEDD, 1, request_cpus=99, **routed)
-    wait_for_jobs(pool, "JobStatus == 2", 8)
+    pool.wait_for_jobs("JobStatus == 2", 8)
     pool.tool("rm", "-name", SCHEDD, f"{cluster}.3", **AS_USER)
-    wait_for_jobs(pool, "JobStatus == 2 || JobStatus == 3", 6)
+    pool.wait_for_jobs("JobStatus == 2 || JobStatus == 3", 6)
     wait_for_idle_jobs(pool, 1)
 
     reading = analyze(pool, "--detail")
@@ -58,7 +51,7 @@ def test_a_pool_that_a_schedd_flocks_to_counts_only_the_jobs_that_run_there(
     far.start("negotiator", "negotiator")
     home = start_node(schedd={"FLOCK_TO": far.address, "FLOCK_NEGOTIATOR_HOSTS": far.address})
     home.submit(SCHEDD, 13, **OURS)
-    wait_for_jobs(home, "JobStatus == 2", 10)
+    home.wait_for_jobs("JobStatus == 2", 10)
     wait_for(lambda: far.rows("status", "-schedd", "-af", "Name"), "the schedd's ad")
     emptied = [ads.submitter(f"group_sphenix.{name}@test", at=SCHEDD) for name in "az"]
     far.advertise(emptied)
@@ -76,9 +69,9 @@ def test_jobs_that_are_retried_are_not_called_unmatched(start_node, executes):
         hook.chmod(0o755)
         pool.reconfigure("node1.test", STARTER_JOB_HOOK_KEYWORD="SITE", SITE_HOOK_PREPARE_JOB=hook)
     pool.submit(SCHEDD, 3, arguments=0, on_exit_remove=False, **OURS)
-    wait_for_jobs(pool, "NumShadowStarts >= 1", 3)
+    pool.wait_for_jobs("NumShadowStarts >= 1", 3)
     pool.kill("negotiator")
-    wait_for_jobs(pool, "JobStatus == 1", 3)
+    pool.wait_for_jobs("JobStatus == 1", 3)
     pool.wait_for_slots("true", 1)
     pool.wait_for_slots("Cpus == 8", 1)
     reading = analyze(pool)
@@ -100,7 +93,7 @@ def test_a_static_slots_size_stops_only_a_job_that_tests_it(start_node, size, co
     pool.submit(SCHEDD, 11, **commands, **OURS)
     pool.submit(SCHEDD, 2, **ads.without(commands, "requirements", "MY.Requirements"), **OURS)
     pool.wait_for_slots('Activity == "Busy"', 8)
-    wait_for_jobs(pool, "JobStatus == 2", 8)
+    pool.wait_for_jobs("JobStatus == 2", 8)
     assert [row[:3] for row in causes(analyze(pool))] == [
         (3, "no_room", "cores"),
         (2, "no_machine", size),
@@ -114,5 +107,5 @@ def test_a_parallel_job_holds_the_cores_of_each_node(start_node):
     pool.submit(SCHEDD, 2, **OURS)
     pool.submit(SCHEDD, **THEIRS)
     pool.wait_for_slots('Activity == "Busy"', 6)
-    wait_for_jobs(pool, "JobStatus == 2", 4)
+    pool.wait_for_jobs("JobStatus == 2", 4)
     assert_figures(analyze(pool)["queue"]["ours"], {"running": 3, "running_cores": 5})

@@ -15,13 +15,10 @@ UNEVEN = {"seconds": "2 + $(Process) * 3 % 5", "arguments": "$INT(seconds)"}
 
 
 @pytest.fixture
-def start(start_collector):
+def start(start_node):
     def start_pool(schedd_interval=300):
-        pool = start_collector()
-        pool.start("startd", "node1.test", NUM_CPUS=CORES, MEMORY=16000)
-        pool.start_schedd(SCHEDD_INTERVAL=schedd_interval)
+        pool = start_node(schedd={"SCHEDD_INTERVAL": schedd_interval}, NUM_CPUS=CORES)
         pool.wait_for_slots("true", 1)
-        pool.start("negotiator", "negotiator")
         return pool
 
     return start_pool
@@ -49,7 +46,7 @@ def assert_time_follows_the_jobs(pool):
 def test_long_jobs_after_short_tests_have_no_time(start):
     pool = start(schedd_interval=2)
     pool.submit(SCHEDD, 16, arguments=1, **OURS)
-    wait_for(lambda: not pool.queued("JobStatus"), "the tests")
+    pool.wait_for_jobs("true", 0)
     pool.submit(SCHEDD, 30, **OURS)
     found = answer_when(pool, lambda ours: ours["running"] == CORES)
     assert found["clear_seconds"] is None

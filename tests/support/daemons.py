@@ -259,8 +259,11 @@ class Pool:
         answer = self.tool("submit", "-terse", "-name", schedd, "-", input=description, **AS_USER)
         return answer.partition(".")[0]
 
-    def wait_until_gone(self, constraint):
-        wait_for(lambda: [1] not in self.queued(f"{constraint} ? 1 : 0"), f"no {constraint}")
+    def wait_for_jobs(self, constraint, count):
+        def found():
+            return self.queued(f"({constraint}) =?= true ? 1 : 0").count([1])
+
+        wait_for(lambda: found() == count, f"{count} jobs with {constraint}")
 
     def edit(self, schedd, cluster, attributes):
         pairs = [str(word) for pair in attributes.items() for word in pair]
