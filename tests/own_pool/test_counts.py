@@ -5,7 +5,7 @@ import pytest
 from support import ads
 from support.analysis import OURS, THEIRS, analyze, causes, wait_for_idle_jobs
 from support.command import assert_figures
-from support.daemons import AS_USER, SCHEDD, wait_for
+from support.daemons import AS_USER, NODE, SCHEDD, wait_for
 
 STATIC = {"SLOT_TYPE_1": "cpus=1", "NUM_SLOTS_TYPE_1": 8, "SLOT_TYPE_1_PARTITIONABLE": False}
 ROUTE = """Here
@@ -60,14 +60,15 @@ def test_a_pool_that_a_schedd_flocks_to_counts_only_the_jobs_that_run_there(
 
 
 @pytest.mark.parametrize("executes", [True, False])
-def test_jobs_that_are_retried_are_not_called_unmatched(start_node, executes):
-    pool = start_node(CLAIM_WORKLIFE=0)
-    pool.wait_for_slots("true", 1)
-    if not executes:
-        hook = pool.folder / "node1.test/refuse"
-        hook.write_text("#!/bin/sh\ncat >/dev/null\necho HookStatusCode = 300\n")
-        hook.chmod(0o755)
-        pool.reconfigure("node1.test", STARTER_JOB_HOOK_KEYWORD="SITE", SITE_HOOK_PREPARE_JOB=hook)
+def test_jobs_that_are_retried_are_not_called_unmatched(start_collector, executes):
+    pool = start_collector()
+    pool.start_schedd()
+    hook = pool.folder / SCHEDD / "refuse"  # HTCondor runs no hook from a folder open to all
+    hook.write_text("#!/bin/sh\ncat >/dev/null\necho HookStatusCode = 300\n")
+    hook.chmod(0o755)
+    knobs = {} if executes else {"STARTER_JOB_HOOK_KEYWORD": "SITE", "SITE_HOOK_PREPARE_JOB": hook}
+    pool.start("startd", NODE, NUM_CPUS=8, MEMORY=16000, CLAIM_WORKLIFE=0, **knobs)
+    pool.start("negotiator", "negotiator")
     pool.submit(SCHEDD, 3, arguments=0, on_exit_remove=False, **OURS)
     pool.wait_for_jobs("NumShadowStarts >= 1", 3)
     pool.kill("negotiator")

@@ -202,6 +202,7 @@ class Pool:
         return {"MyAddress": addresses()[name]}
 
     def reconfigure(self, name, **knobs):
+        """A startd then reconnects, and a slot that ends meanwhile can leave its ad behind."""
         with open(self.folder / name / "condor_config", "a") as config:
             config.writelines(f"{knob} = {value}\n" for knob, value in knobs.items())
         self.daemons[name].send_signal(signal.SIGHUP)
