@@ -104,9 +104,11 @@ def test_a_static_slots_size_stops_only_a_job_that_tests_it(start_node, size, co
 def test_a_parallel_job_holds_the_cores_of_each_node(start_node):
     dedicated = f'"DedicatedScheduler@{SCHEDD}"'
     pool = start_node(DedicatedScheduler=dedicated, STARTD_ATTRS="DedicatedScheduler", **STATIC)
-    pool.submit(SCHEDD, universe="parallel", machine_count=3, **OURS)
     pool.submit(SCHEDD, 2, **OURS)
     pool.submit(SCHEDD, **THEIRS)
+    # These go first: parallel nodes count as a group's usage, but not as its demand.
+    pool.wait_for_jobs("JobStatus == 2", 3)
+    pool.submit(SCHEDD, universe="parallel", machine_count=3, **OURS)
     pool.wait_for_slots('Activity == "Busy"', 6)
     pool.wait_for_jobs("JobStatus == 2", 4)
     assert_figures(analyze(pool)["queue"]["ours"], {"running": 3, "running_cores": 5})

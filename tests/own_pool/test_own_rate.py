@@ -16,8 +16,8 @@ UNEVEN = {"seconds": "2 + $(Process) * 3 % 5", "arguments": "$INT(seconds)"}
 
 @pytest.fixture
 def start(start_node):
-    def start_pool(schedd_interval=300):
-        pool = start_node(schedd={"SCHEDD_INTERVAL": schedd_interval}, NUM_CPUS=CORES)
+    def start_pool(**schedd):
+        pool = start_node(schedd={"SCHEDD_INTERVAL": 300} | schedd, NUM_CPUS=CORES)
         pool.wait_for_slots("true", 1)
         return pool
 
@@ -44,7 +44,7 @@ def assert_time_follows_the_jobs(pool):
 
 
 def test_long_jobs_after_short_tests_have_no_time(start):
-    pool = start(schedd_interval=2)
+    pool = start(SCHEDD_INTERVAL=2)
     pool.submit(SCHEDD, 16, arguments=1, **OURS)
     pool.wait_for_jobs("true", 0)
     pool.submit(SCHEDD, 30, **OURS)
@@ -75,7 +75,8 @@ def test_a_factory(start):
 
 
 def test_a_group_that_submits_each_job_alone_has_its_schedds_rate(start):
-    pool = start(schedd_interval=2)
+    """The window is short, so that the time taken to submit does not dilute the rate."""
+    pool = start(SCHEDD_INTERVAL=2, STATISTICS_WINDOW_SECONDS=20, STATISTICS_WINDOW_QUANTUM=4)
     for number in range(150):
         pool.submit(SCHEDD, arguments=2 + number * 3 % 5, hold=True, **OURS)
     pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
