@@ -7,7 +7,7 @@ from statistics import mean
 import pytest
 
 from support.command import assert_figures, read_in_process
-from support.daemons import NODE, SCHEDD, wait_for
+from support.daemons import AS_USER, NODE, SCHEDD, wait_for
 from support.host import FOREVER, on_this_host
 
 
@@ -241,8 +241,10 @@ def test_jobs_longer_than_the_window_get_a_time_from_their_length(start_node, un
 
 def test_small_jobs_that_reuse_a_large_claim(start_node, until):
     pool = start_node()
-    pool.submit(SCHEDD, request_cpus=8, arguments=1, priority=1)
-    pool.submit(SCHEDD, 200, arguments=1)
+    pool.submit(SCHEDD, request_cpus=8, arguments=1, priority=1, hold=True)
+    pool.submit(SCHEDD, 200, arguments=1, hold=True)
+    # Together, or the large job could end and give up its claim before the others are queued.
+    pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
     # One core of the eight ends a job each second at best.
     expected = {"queue.wait.groups.other.running_cores": 8, "queue.running": 1}
     until(pool, expected | {"queue.wait.clear_seconds": [140, on_this_host(900)]})
