@@ -176,7 +176,8 @@ def test_plain_http_on_loopback_is_allowed(monitor_at, host):
 def test_a_command_of_the_htcondor_configuration_is_not_given_the_token(
     reporter, ingest, closed_address
 ):
-    script = reporter.save(f"env > {reporter.home}/seen\n", "script")
+    # It appends, since each worker runs it, and one can be stopped partway.
+    script = reporter.save(f"env >> {reporter.home}/seen\n", "script")
     config = reporter.save(f"{BASE_CONFIG.read_text()}include command : /bin/sh {script}\n", "c")
     assert reporter("--collector", closed_address, env={"CONDOR_CONFIG": config}).status == 0
     seen = (reporter.home / "seen").read_text()
