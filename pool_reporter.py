@@ -1787,13 +1787,14 @@ def read_slot_to_match(own_claims: Sequence[Claim], alike: Sequence[Any]) -> Slo
     expressions = expressions_of(ad)
     # At such a subscript, the collector stops adding what a policy refers to.
     is_partial = has_any(OWN_AD, names_reached("Requirements", expressions))
-    enforced = frozenset(SIZES) if ad.flag("PartitionableSlot") else expressions.tested_sizes
+    is_parent = ad.flag("PartitionableSlot")
+    enforced = frozenset(SIZES) if is_parent else expressions.tested_sizes
     now = SlotView(
         ad, len(alike), resources, enforced, expressions, UNKNOWN_HERE, is_partial, False, {}
     )
     has_room = state == "unclaimed" and resources["cores"] != 0 and not is_closed
 
-    divisible = ad.attributes if ad.flag("PartitionableSlot") else ()
+    divisible = ad.attributes if is_parent else ()
     wholes = {name: ad.number(f"TotalSlot{name}") for name in divisible}
     given_back = {name: n for name, n in wholes.items() if n and n > (ad.number(name) or 0)}
     if has_room and given_back:

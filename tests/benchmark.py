@@ -24,7 +24,7 @@ from pathlib import Path
 import pool_reporter
 from support import ads, analysis, shapes
 from support.analysis import OURS, wait_for_idle_jobs
-from support.daemons import SCHEDD, Pool, call, descendants, find_condor, wait_for
+from support.daemons import SCHEDD, Pool, call, descendants, find_condor
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
 AGAINST = []  # another release's command
@@ -145,7 +145,7 @@ def jobs_case(size, rounds):
         pool.advertise([ads.slot()])
         pool.start_schedd(MAX_JOBS_PER_SUBMISSION=size, SCHEDD_INTERVAL=300)
         pool.submit(SCHEDD, size, request_disk="1000 + $(Process)")  # so that no two are alike
-        wait_for(lambda: len(pool.queued("JobStatus")) == size, "the jobs")
+        pool.wait_for_jobs("true", size)
         ours = [REPORTER, "--collector", pool.address, "--detail", "--print"]
         condor_q = [pool.programs["condor_q"], "-name", SCHEDD, "-allusers", "-af"]
         condor_q += pool_reporter.USAGE_ATTRIBUTES + pool_reporter.QUEUE_ATTRIBUTES

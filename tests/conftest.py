@@ -192,7 +192,7 @@ def read_both_ways(reporter, start_collector, read_ads):
         collector.wait_for_own_ad()
         live = reporter("--collector", collector.address, "--print", *arguments).reading
         for form in "-long", "-json", "-xml":
-            dump = collector.tool("status", "-any", form, errors="surrogateescape")
+            dump = collector.tool("status", "-any", form)
             assert timeless(read_ads(dump, *arguments)) == timeless(figures_of(live)), form
         return live
 

@@ -7,7 +7,7 @@ import time
 
 import pool_reporter
 from support.command import PROJECT
-from support.daemons import Pool, find_condor, wait_for
+from support.daemons import Pool, find_condor
 
 HEADING = """\
 # A test pool of six machines, three schedds and a negotiator, saved with condor_status -any -long.
@@ -39,7 +39,7 @@ def submit_jobs(pool):
         )
 
     submit(1, "atlas", 6, 4, "north1", arguments=1)  # the turnover
-    wait_for(lambda: not pool.queued("JobStatus"), "the short jobs")
+    pool.wait_for_jobs("true", 0)
     submit(1, "atlas", 4, 8, "north1")
     submit(1, "atlas", 3, 8, "north2", request_gpus=1)
     submit(1, "atlas", 1, 8, "north2")

@@ -67,7 +67,7 @@ def test_submit_start_hold_release_and_remove(start_collector):
     change("rm", first)
     answer_once(pool, 0, 4, 0)
     change("rm", second)
-    wait_for(lambda: not pool.queued("JobStatus"), "an empty queue")
+    pool.wait_for_jobs("true", 0)
     answer_once(pool, 0, 0, 0)
 
 

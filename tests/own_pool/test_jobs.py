@@ -26,7 +26,7 @@ def test_parallel_jobs_and_a_request_that_depends_on_the_machine(start_node, rea
     expected = {"jobs.requested.running.cores": 6, "jobs.requested.idle.memory_mib": None}
     assert_figures(read_strictly(pool), expected | {"jobs.unsized": 1})
     pool.tool("rm", "-name", SCHEDD, running)
-    wait_for(lambda: len(pool.queued("JobStatus")) == 1, "the parallel job to go")
+    pool.wait_for_jobs("true", 1)  # the parallel job has gone
     assert read_strictly(pool)["jobs"]["ended"]["removed"]["jobs"] == 1
 
 
@@ -35,7 +35,7 @@ def test_a_completed_job_that_is_removed_ends_once(start_node, read_strictly):
     cluster = pool.submit(SCHEDD, executable="/bin/true", leave_in_queue="JobStatus == 4")
     wait_for(lambda: pool.queued("JobStatus") == [[4]], "the job to complete")
     pool.tool("rm", "-name", SCHEDD, cluster)
-    wait_for(lambda: not pool.queued("JobStatus"), "the job to go")
+    pool.wait_for_jobs("true", 0)
     expected = {"jobs.ended.completed.jobs": 1, "jobs.ended.removed.jobs": 0}
     assert_figures(read_strictly(pool), expected)
 

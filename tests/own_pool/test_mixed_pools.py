@@ -64,7 +64,7 @@ def test_a_job_that_follows_the_advice_starts(start_collector):
     for name, (obstacle, most) in advice.items():
         if obstacle:
             pool.edit(SCHEDD, clusters[name], {REQUESTS[obstacle]: most})
-    wait_for(lambda: not pool.queued("ClusterId"), "the jobs that followed the advice")
+    pool.wait_for_jobs("true", 0)
 
 
 QUICK = {"executable": "/bin/true"}

@@ -230,7 +230,7 @@ def test_jobs_longer_than_the_window_get_a_time_from_their_length(start_node, un
     """Jobs of 4 s have ended, but none in the window. Two jobs run, with DAGs beside them."""
     pool = start_node(schedd={"STATISTICS_WINDOW_SECONDS": 4, "STATISTICS_WINDOW_QUANTUM": 2})
     pool.submit(SCHEDD, 16, arguments=4)
-    wait_for(lambda: not pool.queued("JobStatus"), "the first jobs")
+    pool.wait_for_jobs("true", 0)
     pool.submit(SCHEDD, 6, universe="scheduler")
     pool.submit(SCHEDD, 22, request_cpus=4)
     expected = {"queue.running": 8, "queue.wait.jobs": 20, "queue.wait.starts_per_hour": 0}
