@@ -137,6 +137,8 @@ def take_reading(settings: Settings, deadline: float) -> Record:
         survey = with_jobs(survey, settings, deadline)
 
     reading = summarise(survey, settings)
+    if survey.users is None and needs_priorities(survey, reading, settings.group):
+        reading = summarise(with_priorities(survey, settings, deadline), settings)
     reading["collect_seconds"] = round(time.monotonic() - began, 2)
     if survey.saved_at and survey.saved_at < YEAR_10000:
         return Record(ads_at=utc_text(survey.saved_at), reading=reading)
@@ -588,6 +590,7 @@ class Survey(NamedTuple):
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
     accounts: list[Account] | None = None
+    users: list[User] | None = None  # only needed if the --group is an account that waits its turn
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
     job_starts: list[JobStart] | None = None  # only needed if a group that waits has a rate
@@ -631,8 +634,8 @@ RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
 Part = Literal[
-    "slots", "schedds", "submitters", "accounts", "negotiators", "collectors", "job_starts", "jobs",
-    "now", "saved_at", "warnings",
+    "slots", "schedds", "submitters", "accounts", "users", "negotiators", "collectors",
+    "job_starts", "jobs", "now", "saved_at", "warnings",
     "slots_in_full", "busy_slots",  # these are merged into other fields of the Survey
 ]  # fmt: skip
 Parts = Iterator[tuple[Part, Any]]
@@ -704,13 +707,10 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         missing["busy_slots"] = lambda: list(busy_slots())
 
     until = deadline_for(deadline, RETRY_SHARE_BEFORE_SCHEDDS if detail or settings.analyze else 1)
-    for name, (values, failure) in download_apart(missing, until, show_log).items():
-        parts.update(values)
-        if not values:
-            failures[name] = failure
-
+    more_parts, more_failures = download_apart(missing, until, show_log)
+    parts |= more_parts
     slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
-    return Survey(address, failures, slots=slots, **parts)
+    return Survey(address, failures | more_failures, slots=slots, **parts)
 
 
 Downloads = dict[Part, Callable[[], Any]]  # by the name of the part that each gives
@@ -719,6 +719,7 @@ Downloads = dict[Part, Callable[[], Any]]  # by the name of the part that each g
 def small_queries(address: str, settings: Settings, deadline: float) -> Downloads:
     """Return how to download each part but the slots, the most important first."""
     ads = {name: partial(download_ads, address, query) for name, query in QUERIES.items()}
+    del ads["users"]  # see with_priorities
     slots_with = partial(download_slots, address, settings.detail, "policies and lists")
     return {
         "schedds": ads.pop("schedds"),
@@ -744,10 +745,18 @@ def download_parts(parts: Downloads, deadline: float) -> Parts:
 
 def download_apart(
     queries: Downloads, deadline: float, show_log: ShowLog | None
-) -> dict[Part, Outcome]:
-    """Give each query a worker of its own, so that one that hangs costs no other."""
+) -> tuple[dict[Any, Any], dict[Part, str]]:
+    """Return the parts and the failures. Each has a worker, so one that hangs costs no other."""
     tasks = [partial(download_parts, {name: query}, deadline) for name, query in queries.items()]
-    return dict(zip(queries, WorkerQueue(tasks, deadline, MAX_SILENT_WORKERS, show_log).run()))
+    outcomes = WorkerQueue(tasks, deadline, MAX_SILENT_WORKERS, show_log).run()
+    failures = {name: failure for name, (values, failure) in zip(queries, outcomes) if not values}
+    return dict(chain(*(values for values, _ in outcomes))), failures
+
+
+def with_priorities(survey: Survey, settings: Settings, deadline: float) -> Survey:
+    query = partial(download_ads, survey.source, QUERIES["users"])
+    parts, failures = download_apart({"users": query}, deadline, settings.show_log())
+    return survey._replace(failures={**survey.failures, **failures}, **parts)
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
@@ -905,7 +914,8 @@ def survey_schedd(
     if scope:
         listed = list_jobs(ask, name, scope)
         kinds = idle_kinds(advertised, listed)
-        by_account = grouped(listed, lambda jobs: jobs.account).values()
+        counted = (jobs for jobs in listed if scope.groups or jobs.state == "waiting")
+        by_account = grouped(counted, lambda jobs: jobs.account).values()
         yield "accounts", [add_up_account(name, some) for some in by_account]
         yield "idle_kinds", kinds
         share = scope.share_of_kinds(name, sum(kind.jobs for kind in kinds))
@@ -1092,7 +1102,7 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
         return None
     if ours and why_group_is_uncounted(survey, groups):
         return None
-    constraint = "true" if ours else WANTS_A_SLOT
+    constraint = "true" if ours else f"({WANTS_A_SLOT}) || ({HOLDS_A_LIMIT})"
     if ours and NO_GROUP not in groups:
         account = 'isString(AccountingGroup) && AccountingGroup != "" ? AccountingGroup : User'
         constraint = may_be_one_of(f"substr({account}, 0, {len(ours)})", [ours])
@@ -1125,9 +1135,10 @@ class AlikeJobs(NamedTuple):
 
 
 LISTED_ATTRIBUTES = """
-    AccountingGroup AutoClusterId DAGManJobId EnteredCurrentStatus JobCoolDownExpiration
-    JobMaterializeDate JobMaterializeNextProcId LastRejMatchReason LastRejMatchTime Managed
-    NumJobStarts NumShadowStarts RoutedToJobId TotalSubmitProcs WantParallelScheduling
+    AccountingGroup AutoClusterId ConcurrencyLimits DAGManJobId EnteredCurrentStatus Managed
+    JobCoolDownExpiration JobMaterializeDate JobMaterializeNextProcId LastRejMatchReason
+    LastRejMatchTime NumJobStarts NumShadowStarts RoutedToJobId TotalSubmitProcs
+    WantParallelScheduling
 """.split()
 GROUP_ATTRIBUTES = """
     CurrentHosts HoldReasonCode JobCurrentStartDate MachineAttrSlotWeight0 QDate RemotePool
@@ -1148,8 +1159,7 @@ def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
             by_text[text] = read_alike_jobs(downloaded_ad(classad, text), pool_tags)
         by_text[text].processes.append(process)
     includes = lru_cache(scope.includes)
-    listed = (jobs for jobs in by_text.values() if scope.groups or jobs.state == "waiting")
-    return [jobs for jobs in listed if includes(jobs.account)]
+    return [jobs for jobs in by_text.values() if includes(jobs.account)]
 
 
 def read_alike_jobs(ad: Ad, pool_tags: set[str]) -> AlikeJobs:
@@ -1271,14 +1281,36 @@ class IdleJob(NamedTuple):
     cores: Number
     waited: Number
     rejection: Rejection
+    limit_holders: int
     starts: float
+
+
+RETRIED_FROM_STARTS = 2  # one earlier start may be only a hold and a release
 
 
 def is_cooling_down(ad: Ad) -> bool:
     return bool(ad.seconds_between("ServerTime", "JobCoolDownExpiration"))
 
 
-def idle_jobs_in(jobs: AlikeJobs) -> Iterator[IdleJob]:
+def under_one_limit(jobs: AlikeJobs) -> Hashable:
+    """Return a key for an account's jobs that name the same limits, or else for a cluster."""
+    limits = jobs.ad.as_written("ConcurrencyLimits")
+    return jobs.account, limits if type(limits) is str else jobs.cluster
+
+
+def idle_jobs_among(fellows: list[AlikeJobs]) -> Iterator[IdleJob]:
+    """The negotiator writes its refusal on the next job to start, which keeps it as it runs."""
+    refused = [(found, jobs.cluster) for jobs in fellows if (found := read_rejection(jobs.ad))]
+    newest, cluster = max(refused, default=((0, False), None))
+    holders = sum(len(jobs.processes) for jobs in fellows if jobs.state == "running")
+    for jobs in fellows:
+        if jobs.state == "waiting":
+            since = jobs.ad.number("EnteredCurrentStatus") or 0
+            is_theirs = cluster == jobs.cluster or newest[0] >= since
+            yield from idle_jobs_in(jobs, newest if is_theirs else None, holders)
+
+
+def idle_jobs_in(jobs: AlikeJobs, rejection: Rejection, holders: int) -> Iterator[IdleJob]:
     ad = jobs.ad
     alike: Hashable = ad.number("AutoClusterId")
     if alike is None and ad.as_written("RequestCpus") is not None:
@@ -1287,14 +1319,14 @@ def idle_jobs_in(jobs: AlikeJobs) -> Iterator[IdleJob]:
     # A start that fails before the job executes counts only as a shadow's.
     starts = max(plain_number(ad, f"Num{what}Starts") or 0 for what in ("Job", "Shadow"))
     is_parallel = str(ad.as_written("WantParallelScheduling"))
-    handling = is_parallel, ad.number("JobUniverse"), is_cooling_down(ad), starts > 0
+    restarts = min(starts, RETRIED_FROM_STARTS)
+    handling = is_parallel, ad.number("JobUniverse"), is_cooling_down(ad), restarts
     priorities = [-p if type(p) in NUMBERS else 0 for p in map(ad.as_written, PRIORITY_ATTRIBUTES)]
     cores, waited = plain_number(ad, "RequestCpus"), seconds_waited(ad)
-    rejection = read_rejection(ad)
     for process in jobs.processes:
         job_id = jobs.cluster, process
         key, turn = (job_id if alike is None else alike, handling), (*priorities, *job_id)
-        yield IdleJob(job_id, jobs.account, key, turn, cores, waited, rejection, starts)
+        yield IdleJob(job_id, jobs.account, key, turn, cores, waited, rejection, holders, starts)
 
 
 # The values that the record shows. CAUSES says which of them a waiting job gets.
@@ -1355,6 +1387,7 @@ class IdleKind(NamedTuple):
     longest_wait: Number
     first_turns: list[tuple[float, ...]]  # of the jobs that the schedd would offer first
     at_concurrency_limit: bool
+    limit_holders: int  # its account's running jobs under that limit, whose ends make room
     most_starts: float  # 0 if none of them has started before; else all have
     match: Match
     classad: str = ""  # that job's whole ad, as text
@@ -1368,7 +1401,7 @@ class IdleKind(NamedTuple):
 
 
 def idle_kinds(schedd: Schedd, listed: list[AlikeJobs]) -> list[IdleKind]:
-    jobs = (job for some in listed if some.state == "waiting" for job in idle_jobs_in(some))
+    jobs = chain.from_iterable(map(idle_jobs_among, grouped(listed, under_one_limit).values()))
     alike = grouped(jobs, lambda job: (job.account, job.match_key)).values()
     return in_judging_order(idle_kind(schedd, some) for some in alike)
 
@@ -1383,6 +1416,7 @@ def idle_kind(schedd: Schedd, jobs: list[IdleJob]) -> IdleKind:
         longest_wait=oldest.waited,
         first_turns=sorted(job.turn for job in jobs)[: schedd.offers_per_cycle or 0],
         at_concurrency_limit=is_at_concurrency_limit(job.rejection for job in jobs),
+        limit_holders=max(job.limit_holders for job in jobs),
         most_starts=max(job.starts for job in jobs),
         match=Match(request={"cores": oldest.cores}),
     )
@@ -3380,10 +3414,22 @@ class Account:
         self.is_group = ad.flag("IsAccountingGroup")
         self.negotiator = ad.text("NegotiatorName").lower()
         self.quota = ad.number("SubtreeQuota")
+        self.own_quota = ad.number("EffectiveQuota")  # less its subgroups'
         self.surplus_policy = ad.text("SurplusPolicy").lower()
         self.ceiling = ad.number("Ceiling")  # -1, for no ceiling, is read as None
         self.used_weight = ad.number("WeightedResourcesUsed")
         self.last_heard = ad.first_number("LastHeardFrom", "LastUpdate")  # sent after each cycle
+
+
+class User:
+    """A user's Accounting ad. There is none before the user's first match."""
+
+    def __init__(self, ad: Ad) -> None:
+        self.name = ad.text("Name").lower()  # it names a user: never put it in the record
+        self.group = ad.text("AccountingGroup")
+        self.negotiator = ad.text("NegotiatorName").lower()
+        self.priority = ad.number("Priority")  # the effective one; lower is better
+        self.last_heard = ad.number("LastHeardFrom")
 
 
 class Negotiator:
@@ -3420,6 +3466,7 @@ QUERIES: dict[Part, Query] = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
     "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
+    "users": Query("Accounting", "accounting", User, "IsAccountingGroup =!= true"),
     "negotiators": Query("Negotiator", "negotiator", Negotiator),
     "collectors": Query("Collector", "collector", Collector),
 }
@@ -3499,14 +3546,19 @@ class GroupNames:
         self.asked = ours.lower() if ours else ""
         self.account: Text = None  # that --group names, which is a group below its real one
         self.is_known = True
+        self.meant: list[str] = []  # by a --group that is only the end of a name
         if ours and self.asked not in (*self.spellings, NO_GROUP_NAME):
-            users = sorted(submitter.name.partition("@")[0] for submitter in submitters)
+            users = sorted({submitter.name.partition("@")[0] for submitter in submitters})
             if spelled := [user for user in users if user.lower() == self.asked]:
                 self.account = escape_and_truncate(spelled[0])
             elif not advertised and any(is_within(user, ours) for user in users):
                 self.spellings[self.asked] = escape_and_truncate(ours)  # the operator's word
             elif not self.is_misspelled(users):  # the collector forgets an account with no jobs
                 self.account, self.is_known = escape_and_truncate(ours), False
+            elif group := self.spellings.get(f"group_{self.asked}"):
+                self.meant = [group]
+            else:
+                self.meant = [user for user in users if user.lower().endswith(f".{self.asked}")]
 
     def is_misspelled(self, users: list[str]) -> bool:
         """Return whether --group has a domain, or is only a part of a name that is known."""
@@ -3634,6 +3686,7 @@ UNIVERSES_WITHOUT_A_SLOT = (7, GRID_UNIVERSE, 12)  # with scheduler and local
 WANTS_A_SLOT = " && ".join(
     ["JobStatus == 1", *(f"JobUniverse =!= {n}" for n in UNIVERSES_WITHOUT_A_SLOT)]
 )
+HOLDS_A_LIMIT = "JobStatus == 2 && ConcurrencyLimits =!= undefined"
 
 
 Rejection = Optional[tuple[float, bool]]  # when, and whether for a concurrency limit
@@ -4033,6 +4086,7 @@ def largest_rows(rows: Iterable[Named], size: Callable[[Named], float], cap: int
 FAILED_QUERIES: dict[Part, str] = {
     "submitters": "submitter query failed, so no groups",
     "accounts": "accounting query failed, so no quotas, and only groups named group_...",
+    "users": "the query for user priorities failed, so the account's time is unchecked",
     "negotiators": "negotiator query failed, so its state is not known",
     "collectors": "collector query failed, so a missing negotiator is not called down",
     "job_starts": "the query for recently started slots failed, so times are unchecked or missing",
@@ -4043,6 +4097,11 @@ FAILED_QUERIES: dict[Part, str] = {
 HOW_TO_FIND_A_GROUP = (
     "'condor_status -submitters -af Name' lists GROUP.USER@DOMAIN; give GROUP, or all before the @"
 )
+MAX_SUGGESTIONS = 3
+
+
+def suggestions(names: GroupNames) -> str:
+    return " or ".join(map(short_name, names.meant[:MAX_SUGGESTIONS]))
 
 
 def survey_warnings(
@@ -4062,8 +4121,7 @@ def survey_warnings(
     for kind, ads in ("schedd", survey.schedds), ("submitter", survey.submitters):
         yield from invalid_warnings(kind, ((ad.invalid_attributes, 1) for ad in ads or ()))
     if ours and not names.our_groups():
-        meant = names.spellings.get(f"group_{ours.lower()}")
-        cure = f"did you mean {short_name(meant)}?" if meant else HOW_TO_FIND_A_GROUP
+        cure = f"did you mean {suggestions(names)}?" if names.meant else HOW_TO_FIND_A_GROUP
         yield f"--group {short_name(ours)} is not the whole name of a group or an account; {cure}"
     submitters = survey.submitters or []
     demand = survey.schedds or [], submitters, names, [s for s in submitters if s.idle]
@@ -4693,6 +4751,8 @@ CAUSES = {
         "{wait} because a group is at its quota ({holding})"),
     "ceiling": Cause("quota", "at_ceiling",
         "{wait} because a user has reached their ceiling"),
+    "concurrency_limit": Cause("not_matched", TIMED,
+        "[is/are] at a concurrency limit", obstacle="concurrency_limit"),
 
     # The pool's totals show these.
     "pool_full": Cause("pool_full", TIMED,
@@ -4757,8 +4817,8 @@ CAUSES = {
         "[was/were] not analyzed; look for an expression that is nested too deep or never ends"),
     "set_aside": Cause("not_matched", "not_in_line",
         "[was/were] not analyzed (no estimate)"),
-    "concurrency_limit": Cause("not_matched", "not_in_line",
-        "[is/are] at a concurrency limit", obstacle="concurrency_limit"),
+    "others_limit": Cause("not_matched", "not_in_line",
+        "[is/are] at a concurrency limit (no estimate)", obstacle="concurrency_limit"),
     "behind_stuck": Cause("not_matched", "not_in_line",
         "[is/are] probably stuck behind jobs that cannot start now; hold or remove those",
         obstacle="behind"),
@@ -4781,6 +4841,7 @@ NO_TIME = {  # why jobs have no time: by their cause, or else by no_time_of
     "lesser_reason": "most jobs have another reason",
     "runs_nothing": "{runs_nothing}",
     "enough_cores": "the pool is not short of cores",
+    "share_falls": "it holds far more than it is due, so its share is about to fall",
     "started_together": "{together}",
     "outlived_rate": "its jobs have run far longer than those that ended",
     "too_few_ended": "{progress}",
@@ -4881,33 +4942,39 @@ def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> 
 
 
 def with_barriers(
-    kinds: list[IdleKind], offers_per_cycle: int | None, has_claims: bool
+    kinds: list[IdleKind], offers_per_cycle: int | None, has_claims: bool, group_running: float
 ) -> Iterator[tuple[IdleKind, str]]:
     """Yield each of a submitter's kinds with what keeps it from starting at all, or with ""."""
     behind: dict[JobId, str] = {}
-    for of_account in grouped(kinds, lambda kind: kind.account).values():
-        behind |= behind_the_offered(of_account, offers_per_cycle or 0, has_claims)
-    barriers = [(kind, barrier_of(kind, behind.get(kind.job_id, ""))) for kind in kinds]
+    for some in grouped(kinds, lambda kind: kind.account).values():
+        behind |= behind_the_offered(some, offers_per_cycle or 0, has_claims, group_running)
+    barriers = [(k, barrier_of(k, behind.get(k.job_id, ""), group_running)) for k in kinds]
     stuck = stuck_clusters(barriers)
     for kind, barrier in barriers:
         is_set_aside = not kind.match.is_judged() and (barrier or kind.cluster() in stuck)
         yield kind, "set_aside" if is_set_aside else barrier
 
 
+def is_at_others_limit(kind: IdleKind, group_running: float) -> bool:
+    """Return whether too few of its group's running jobs hold its limit for their rate to tell."""
+    return kind.at_concurrency_limit and 2 * kind.limit_holders < max(group_running, 1)
+
+
 def behind_the_offered(
-    kinds: list[IdleKind], offers_per_cycle: int, has_claims: bool
+    kinds: list[IdleKind], offers_per_cycle: int, has_claims: bool, group_running: float
 ) -> Iterator[tuple[JobId, str]]:
     """Yield each of an account's kinds that its first jobs keep from the negotiator, with why."""
     turns = [(turn, kind) for kind in kinds if kind.match.is_offered for turn in kind.first_turns]
     offered = {k.job_id: k for _, k in sorted(turns, key=itemgetter(0))[:offers_per_cycle]}
     verdicts_that_can_start = {
-        kind.match.verdict
+        "no_room" if kind.at_concurrency_limit else kind.match.verdict
         for kind in offered.values()
-        if not (cause_in_own_ad(kind.match) or kind.at_concurrency_limit)
+        if not (cause_in_own_ad(kind.match) or is_at_others_limit(kind, group_running))
     }
     for kind in kinds if offered else ():
         # A claim passes to a job that is not offered, but only within one schedd.
-        if kind.job_id in offered or (has_claims and kind.match.can_reuse_claim):
+        can_reuse_claim = has_claims and kind.match.can_reuse_claim
+        if kind.job_id in offered or can_reuse_claim or kind.at_concurrency_limit:
             continue
         if not verdicts_that_can_start:
             yield kind.job_id, "behind_stuck"
@@ -4922,12 +4989,12 @@ def stuck_clusters(barriers: list[tuple[IdleKind, str]]) -> set[tuple[str, int]]
     return {kind.cluster() for kind, _ in judged} - in_line
 
 
-def barrier_of(kind: IdleKind, behind: str) -> str:
+def barrier_of(kind: IdleKind, behind: str, group_running: float) -> str:
     """Return the first cause that fits, of those that no amount of room would end; or else ""."""
     if cause := cause_in_own_ad(kind.match) or behind:
         return cause
-    if kind.at_concurrency_limit:
-        return "concurrency_limit"
+    if is_at_others_limit(kind, group_running):
+        return "others_limit"
     if kind.match.is_too_early:
         return "all_closed" if kind.match.finds_slots_closed() else "too_early"
     return ""
@@ -5317,8 +5384,9 @@ class Evidence:
         group, jobs = self.paths[submitter][-1], submitter.idle
         if listing := self.listings.get(submitter):
             offers, has_claims = self.offers_of(submitter), bool(submitter.running)
+            running = known_total(member.running for member in self.own_members[group])
             usual_weight = fraction(submitter.running_weight, submitter.running) or 1
-            for kind, barrier in with_barriers(listing.kinds, offers, has_claims):
+            for kind, barrier in with_barriers(listing.kinds, offers, has_claims, running):
                 cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
                 if cores and kind.match.verdict in ("no_room", "could_start"):
                     # A static slot can take a job that asks for more cores than it has.
@@ -5473,6 +5541,17 @@ class Evidence:
         runs_parallel_jobs = any(m.running and not m.running_weight for m in self.members[group])
         return self.weight_in_use[group] == 0 and not runs_parallel_jobs
 
+    def negotiated_in(self, submitter: Submitter) -> str:
+        """Return the lowest of its groups that the negotiator knows, or NO_GROUP."""
+        return next((g for g in reversed(self.paths[submitter]) if g in self.quotas), NO_GROUP)
+
+    def has_no_quota(self, submitter: Submitter) -> bool:
+        """Return whether its group gets only what the groups that have a quota leave."""
+        own = self.quotas.get(self.negotiated_in(submitter))
+        if not own or own.own_quota is None or own.own_quota >= 1:
+            return False
+        return any(ad.own_quota for name, ad in self.quotas.items() if name and ad is not own)
+
     def quota(self, group: str) -> Number:
         """Return a group's quota. One of 0 that takes surplus has none."""
         account = self.quotas.get(group)
@@ -5586,6 +5665,11 @@ class Row(NamedTuple):
     def attributes(self) -> tuple[str, ...]:
         return () if CAUSES[self.cause].obstacle else self.waiting.match.attributes
 
+    def waits_its_turn(self) -> bool:
+        """Return whether the negotiator would give the jobs more if their share were larger."""
+        is_timed = self.waiting.is_in_line() and not CAUSES[self.cause].no_time
+        return is_timed and self.reason in TURN_REASONS
+
     def need(self) -> Hashable:
         """Return a key that is the same for jobs that lack the same thing."""
         match = self.waiting.match
@@ -5600,6 +5684,7 @@ class Row(NamedTuple):
 class Answer(NamedTuple):
     evidence: Evidence
     rows: list[Row]
+    due: Due | None = None
 
     def rows_of(self, submitters: Iterable[Submitter]) -> list[Row]:
         chosen = set(submitters)
@@ -5611,7 +5696,7 @@ class Answer(NamedTuple):
 
 
 def decide(evidence: Evidence) -> Answer:
-    rows = (Row(waiting, cause_of(waiting, evidence)) for waiting in evidence.waiting)
+    rows = [Row(waiting, cause_of(waiting, evidence)) for waiting in evidence.waiting]
     by_group, turnover = grouped(rows, lambda row: row.waiting.group), evidence.turnover
     # What a group that is stopped by its quota frees goes back to that group.
     freeing = (
@@ -5620,9 +5705,9 @@ def decide(evidence: Evidence) -> Answer:
         if not (turnover.started_together(group) or turnover.outlives_rate(group))
         if not any(r.reason == "quota" and r.waiting.is_in_line() for r in leading(by_group[group]))
     )
-    pool_rate = turnover.weight_freed(chain(*freeing))
-    timed = (with_times(some, pool_rate, evidence) for some in by_group.values() if some)
-    return Answer(evidence, list(chain(*timed)))
+    pool_rate, due = turnover.weight_freed(chain(*freeing)), due_if_held_back(rows, evidence)
+    timed = (with_times(some, pool_rate, due, evidence) for some in by_group.values() if some)
+    return Answer(evidence, list(chain(*timed)), due)
 
 
 def cause_of(waiting: Waiting, evidence: Evidence) -> str:
@@ -5647,7 +5732,9 @@ def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> str:
         return "schedd_limit"
     if evidence.group_at_quota(waiting):
         return "quota"
-    return "ceiling" if submitter in evidence.at_ceiling else ""
+    if submitter in evidence.at_ceiling:
+        return "ceiling"
+    return "concurrency_limit" if waiting.kind and waiting.kind.at_concurrency_limit else ""
 
 
 def cause_by_totals(waiting: Waiting, evidence: Evidence) -> str:
@@ -5676,7 +5763,8 @@ def cause_by_matching(waiting: Waiting, evidence: Evidence) -> str:
     if match.finds_slots_closed():
         return "slots_closed"
     if match.verdict == "could_start" and not is_full:
-        return "retried" if waiting.kind and waiting.kind.most_starts else "fits"
+        starts = waiting.kind.most_starts if waiting.kind else 0
+        return "retried" if starts >= RETRIED_FROM_STARTS else "fits"
     if match.is_scarce():
         return "scarce_cores" if match.is_too_wide() else "scarce"
     if match.obstacle not in (None, "cores"):
@@ -5710,7 +5798,9 @@ def main_reason(rows: list[Row]) -> MainReason:
     return leading(rows)[0].reason if rows else "nothing_waiting"
 
 
-def with_times(rows: list[Row], pool_rate: float, evidence: Evidence) -> Iterator[Row]:
+def with_times(
+    rows: list[Row], pool_rate: float, due: Due | None, evidence: Evidence
+) -> Iterator[Row]:
     """Give each row of one group its time, or why it has none."""
     lead = leading(rows)
     leaders = {row.waiting.submitter for row in lead}
@@ -5720,14 +5810,14 @@ def with_times(rows: list[Row], pool_rate: float, evidence: Evidence) -> Iterato
 
     by_no_time: defaultdict[str, list[Row]] = defaultdict(list)
     for alike in grouped(rows, what_decides).values():
-        by_no_time[no_time_of(alike[0], lead, evidence)] += alike
+        by_no_time[no_time_of(alike[0], lead, due, evidence)] += alike
     line = [row.waiting for row in by_no_time[TIMED]]
     time = estimate(line, lead[0].reason, pool_rate, evidence) if line else None
     for no_time, some in by_no_time.items():
         yield from (Row(row.waiting, row.cause, None if no_time else time, no_time) for row in some)
 
 
-def no_time_of(row: Row, lead: list[Row], evidence: Evidence) -> str:
+def no_time_of(row: Row, lead: list[Row], due: Due | None, evidence: Evidence) -> str:
     """Return the first key of NO_TIME that fits, or TIMED. `lead` has its group's main reason."""
     waiting, cause, line = row.waiting, CAUSES[row.cause], [first.waiting for first in lead]
     if cause.no_time:
@@ -5742,9 +5832,11 @@ def no_time_of(row: Row, lead: list[Row], evidence: Evidence) -> str:
         return "at_ceiling"  # an earlier cause hides it
     if evidence.runs_nothing(waiting.group):
         return "runs_nothing"
-    open_cores = max(map(evidence.open_cores, line))
-    if lead[0].reason == "not_matched" and evidence.cores_wanted(line) <= open_cores:
+    is_unexplained = all(r.reason == "not_matched" and not CAUSES[r.cause].obstacle for r in lead)
+    if is_unexplained and evidence.cores_wanted(line) <= max(map(evidence.open_cores, line)):
         return "enough_cores"
+    if due and waiting.group == evidence.names.account and due.is_far_exceeded():
+        return "share_falls"
     return no_time_by_rate(waiting.group, evidence)
 
 
@@ -5812,6 +5904,113 @@ def leading_without_time(rows: list[Row]) -> list[Row]:
 def time_of(rows: list[Row]) -> Estimate | None:
     """Return the longest time, unless some jobs with the main reason have none."""
     return None if leading_without_time(rows) else longest_time(rows)
+
+
+# ---- Whose turn it is ----------------------------------------------------------------------------
+
+TURN_REASONS = ("pool_full", "quota")  # for which the negotiator chooses among accounts
+HELD_BACK_BELOW_SHARE = 1 / 2  # of what an account would be due if all priorities were equal
+FALLING_ABOVE_DUE = 3
+
+
+def needs_priorities(survey: Survey, reading: Reading, ours: str | None) -> bool:
+    """There can be thousands of users' ads, so they are asked for only if they can matter."""
+    if not (ours and "queue" in reading and reading["queue"]["ours"]["reason"] in TURN_REASONS):
+        return False
+    return bool(GroupNames(survey.accounts or [], survey.submitters or [], ours).account)
+
+
+class Due(NamedTuple):
+    """The slot weight that its user priority allows the account which --group names."""
+
+    weight: float
+    held: float
+    held_by_group: float
+
+    def is_far_exceeded(self) -> bool:
+        return self.held > FALLING_ABOVE_DUE * self.weight
+
+
+def due_if_held_back(rows: list[Row], evidence: Evidence) -> Due | None:
+    """Return None unless the account's priority is known, and costs it over half of its share."""
+    account, users = evidence.names.account, evidence.survey.users or []
+    lead = leading([row for row in rows if row.waiting.group == account])
+    if not (account and any(row.waits_its_turn() for row in lead)):
+        return None
+    ours = {s.name.lower() for s in evidence.own_members[account] if s.running or s.idle}
+    group = evidence.negotiated_in(lead[0].waiting.submitter)
+    priorities = priorities_beside(ours, users, evidence.quotas.get(group))
+    if not ours <= priorities.keys():
+        return None
+
+    members = [s for s in evidence.submitters if evidence.negotiated_in(s) == group]
+    members = [member for member in members if member.name.lower() in priorities]
+    lines = grouped((r.waiting for r in rows if r.waits_its_turn()), lambda w: w.submitter)
+    wants: defaultdict[str, float] = defaultdict(float)
+    for member in members:
+        wants[member.name.lower()] += (member.running_weight or 0) + weight_of(lines[member])
+    group_ads = [evidence.quotas[group]] if group in evidence.quotas else []
+    whole = evidence.weight_of_group(members, group_ads) or 0
+    due, if_equal = (
+        math.fsum(share for name, share in fair_shares(whole, wants, given) if name in ours)
+        for given in (priorities, dict.fromkeys(priorities, 1))
+    )
+    held = evidence.weight_in_use[account] or 0
+    return Due(rounded(due), held, whole) if due < HELD_BACK_BELOW_SHARE * if_equal else None
+
+
+def priorities_beside(ours: set[str], users: list[User], group: Account | None) -> dict[str, float]:
+    """Return those of the users in our group. Each negotiator has its own, so take one's."""
+    own = [user for user in users if user.name in ours]
+    own.sort(key=lambda u: (not group or u.negotiator == group.negotiator, u.last_heard or 0))
+    places = {(user.negotiator, user.group) for user in own[-1:]}
+    beside = (user for user in users if (user.negotiator, user.group) in places)
+    return {user.name: user.priority for user in beside if user.priority}
+
+
+def fair_shares(
+    whole: float, wants: Mapping[str, float], priorities: Mapping[str, float]
+) -> Iterator[tuple[str, float]]:
+    """Divide the whole by 1 / priority, and hand on what an account does not want."""
+    parts_left = math.fsum(1 / priorities[name] for name in wants)
+    for name in sorted(wants, key=lambda name: wants[name] * priorities[name]):
+        part = 1 / priorities[name]
+        share = min(wants[name], whole * part / max(parts_left, part))
+        whole, parts_left = whole - share, parts_left - part
+        yield name, share
+
+
+def whose_turn(rows: list[Row], answer: Answer) -> Iterator[Sentence]:
+    """Yield who gets what comes free ahead of each group's jobs, what explains most first."""
+    evidence, rooms = answer.evidence, answer.evidence.room_under_quota
+    line = [row for row in rows if row.waiting.is_in_line()]
+    for some in largest_first(line, lambda row: row.waiting.group):
+        waiting, is_full = some[0].waiting, main_reason(some) == "pool_full"
+        path = evidence.paths[waiting.submitter]
+        under = next((group for group in reversed(path) if group in rooms), "")
+        room, over = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
+        if is_full and evidence.has_no_quota(waiting.submitter):
+            yield describe_no_quota(jobs_in(some), jobs_in(rows), bool(under))
+        elif answer.due and waiting.group == evidence.names.account:
+            yield describe_due(answer.due, waiting.group, evidence)
+        elif is_full and rooms.get(under, 0) > 0 > round(room, 3) and not is_within(over, under):
+            more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
+            holding = describe_holding(under, evidence)
+            yield Sentence(f"{holding}, and {short_name(over)} {more}.", ASIDE)
+
+
+def describe_no_quota(jobs: float, of_jobs: float, is_below_a_quota: bool) -> Sentence:
+    subject = "[The job/The jobs]" if jobs == of_jobs else f"Of those waiting, {jobs:,}"
+    group = "a group with no quota of its own" if is_below_a_quota else "no group with a quota"
+    words = f"{subject} [is/are] in {group}, so [it gets/they get] only what the groups leave."
+    return Sentence(for_number(jobs, words), VITAL)
+
+
+def describe_due(due: Due, account: str, evidence: Evidence) -> Sentence:
+    weight = amount(due.weight) if due.weight >= 0.1 else "under 0.1"
+    share = f"{weight} of the {describe_weight(due.held_by_group, evidence)} that it shares"
+    cause = f"The user priority of {short_name(account)} holds it back"
+    return Sentence(f"{cause}: it is due {share} with others; see condor_userprio.", VITAL)
 
 
 # ---- The story: what a summary says, chosen and counted from the rows ----------------------------
@@ -5912,7 +6111,6 @@ class Notes(NamedTuple):
     also_needing: Share | None  # jobs that lack something beside what their cause names
     unjudged: float
     other_cycle_age: Number  # of a second negotiator that has stopped
-    quota_groups: tuple[str, str] | None  # one that is under its quota, and one over its own
     are_gpus_claimed: bool
     are_claims_idle: bool
 
@@ -5937,7 +6135,6 @@ def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
         also_needing=share_of_rows(needing, needing[0]) if needing else None,
         unjudged=0 if is_told else jobs_in(unjudged),
         other_cycle_age=max(overdue) if rows and overdue and not evidence.is_negotiator_down else 0,
-        quota_groups=next(groups_to_compare(rows, evidence), None),
         are_gpus_claimed=may_want_gpu and bool(gpus["total"]) and gpus["claimed"] == gpus["total"],
         are_claims_idle=bool(rows) and supply.claimed_and_idle > NOTABLE_IDLE_SHARE * claimed,
     )
@@ -5957,18 +6154,6 @@ def age_of_counts(rows: list[Row], now: Number) -> Number:
     return max(now - oldest, 0) if oldest and now else None
 
 
-def groups_to_compare(rows: list[Row], evidence: Evidence) -> Iterator[tuple[str, str]]:
-    """Yield each group that is under its quota in a full pool, with the furthest over its own."""
-    rooms, line = evidence.room_under_quota, (row for row in rows if row.waiting.is_in_line())
-    for some in largest_first(line, lambda row: row.waiting.group):
-        path = evidence.paths[some[0].waiting.submitter]
-        under = next((group for group in reversed(path) if group in rooms), None)
-        if under and rooms[under] > 0 and main_reason(some) == "pool_full":
-            room, over = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
-            if round(room, 3) < 0 and not is_within(over, under):
-                yield under, over
-
-
 class Story(NamedTuple):
     jobs: float
     is_analyzed: bool  # a schedd listed some of them
@@ -5981,6 +6166,7 @@ class Story(NamedTuple):
     to_correct: Share | None  # the first whose own ad is at fault
     times: list[Share]  # of the slowest group, and of a leading one that has none
     groups_in_line: int
+    turn: Sentence | None
     troubles: Troubles
     notes: Notes
 
@@ -6010,6 +6196,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         to_correct=next(mistakes, None),
         times=[share_of_rows(some, some[0]) for some in (slowest, untimed) if some],
         groups_in_line=len({row.waiting.group for row in rows if row.waiting.is_in_line()}),
+        turn=next(whose_turn(rows, answer), None),
         troubles=troubles_of(members, rows, evidence),
         notes=notes_on(rows, evidence),
     )
@@ -6059,8 +6246,10 @@ def jobs_that(count: float, words: str) -> str:
 
 
 def tell_unknown(because: str, evidence: Evidence, name: str = "") -> str:
-    unknown = Sentence(f"it is unknown whether or why jobs wait: {because}.")
-    return paragraph([unknown, *describe_unread_schedds(evidence.analysis)], name)
+    sentences = [Sentence(f"it is unknown whether or why jobs wait: {because}.")]
+    if name and evidence.names.meant:
+        sentences.append(Sentence(f"Did you mean {suggestions(evidence.names)}?"))
+    return paragraph([*sentences, *describe_unread_schedds(evidence.analysis)], name)
 
 
 def describe_unread_schedds(analysis: Analysis | None) -> Iterator[Sentence]:
@@ -6103,7 +6292,13 @@ def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
         subject = some if others else for_number(jobs, "[It/They]")
         yield Sentence(f"{subject} {words}.", ESSENTIAL, first.jobs)
     for share in story.times:
-        yield from describe_group_time(share, story.groups_in_line > 1, evidence)
+        yield describe_group_time(share, story.groups_in_line > 1, evidence)
+    untimed = {(share.example.no_time, share.example.reason) for share in story.times}
+    if ("runs_nothing", "pool_full") in untimed and not (story.turn and story.turn.rank == VITAL):
+        lasting = duration(CLAIM_WORKLIFE_SECONDS)
+        yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
+    if story.turn:
+        yield story.turn
     for number, share in enumerate(others):
         subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
         rank = ASIDE if number and not story.is_analyzed else USUAL
@@ -6140,10 +6335,14 @@ def describe_last_cycle(_: Share, evidence: Evidence) -> str:
     return " ".join(age if evidence.survey.negotiators else [*age, "and is not advertised"])
 
 
+def describe_weight(weight: float, evidence: Evidence) -> str:
+    is_cores = evidence.supply.weight_is_cores
+    return plural(rounded(weight), "core") if is_cores else f"{rounded(weight):,} in slot weight"
+
+
 def describe_holding(group: str, evidence: Evidence) -> str:
-    quota, is_cores = rounded(evidence.quota(group) or 0), evidence.supply.weight_is_cores
-    limit = plural(quota, "core") if is_cores else f"{quota:,} in slot weight"
-    return f"{short_name(group)} holds {evidence.weight_in_use[group]:,} of its {limit}"
+    quota = describe_weight(evidence.quota(group) or 0, evidence)
+    return f"{short_name(group)} holds {evidence.weight_in_use[group]:,} of its {quota}"
 
 
 def describe_fullness(_: Share, evidence: Evidence) -> str:
@@ -6259,19 +6458,15 @@ def describe_time(time: Time) -> str:
     return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
 
 
-def describe_group_time(share: Share, names_group: bool, evidence: Evidence) -> Iterator[Sentence]:
+def describe_group_time(share: Share, names_group: bool, evidence: Evidence) -> Sentence:
     row, jobs = share.example, share.jobs
     owner = f"{short_name(row.waiting.group or NO_GROUP_NAME)}'s" if names_group else ""
     if row.time:
         start, when = for_number(jobs, f"{jobs:,} [starts/start]"), describe_time(as_time(row.time))
-        yield Sentence(f"At {owner or 'the'} recent rate, {start} in about {when}.", ESSENTIAL)
-        return
+        return Sentence(f"At {owner or 'the'} recent rate, {start} in about {when}.", ESSENTIAL)
     subject = f" for {owner} {plural(jobs, 'job')}" if owner else ""
     because = filled_in(NO_TIME[row.no_time], share, evidence)
-    yield Sentence(f"No estimate{subject}: {because}.", VITAL)
-    if (row.no_time, row.reason) == ("runs_nothing", "pool_full"):
-        lasting = duration(CLAIM_WORKLIFE_SECONDS)
-        yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
+    return Sentence(f"No estimate{subject}: {because}.", VITAL)
 
 
 def describe_no_time(rows: list[Row], evidence: Evidence) -> Text:
@@ -6291,7 +6486,9 @@ def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
         yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
     elif troubles.to_come:
         yield Sentence(f"A job factory has {troubles.to_come:,} more to come.", VITAL)
-    if troubles.may_have_more:
+    if troubles.may_have_more and (troubles.unmaterialized or troubles.to_come):
+        yield Sentence("Other jobs may follow those, as from a DAG.", VITAL)
+    elif troubles.may_have_more:
         yield Sentence("A DAG or a job factory may have more to come.", VITAL)
     if troubles.held:
         held = jobs_that(troubles.held, "[is/are] held")
@@ -6316,12 +6513,6 @@ def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
     if age := notes.other_cycle_age:
         count = len(evidence.cycles)
         yield Sentence(f"One of {count} negotiators has reported no cycle for {duration(age)}.")
-    if notes.quota_groups:
-        under, over = notes.quota_groups
-        more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
-        yield Sentence(
-            f"{describe_holding(under, evidence)}, and {short_name(over)} {more}.", ASIDE
-        )
     if notes.are_gpus_claimed:
         yield Sentence("All GPUs are claimed.", ASIDE)
     if notes.are_claims_idle:
@@ -6448,7 +6639,7 @@ class WaitingGroupRow(TypedDict):
 
 def summarise_wait_group(name: str, by_collector: Answer, answer: Answer) -> WaitingGroupRow:
     """Both answers have only the rows of this name."""
-    evidence, counted = by_collector
+    evidence, counted = by_collector.evidence, by_collector.rows
     groups = {row.waiting.group for row in counted}  # two only for NO_GROUP_NAME
     because = describe_no_time(answer.rows, answer.evidence)
     return WaitingGroupRow(

@@ -32,15 +32,29 @@ def test_its_group_still_has_all_its_jobs_and_names_no_account(read_ads):
     assert reading["queue"]["ours"]["idle"] == 606 and "pilots" not in json.dumps(reading)
 
 
-@pytest.mark.parametrize(
-    "name", ["Pilots", "eic.pilots", "eic.gone", "group_eic.pilots@example.org"]
-)
+@pytest.mark.parametrize("name", ["eic.pilots", "eic.gone", "group_eic.pilots@example.org"])
 def test_a_name_that_lacks_a_part_or_has_a_domain_gets_a_warning(read_ads, name):
     reading = read_ads(SERVICE.read_text(), "--group", name)
     (warning,) = reading["warnings"]
     assert "condor_status -submitters" in warning and "analyst" not in warning
     assert warning.lower().count("pilots") == name.lower().count("pilots")
     assert_figures(reading["queue"]["ours"], {"reason": "unknown", "idle": None})
+
+
+LOGINS = {
+    "one": (["group_a.ann", "group_a.ann", "group_a.joann", "group_a.ann.b"], "group_a.ann"),
+    "in another case": (["lab.ANN"], "lab.ANN"),
+    "three at most": ([f"{group}.ann" for group in "dcba"], "a.ann or b.ann or c.ann"),
+}
+
+
+@pytest.mark.parametrize(("accounts", "meant"), LOGINS.values(), ids=LOGINS)
+def test_a_login_is_offered_the_accounts_that_end_in_it(read_ads, accounts, meant):
+    pool = [waiting(5, name, at=f"s{number}") for number, name in enumerate(accounts)]
+    reading = read_ads(pool_with(*pool), "--group", "ann")
+    assert reading["warnings"][0].endswith(f"; did you mean {meant}?")
+    assert reading["queue"]["ours"]["summary"].endswith(f". Did you mean {meant}?")
+    assert "ann" not in str(reading["queue"]["wait"]) and reading["queue"]["ours"]["idle"] is None
 
 
 def test_an_account_in_a_pool_with_no_groups(read_ads):

@@ -15,6 +15,7 @@ NEW = FLOW | {"CondorVersion": "$CondorVersion: 25.11.0 $"}
 FAILED = ads.negotiator(NOW, LastNegotiationCycleSubmittersFailed0=f"{ACCOUNT}@x")
 OLD = {"LastHeardFrom": NOW - 660}
 SCARCE = {"pool_makes_room": False}
+AT_OWN_LIMIT = {"at_concurrency_limit": True, "limit_holders": 5}
 
 
 def ours(cores=1):
@@ -78,6 +79,14 @@ CASES = {
         "a user is at their ceiling",
         "reached their ceiling",
         [ads.user(f"{ACCOUNT}@x", 9, 10)],
+    ),
+    "concurrency_limit": case(
+        "not_matched",
+        TIMED,
+        "are at a concurrency limit.",
+        ROOM,
+        fits(5, **AT_OWN_LIMIT),
+        "concurrency_limit",
     ),
     "pool_full": case("pool_full", TIMED, "is full (100% of cores", FULL, [kind(50)], "cores"),
     "machines_closed": case(
@@ -193,8 +202,8 @@ CASES = {
     "set_aside": unmatched(
         "not analyzed (no estimate)", [kind(50, "not_analyzed", None, is_offered=False)], None
     ),
-    "concurrency_limit": unmatched(
-        "at a concurrency limit", fits(at_concurrency_limit=True), "concurrency_limit"
+    "others_limit": unmatched(
+        "at a concurrency limit (no", fits(at_concurrency_limit=True), "concurrency_limit"
     ),
     "behind_stuck": unmatched(
         "50 are probably stuck behind jobs that cannot start now; hold or remove those",
@@ -268,7 +277,8 @@ TWO_NEEDS = {  # two kinds with this cause that lack different things, and how m
     **dict.fromkeys(["negotiation_failed", "schedd_limit", "quota", "ceiling"], (UNLIKE, 1)),
     **dict.fromkeys(["machines_closed", "unknown"], (UNLIKE, 1)),
     **dict.fromkeys(["pool_full", "slots_full"], ([kind(25), kind(25, cores=2)], 1)),
-    "concurrency_limit": (lacking("memory", "gpus", at_concurrency_limit=True), 1),
+    "concurrency_limit": (lacking("memory", "gpus", **AT_OWN_LIMIT), 1),
+    "others_limit": (lacking("memory", "gpus", at_concurrency_limit=True), 1),
     "in_line_for": (UNLIKE, 2),
     "in_line_for_cores": ([kind(25, cores=cores, open_cores=16) for cores in (9, 10)], 2),
     "scarce": (lacking("memory", "gpus", **SCARCE), 2),
@@ -288,7 +298,7 @@ def test_which_jobs_are_counted_together(name):
     queue = queue_of(name, [k._replace(job_id=(number, 0)) for number, k in enumerate(kinds)])
     assert [row["jobs"] for row in queue["analysis"]["causes"]] == [50 // rows] * rows
     assert queue["analysis"]["causes"][0]["obstacle"] == (
-        name if name == "concurrency_limit" else kinds[0].match.obstacle
+        "concurrency_limit" if CASES[name][5] == "concurrency_limit" else kinds[0].match.obstacle
     )
     assert queue["ours"]["summary"].count(". 25 ") == (2 if rows == 2 else 0)
 

@@ -83,7 +83,7 @@ def made_up_match(pick, name):
             room | {"obstacle": pick(["gpus", "memory", "policy"])},
             room | named,
             room | {"verdict": "could_start", "obstacle": None},
-            room | {"at_concurrency_limit": True},
+            room | {"at_concurrency_limit": True, "limit_holders": pick([0, 6])},
             named | {"is_too_early": True},
             never | pick([named, {"obstacle": "policy"}]),
             never | {"cores": 99, "most_on_offer": 8},

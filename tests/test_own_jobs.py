@@ -171,6 +171,7 @@ MAY_HAVE_MORE = "A DAG or a job factory may have more to come."
 MORE = {
     "a DAG": ({"+DAGManJobId": 1}, [MAY_HAVE_MORE]),
     "a factory": ({"max_idle": 2}, ["A job factory has 6 more to come."]),
+    "a DAG's factory": ({"max_idle": 2, "+DAGManJobId": 1}, ["A job factory has 6 more to come."]),
     "a factory that is done": ({"max_idle": 99}, []),
     "a factory of unknown size": ({"+JobMaterializeDate": 1}, [MAY_HAVE_MORE]),
     "neither": ({}, []),
@@ -184,6 +185,13 @@ def test_jobs_to_come_have_their_number_where_it_is_known(queue, answer, command
     made = 2 * min(commands.get("max_idle", 5), 5)
     queue.wait_for_jobs("true", made)
     assert re.findall(r"A [^.]*to come\.", answer()["summary"]) == sentences
+
+
+def test_jobs_that_a_schedd_counts_as_to_come_are_not_told_again(start_collector, queue):
+    queue.add(2, **{"+JobMaterializeDate": 1})
+    pool = start_collector([*FULL, queue.ad | {"JobsUnmaterialized": 30}, ours(2)])
+    summary = analyze(pool, group=None)["queue"]["analysis"]["summary"]
+    assert "30 jobs yet to come" in summary and "may have more" not in summary
 
 
 @pytest.mark.parametrize("dag_job", ["idle", "running"])
@@ -226,3 +234,14 @@ def test_the_bindings_stay_out_of_the_main_process(reporter, start_collector, qu
     result = reporter("--collector", pool.address, "--analyze", "--print")
     assert result.reading["queue"]["analysis"]["jobs"] == 1
     assert "pool_reporter" in result.stderr and "classad2" not in result.stderr
+
+
+def test_one_earlier_start_costs_no_time_even_beside_a_job_that_is_retried(start_pool, queue):
+    cluster = queue.add(30, **{"+NumJobStarts": 1})
+    slots = [*running("a", 4, [{}] * 4), *running("b", 8, [])]
+    pool = start_pool([*slots, queue.ad, ours(30, running=4)])
+    found = analyze(pool)["queue"]["ours"]
+    assert found["clear_seconds"] and "log" not in found["summary"]
+    queue.edit(SCHEDD, f"{cluster}.0", {"NumJobStarts": 2})
+    rows = analyze(pool)["queue"]["analysis"]["causes"]
+    assert [(row["jobs"], row["obstacle"]) for row in rows] == [(29, None), (1, "retried")]

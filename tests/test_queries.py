@@ -54,7 +54,8 @@ def read_listed_job(ad):
     ad.as_written("ProcId")  # it is taken out before the ad is read
     found = module.read_alike_jobs(ad, {""})._replace(processes=[0])
     cluster = [found._replace(state=state) for state in ("running", "waiting", "held")]
-    module.add_up_account("s", cluster), list(module.idle_jobs_in(found))
+    module.add_up_account("s", cluster), list(module.idle_jobs_among(cluster))
+    module.under_one_limit(found)
 
 
 SOME_SLOTS = [

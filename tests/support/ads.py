@@ -102,6 +102,12 @@ def user(name, ceiling, used):
     return {"MyType": "Accounting", "Name": name, "IsAccountingGroup": False, **sizes}
 
 
+def priority(name, value, group="<none>", **attributes):
+    """A user's Accounting ad, with no ceiling."""
+    given = {"Priority": float(value), "AccountingGroup": group}
+    return user(name, -1, 0) | {"NegotiatorName": "cm1.example.org", **given, **attributes}
+
+
 def recent(jobs, seconds=1200):
     """What a schedd advertises when that many jobs have started, and as many have ended."""
     return {"RecentJobsStarted": jobs, "RecentJobsExited": jobs, "RecentStatsLifetime": seconds}

@@ -22,7 +22,8 @@ def kind(jobs, verdict="no_room", obstacle="cores", cores=1, cluster=1, **more):
     request = {"cores": cores, "memory": 1024, "gpus": int(obstacle == "gpus"), "disk": 1}
     usual = {
         **{"job_id": (cluster, 0), "schedd": SCHEDD, "account": ACCOUNT, "jobs": jobs},
-        **{"longest_wait": 60, "at_concurrency_limit": False, "most_starts": 0},
+        **{"longest_wait": 60, "most_starts": 0},
+        **{"at_concurrency_limit": False, "limit_holders": 0},
         "first_turns": [(cluster, process) for process in range(min(jobs, 20))],
         "match": module.Match(verdict, obstacle, request, **found),
     }
