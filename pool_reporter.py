@@ -37,7 +37,7 @@ import signal
 import sys
 import time
 import zlib
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import (
     Callable,
@@ -54,7 +54,7 @@ from copy import copy
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import (
     Annotated,
     Any,
@@ -134,7 +134,7 @@ def take_reading(settings: Settings, deadline: float) -> Record:
         failure = f"startd query failed: {survey.failures['slots']}"
         return Record(reading=failed_reading(survey.source, failure))
     if survey.schedds is not None and not survey.is_dump:
-        survey = with_jobs(survey, settings, deadline)
+        survey = with_jobs(with_ages(survey, settings, deadline), settings, deadline)
 
     reading = summarise(survey, settings)
     if survey.users is None and needs_priorities(survey, reading, settings.group):
@@ -593,7 +593,7 @@ class Survey(NamedTuple):
     users: list[User] | None = None  # only needed if the --group is an account that waits its turn
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
-    job_starts: list[JobStart] | None = None  # only needed if a group that waits has a rate
+    job_starts: list[JobStart] | None = None  # if YoungJobs needs them
     replies: list[ScheddReply] | None = None  # with --detail, if the schedds could be asked
     jobs: Sequence[Job] = ()  # with --detail, from a dump
     analysis: Analysis | None = None  # with --analyze, if it is known whose jobs wait where
@@ -706,8 +706,7 @@ def ask_collector(address: str, settings: Settings, deadline: float) -> Survey:
         busy_slots = partial(download_slots, address, detail, "odd machines", rolled_up)
         missing["busy_slots"] = lambda: list(busy_slots())
 
-    until = deadline_for(deadline, RETRY_SHARE_BEFORE_SCHEDDS if detail or settings.analyze else 1)
-    more_parts, more_failures = download_apart(missing, until, show_log)
+    more_parts, more_failures = download_apart(missing, settings, deadline)
     parts |= more_parts
     slots = replace_slots(slots, parts.pop("slots_in_full", [])) + parts.pop("busy_slots", [])
     return Survey(address, failures | more_failures, slots=slots, **parts)
@@ -726,7 +725,6 @@ def small_queries(address: str, settings: Settings, deadline: float) -> Download
         "submitters": ads.pop("submitters"),
         "slots_in_full": lambda: list(slots_with(NEEDS_COSTLY_ATTRIBUTES, *COSTLY_ATTRIBUTES)),
         **ads,
-        "job_starts": partial(download_job_starts, address, settings),
         "now": partial(collector_time, address, deadline),
     }
 
@@ -744,19 +742,30 @@ def download_parts(parts: Downloads, deadline: float) -> Parts:
 
 
 def download_apart(
-    queries: Downloads, deadline: float, show_log: ShowLog | None
+    queries: Downloads, settings: Settings, deadline: float
 ) -> tuple[dict[Any, Any], dict[Part, str]]:
     """Return the parts and the failures. Each has a worker, so one that hangs costs no other."""
-    tasks = [partial(download_parts, {name: query}, deadline) for name, query in queries.items()]
-    outcomes = WorkerQueue(tasks, deadline, MAX_SILENT_WORKERS, show_log).run()
+    until = deadline_for(deadline, FURTHER_QUERIES_SHARE)
+    tasks = [partial(download_parts, {name: query}, until) for name, query in queries.items()]
+    outcomes = WorkerQueue(tasks, until, MAX_SILENT_WORKERS, settings.show_log()).run()
     failures = {name: failure for name, (values, failure) in zip(queries, outcomes) if not values}
     return dict(chain(*(values for values, _ in outcomes))), failures
 
 
+def with_parts(survey: Survey, queries: Downloads, settings: Settings, deadline: float) -> Survey:
+    parts, failures = download_apart(queries, settings, deadline)
+    return survey._replace(failures={**survey.failures, **failures}, **parts)
+
+
+def with_ages(survey: Survey, settings: Settings, deadline: float) -> Survey:
+    young = YoungJobs(survey, settings.group)
+    query = partial(download_job_starts, survey.source, young)
+    return with_parts(survey, {"job_starts": query} if young.schedds else {}, settings, deadline)
+
+
 def with_priorities(survey: Survey, settings: Settings, deadline: float) -> Survey:
     query = partial(download_ads, survey.source, QUERIES["users"])
-    parts, failures = download_apart({"users": query}, deadline, settings.show_log())
-    return survey._replace(failures={**survey.failures, **failures}, **parts)
+    return with_parts(survey, {"users": query}, settings, deadline)
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
@@ -770,7 +779,6 @@ def download(address: str, ad_type: str, purpose: str, constraint: str, *attribu
     )
 
 
-@lru_cache  # download_job_starts needs some of these again, and must not repeat their queries
 def download_ads(address: str, query: Query) -> list[Any]:
     attributes = attributes_read_by(query.read)
     classads = download(address, query.ad_type, "those ads", query.constraint, *attributes)
@@ -795,22 +803,7 @@ def on_machines(machines: set[str]) -> str:
     return may_be_one_of("Machine", machines)
 
 
-def download_job_starts(address: str, settings: Settings) -> list[JobStart]:
-    """Ask for the slots whose jobs have just started, if a group that waits has a rate."""
-    parts: list[Part] = ["schedds", "submitters", "accounts"]
-    schedds, submitters, accounts = (download_ads(address, QUERIES[part]) for part in parts)
-    submitters = current_submitters(submitters, schedds)
-    names = GroupNames(accounts, submitters, settings.group)
-    if settings.analyze:  # the schedds may list jobs of the --group that its ads do not count yet
-        submitters = [
-            s.with_counts(running=1, idle=1, held=0, weight=1)
-            if names.our_groups().intersection(names.path_of(s.name))
-            else s
-            for s in submitters
-        ]
-    young = YoungJobs(schedds, submitters, names, (s for s in submitters if s.idle))
-    if not young.schedds:
-        return []
+def download_job_starts(address: str, young: YoungJobs) -> list[JobStart]:
     ask, attributes = partial(download, address, "Startd"), ("JobStart", *ACCOUNT_ATTRIBUTES)
     classads = ask("jobs that just started", f"{young.constraint()} && {RUNS_A_JOB}", *attributes)
     # With none, either every job is old, or the collector has no job's age.
@@ -1109,11 +1102,11 @@ def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
     pool_tags = defaultdict(set)
     for submitter in survey.submitters or []:
         if submitter.pool_tag is not None:  # the ad of an account with no jobs lacks it
-            pool_tags[submitter.schedd.lower()].add(submitter.pool_tag)
+            pool_tags[schedd_of(submitter)].add(submitter.pool_tag)
     scope = Scope(names, groups, {}, pool_tags, constraint)
     # An ad's counts can be five minutes old, so a group's schedd is asked even if they are 0.
     asked = (s for s in submitters if (s.idle or (ours and s.schedd)) and scope.includes(s.name))
-    return scope._replace(by_schedd=dict(grouped(asked, lambda s: s.schedd.lower())))
+    return scope._replace(by_schedd=dict(grouped(asked, schedd_of)))
 
 
 # Where a job stands for this pool. One that is "elsewhere" needs no slot of it. One that is
@@ -1141,7 +1134,8 @@ LISTED_ATTRIBUTES = """
     WantParallelScheduling
 """.split()
 GROUP_ATTRIBUTES = """
-    CurrentHosts HoldReasonCode JobCurrentStartDate MachineAttrSlotWeight0 QDate RemotePool
+    CurrentHosts HoldReasonCode JobCurrentStartDate JobStartDate MachineAttrSlotWeight0 QDate
+    RemotePool
 """.split()
 # A user can put any expression in these, so they are compared as written, and never evaluated.
 REQUEST_ATTRIBUTES = "RequestCpus RequestMemory RequestGPUs RequestDisk DeferralTime".split()
@@ -1223,7 +1217,7 @@ def add_up_account(schedd: str, listed: list[AlikeJobs]) -> AccountJobs:
         slots=slots,
         ages=ages_of(jobs for jobs in listed if jobs.state == "running"),
         hold_codes=hold_codes,
-        submissions=list(filter(None, map(submission_of, clusters))),
+        submissions=[found for some in clusters if (found := submission_of(schedd, some))],
         to_come=known_total(to_come),
         may_have_more=is_in_dag or None in to_come,
     )
@@ -1237,37 +1231,59 @@ def count_to_come(ad: Ad) -> Number:
     return 0 if ad.as_written("JobMaterializeDate") is None else None
 
 
-def ages_of(running: Iterable[AlikeJobs]) -> list[float]:
-    dated = ((j.ad.seconds_between("JobCurrentStartDate", "ServerTime"), j) for j in running)
+def ages_of(running: Iterable[AlikeJobs], since: str = "JobCurrentStartDate") -> list[float]:
+    dated = ((jobs.ad.seconds_between(since, "ServerTime"), jobs) for jobs in running)
     return [age for age, jobs in dated if age is not None for _ in jobs.processes]
+
+
+def processes_of(listed: Iterable[AlikeJobs]) -> list[int]:
+    return [process for jobs in listed for process in jobs.processes]
 
 
 class Submission(NamedTuple):
     """How far a cluster has got that has jobs both running and waiting."""
 
-    ended: int
+    schedd: str
+    cluster: int
+    waiting: int
     running: int  # in this pool
+    ended: int
+    more_may_have_ended: bool  # its last jobs have gone, and may have been removed or have run
     ends_per_hour: float  # in this pool
     ages: list[float]  # of its runs
 
 
-def submission_of(cluster: list[AlikeJobs]) -> Submission | None:
-    """Jobs start in the order of their ids, so the gaps below the highest that runs have ended."""
+def submission_of(schedd: str, cluster: list[AlikeJobs]) -> Submission | None:
+    """Count the jobs that have left the queue, and bound their rate by the jobs that run."""
     by_state = grouped(cluster, lambda jobs: jobs.state)
-    if not (by_state["running"] and by_state["waiting"]):
+    here, waiting = (len(processes_of(by_state[state])) for state in ("running", "waiting"))
+    ad, runs = cluster[0].ad, by_state["running"] + by_state["flocked"]
+    if not (here and waiting) or (seconds := ad.seconds_between("QDate", "ServerTime")) is None:
         return None
-    runs = by_state["running"] + by_state["flocked"]
-    running = [process for jobs in runs for process in jobs.processes]
-    highest = max(running)
-    unfinished = chain(*(jobs.processes for jobs in cluster if jobs.state != "completed"))
-    ended = highest + 1 - sum(process <= highest for process in unfinished)
+    running, highest = processes_of(runs), max(processes_of(cluster))
+    unfinished = processes_of(jobs for jobs in cluster if jobs.state != "completed")
+    made = plain_number(ad, "JobMaterializeNextProcId") or plain_number(ad, "TotalSubmitProcs")
+    gone_above = max(int(made or 0) - highest - 1, 0)
+    ended_above = gone_above if highest in running else 0  # else the end was probably removed
+    ended = highest + 1 - len(unfinished) + ended_above
 
-    if (seconds := runs[0].ad.seconds_between("QDate", "ServerTime")) is None:
-        return None
-    if ages := ages_of(runs):  # it may have waited long before it began
-        seconds = min(seconds, max(ages) * (ended + len(running)) / len(running))
-    here = sum(len(jobs.processes) for jobs in by_state["running"])
-    return Submission(ended, here, ended * 3600 / max(seconds, 1) * here / len(running), ages)
+    rate = ended / max(seconds, 1)
+    if first_starts := ages_of(runs, since="JobStartDate"):
+        oldest, among = max(*first_starts, 1), range(min(running), max(running) + 1)
+        if len(running) >= MIN_TURNOVER_JOBS:  # it may have waited long before it began
+            rate = max(rate, len(running) / oldest)
+        ended_among = len(among) - sum(process in among for process in unfinished)
+        rate = min(rate, (len(running) + ended_among) / oldest)  # earlier jobs may have failed
+    return Submission(
+        schedd=schedd,
+        cluster=cluster[0].cluster,
+        waiting=waiting,
+        running=here,
+        ended=ended,
+        more_may_have_ended=gone_above > ended_above,
+        ends_per_hour=rate * 3600 * here / len(running),
+        ages=ages_of(runs),
+    )
 
 
 # ---- Sort the idle jobs into kinds ---------------------------------------------------------------
@@ -1302,7 +1318,7 @@ def idle_jobs_among(fellows: list[AlikeJobs]) -> Iterator[IdleJob]:
     """The negotiator writes its refusal on the next job to start, which keeps it as it runs."""
     refused = [(found, jobs.cluster) for jobs in fellows if (found := read_rejection(jobs.ad))]
     newest, cluster = max(refused, default=((0, False), None))
-    holders = sum(len(jobs.processes) for jobs in fellows if jobs.state == "running")
+    holders = len(processes_of(jobs for jobs in fellows if jobs.state == "running"))
     for jobs in fellows:
         if jobs.state == "waiting":
             since = jobs.ad.number("EnteredCurrentStatus") or 0
@@ -3515,10 +3531,18 @@ def current_submitters(submitters: list[Submitter], schedds: list[Schedd]) -> li
     heard = {name: schedd.last_heard for name, schedd in schedds_by_name(schedds).items()}
 
     def is_leftover(submitter: Submitter) -> bool:
-        ours, schedds = submitter.last_heard, heard.get(submitter.schedd.lower())
+        ours, schedds = submitter.last_heard, heard.get(schedd_of(submitter))
         return bool(ours and schedds and schedds - ours > LEFTOVER_AFTER_SECONDS)
 
     return [submitter_with_no_jobs() if is_leftover(s) else s for s in submitters]
+
+
+def schedd_of(submitter: Submitter) -> str:
+    return submitter.schedd.lower()
+
+
+def running_jobs_of(submitters: Iterable[Submitter]) -> float:
+    return known_total(submitter.running for submitter in submitters)
 
 
 def total_waiting(amounts: list[Number], schedds: list[Schedd]) -> Number:
@@ -3612,35 +3636,30 @@ SMALL_GROUP_WINDOWS = 3
 
 
 class YoungJobs:
-    """Whose running jobs' ages are needed, and how far back.
+    """Whose running jobs' ages are needed, and how far back, going by the collector's ads.
 
     The ages show each group's part of a schedd's rate, and whether the running jobs bear it out.
     """
 
-    def __init__(
-        self,
-        schedds: list[Schedd],
-        submitters: list[Submitter],
-        names: GroupNames,
-        waiting: Iterable[Submitter],
-    ) -> None:
+    def __init__(self, survey: Survey, ours: str | None) -> None:
+        submitters = current_submitters(survey.submitters or [], survey.schedds or [])
+        names = GroupNames(survey.accounts or [], submitters, ours)
         self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
-        groups_waiting = {names.group_of(submitter.name) for submitter in waiting}
-        self.running_jobs: dict[str, float] = {}
+        waiting = {group for group, some in self.members.items() if any(s.idle for s in some)}
         groups_on = defaultdict(set)
-        for group, members in self.members.items():
-            self.running_jobs[group] = known_total(member.running for member in members)
-            for member in members:
-                if member.running:
-                    groups_on[member.schedd.lower()].add(group)
+        for submitter in submitters:
+            path = names.path_of(submitter.name)
+            # An ad shows a start up to 300 s late, but the --group's schedds can show it at once.
+            if submitter.running or (submitter.idle and names.our_groups().intersection(path)):
+                groups_on[schedd_of(submitter)].add(path[-1])
         self.schedds = {  # that have a rate, and run the jobs of a group that waits
-            schedd: groups_on[name]
-            for name, schedd in schedds_by_name(schedds).items()
-            if schedd.rate_here(1, None) and groups_on[name] & groups_waiting
+            name: schedd
+            for name, schedd in schedds_by_name(survey.schedds or []).items()
+            if schedd.rate_here(1, None) and groups_on[name] & waiting
         }
-        self.window = max((schedd.window for schedd in self.schedds), default=0)
-        groups = chain(*self.schedds.values())
-        self.small = {group for group in groups if self.running_jobs[group] < SMALL_GROUP_JOBS}
+        self.window = max((schedd.window for schedd in self.schedds.values()), default=0)
+        groups = set(chain(*(groups_on[name] for name in self.schedds)))
+        self.small = {g for g in groups if running_jobs_of(self.members[g]) < SMALL_GROUP_JOBS}
 
     def windows_of(self, group: str) -> int:
         """Return over how many of a schedd's windows the group's ages are taken."""
@@ -4123,12 +4142,8 @@ def survey_warnings(
     if ours and not names.our_groups():
         cure = f"did you mean {suggestions(names)}?" if names.meant else HOW_TO_FIND_A_GROUP
         yield f"--group {short_name(ours)} is not the whole name of a group or an account; {cure}"
-    submitters = survey.submitters or []
-    demand = survey.schedds or [], submitters, names, [s for s in submitters if s.idle]
     for part, what in FAILED_QUERIES.items():
-        if part not in survey.failures:
-            continue
-        if part != "job_starts" or survey.analysis or YoungJobs(*demand).schedds:
+        if part in survey.failures:
             yield f"{what}: {survey.failures[part]}"
     yield from survey.warnings
 
@@ -4564,9 +4579,10 @@ def summarise_demand(
 ) -> Reading:
     schedds, submitters = survey.schedds or [], survey.submitters or []
     supply, analysis = supply_of(slots, capacity), survey.analysis
-    by_collector = answer = decide(Evidence(survey, supply, names, {}))
+    young = YoungJobs(survey, ours)
+    by_collector = answer = decide(Evidence(survey, supply, names, young, {}))
     if analysis:
-        answer = decide(evidence_from_schedds(survey, analysis, supply))
+        answer = decide(evidence_from_schedds(by_collector.evidence, analysis))
     queue = summarise_queue(schedds, answer.times_by_schedd(), survey.now)
     queue["wait"] = summarise_wait(by_collector, answer) | {
         "starts_per_hour": total([s.starts_per_hour(survey.now) for s in schedds] or [None]),
@@ -4899,8 +4915,9 @@ class Listing(NamedTuple):
         return self.has_every_job and not self.count("unplaced")
 
 
-def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) -> Evidence:
+def evidence_from_schedds(by_collector: Evidence, analysis: Analysis) -> Evidence:
     """Replace each Submitter ad whose schedd was read with one that counts what it listed."""
+    survey, supply, young = by_collector.survey, by_collector.supply, by_collector.young
     scope, submitters, listings = analysis.scope, [], {}
     read = scope.by_schedd.keys() - map(str.lower, analysis.failures)
     ads = defaultdict(list)  # accounts that differ only in case have one each
@@ -4922,7 +4939,8 @@ def evidence_from_schedds(survey: Survey, analysis: Analysis, supply: Supply) ->
             ads[owner] = [submitter_with_no_jobs(jobs.account, jobs.schedd)]
         submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
-    return Evidence(survey._replace(submitters=submitters), supply, scope.names, listings, analysis)
+    survey = survey._replace(submitters=submitters)
+    return Evidence(survey, supply, scope.names, young, listings, analysis)
 
 
 def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> Submitter:
@@ -5140,7 +5158,7 @@ def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
     return {spellings[g.name.lower()]: g for g in groups if g.negotiator == chosen and g.name}
 
 
-# ---- The evidence of turnover: each submitter's rate, and its running jobs' ages -----------------
+# ---- The evidence of turnover: each group's rate, and its running jobs' ages ---------------------
 
 ROUGH_BELOW_JOBS = 10  # that have ended, or else that are young
 OWN_RATE_SHARE = 3 / 4  # of a group's running jobs must be of the submissions that wait
@@ -5149,169 +5167,186 @@ TOGETHER_SHARE = 3 / 4  # of a group's running jobs
 TOGETHER_ABOVE_RATE = 5  # they started over that many times as fast as the group's rate
 
 
-def pooled_submissions(submissions: list[Submission]) -> Submission:
-    ended, running, rates, ages = zip(*submissions)
-    return Submission(sum(ended), sum(running), math.fsum(rates), sorted(chain(*ages)))
+class Rate(NamedTuple):
+    """How fast a group's jobs turn over, with the ages that must bear that out."""
+
+    ends: Mapping[Submitter, float]  # of each member's jobs, in an hour
+    starts: Mapping[Submitter, float]  # more, if several jobs start in what one leaves
+    running: float
+    ages: list[float] | None  # of the running jobs, youngest first
+    is_rough: bool
+    no_time: str  # why it gives none, whatever the ages
+    span: float = math.inf  # older jobs are not in `ages`
+    window: float = math.inf  # the rate says nothing of jobs that started before this
+    furthest_behind: Submission | None = None  # if it is the rate of the group's submissions
+
+    def per_hour(self) -> float:
+        return math.fsum(self.ends.values())
+
+    def is_outlived(self) -> bool:
+        """Return whether the median running job is far older than the rate lets a job become."""
+        if self.ages is None or not self.per_hour():
+            return False
+        too_old = MAX_AGE_IN_LENGTHS * self.running * 3600 / self.per_hour()
+        running = max(self.running, len(self.ages))  # its ads can lag
+        return too_old < self.span and bisect_right(self.ages, too_old) < running / 2
+
+    def ages_if_started_together(self) -> list[float]:
+        """Return the ages of the jobs that started far faster than the rate, if most did."""
+        if self.ages is None or not self.per_hour():
+            return []
+        ages = self.ages[: bisect_right(self.ages, self.window)]
+        running = max(self.running, len(ages))  # its ads can lag
+        enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
+        burst = enough / TOGETHER_ABOVE_RATE * 3600 / self.per_hour()
+        for first, (newest, oldest) in enumerate(zip(ages, ages[enough - 1 :])):
+            if oldest - newest < burst:
+                return ages[first : bisect_left(ages, newest + burst)]
+        return []
+
+
+def rate_of_submissions(
+    members: list[Submitter], listed: list[AccountJobs], in_line: float
+) -> Rate | None:
+    """Return None if the group's submissions do not stand for its jobs."""
+    submissions = [submission for jobs in listed for submission in jobs.submissions]
+    running, own_running = running_jobs_of(members), sum(s.running for s in submissions)
+    ended = sum(submission.ended for submission in submissions)
+    has_rate = ended >= max(MIN_TURNOVER_JOBS, own_running / 2)
+    if not submissions or own_running < OWN_RATE_SHARE * running:
+        return None
+    if not has_rate and 2 * sum(submission.waiting for submission in submissions) < in_line:
+        return None  # as in a loop of small submissions, where the earlier ones have ended
+    per_job = math.fsum(s.ends_per_hour for s in submissions) / own_running if has_rate else 0
+    ends = {member: per_job * (member.running or 0) for member in members}
+    return Rate(
+        ends=ends,
+        starts=ends,
+        running=running,
+        ages=sorted(age for jobs in listed for age in jobs.ages) or None,
+        is_rough=ended < ROUGH_BELOW_JOBS,
+        no_time=TIMED if rounded(per_job * running) else "too_few_ended",
+        furthest_behind=max(submissions, key=lambda s: s.running - 2 * s.ended),
+    )
 
 
 class Turnover:
-    """Each submitter's rate for one hour: its own submissions', or else its part of a schedd's."""
+    """Each group's rate: its own submissions', or else its part of its schedds'."""
 
     def __init__(
         self,
         survey: Survey,
         names: GroupNames,
+        young: YoungJobs,
         line: list[Waiting],
         listings: Mapping[Submitter, Listing],
     ) -> None:
-        schedds, submitters = survey.schedds or [], survey.submitters or []
-        self.now, self.names, self.schedds = survey.now, names, schedds_by_name(schedds)
+        self.now, self.young = survey.now, young
+        self.schedds = schedds_by_name(survey.schedds or [])
+        self.group_of = {s: names.group_of(s.name) for s in survey.submitters or []}
+        self.members = grouped(self.group_of, self.group_of.__getitem__)
+        self.running_on = grouped(filter(attrgetter("running"), self.group_of), schedd_of)
         self.line = grouped(line, lambda waiting: waiting.submitter)
-        self.running_on = grouped((s for s in submitters if s.running), lambda s: s.schedd.lower())
-        self.young = YoungJobs(schedds, submitters, names, self.line)
-        self.knows_ages = bool(survey.job_starts and survey.now)
-        self.ages: defaultdict[str, list[float]] = defaultdict(list)  # of each group's jobs
+        self.listed = {
+            group: [jobs for m in members if m in listings for jobs in listings[m].accounts]
+            for group, members in self.members.items()
+        }
+        self.knows_ages = bool(survey.job_starts and survey.now and young.schedds)
+        self.slot_ages: defaultdict[str, list[float]] = defaultdict(list)
         for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
-            ages = [max(self.now - date, 0) for _, date in starts] if self.now else []
-            self.ages[names.group_of(account)] += ages
-        self.with_every_age: set[str] = set()  # the groups whose schedds dated each running job
-        self.own_submissions: dict[str, Submission] = {}  # of the groups whose rate they give
-        for group, members in self.young.members.items():
-            listed = (listings[member].accounts for member in members if member in listings)
-            self.add_listed_jobs(group, list(chain(*listed)))
+            ages = [max((self.now or 0) - date, 0) for _, date in starts]
+            self.slot_ages[names.group_of(account)] += ages
+        self.schedd_parts = {m: part for name in self.schedds for m, part in self.divide(name)}
+        self.rates = {group: self.choose_rate(group) for group in self.members}
 
-    def add_listed_jobs(self, group: str, accounts: list[AccountJobs]) -> None:
-        running, ages = self.young.running_jobs[group], [a for j in accounts for a in j.ages]
-        if ages and len(ages) == running:  # a slot's ad comes later than these
-            self.ages[group] = ages
-            self.with_every_age.add(group)
-        submissions = [submission for jobs in accounts for submission in jobs.submissions]
-        if submissions and sum(s.running for s in submissions) >= OWN_RATE_SHARE * running:
-            self.own_submissions[group] = pooled_submissions(submissions)
+    def choose_rate(self, group: str) -> Rate:
+        members = self.members[group]
+        in_line = jobs_in(waiting for member in members for waiting in self.line[member])
+        own = rate_of_submissions(members, self.listed[group], in_line)
+        return own or self.rate_of_schedds(group)
 
-    @cached_property
-    def rates(self) -> dict[Submitter, float]:
-        rates = dict(self.schedd_rates)
-        for group, own in self.own_submissions.items():
-            has_rate = own.ended >= max(MIN_TURNOVER_JOBS, own.running / 2)
-            for member in self.young.members[group]:
-                share = (member.running or 0) / own.running
-                rates[member] = own.ends_per_hour * share if has_rate else 0
-        return rates
+    def rate_of_schedds(self, group: str) -> Rate:
+        members = self.members[group]
+        names = {schedd_of(member) for member in members if member.running} & self.schedds.keys()
+        schedds = [self.schedds[name] for name in names if self.schedds[name].rate_here(1, None)]
+        live = [name for name in names if self.schedds[name].rate_here(1, self.now)]
+        ends = {m: self.schedd_parts[m] for m in members if m in self.schedd_parts}
+        no_time = "too_few_young" if live else "no_schedd_rate"
+        if rounded(math.fsum(ends.values())):
+            no_time = "no_ages" if any(map(self.lacks_ages, live)) else TIMED
 
-    @cached_property
-    def schedd_rates(self) -> dict[Submitter, float]:
-        rates: dict[Submitter, float] = {}
-        for name, schedd in self.schedds.items():
-            members = self.running_on[name]
-            if rate := schedd.rate_here(known_total(s.running for s in members), self.now):
-                rates |= self.divide(rate, schedd, members)
-        return rates
+        window = max((schedd.window for schedd in schedds), default=0)
+        ages, span = self.ages_of(group, window)
+        turnover = known_total(schedd.turnover(self.now) for schedd in schedds)
+        return Rate(
+            ends=ends,
+            starts={m: part * self.starts_per_exit(m) for m, part in ends.items()},
+            running=running_jobs_of(members),
+            ages=ages if schedds else None,
+            is_rough=(turnover if ages is None else bisect_right(ages, window)) < ROUGH_BELOW_JOBS,
+            no_time=no_time,
+            span=span,
+            window=window,
+        )
 
-    def divide(
-        self, rate: float, schedd: Schedd, members: list[Submitter]
-    ) -> dict[Submitter, float]:
-        """Share the rate by running jobs, and by each group's pace where groups share a schedd."""
-        groups, paces = self.young.schedds.get(schedd, set()), {}
-        if len(groups) > 1 and self.knows_ages:
-            paces = {group: self.pace(group, schedd.window) for group in groups}
-        shares = {m: (m.running or 0) * paces.get(self.names.group_of(m.name), 1) for m in members}
+    def ages_of(self, group: str, window: float) -> tuple[list[float] | None, float]:
+        """Return the ages of a group's jobs, if they are known, and how far back they are taken."""
+        members, span = self.members[group], self.young.window * self.young.windows_of(group)
+        ages = [age for jobs in self.listed[group] for age in jobs.ages]
+        if ages and len(ages) == running_jobs_of(members):  # a slot's ad comes later than these
+            span = max(span, window)
+        elif self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members):
+            ages = self.slot_ages[group]
+        else:  # the slots name users, so they do not show the jobs of one ad for them all
+            return None, span
+        return sorted(age for age in ages if age <= span), span
+
+    def groups_on(self, schedd: str) -> set[str]:
+        return {self.group_of[member] for member in self.running_on[schedd]}
+
+    def lacks_ages(self, schedd: str) -> bool:
+        """Return whether groups share the schedd's rate, and their parts cannot be told."""
+        has_ages = self.knows_ages and schedd in self.young.schedds
+        return len(self.groups_on(schedd)) > 1 and not has_ages
+
+    def divide(self, name: str) -> list[tuple[Submitter, float]]:
+        """Share a schedd's rate by running jobs, and by each group's pace if it has several."""
+        schedd, members, paces = self.schedds[name], self.running_on[name], {}
+        if not (rate := schedd.rate_here(running_jobs_of(members), self.now)):
+            return []
+        if len(self.groups_on(name)) > 1 and not self.lacks_ages(name):
+            paces = {group: self.pace(group, schedd.window) for group in self.groups_on(name)}
+        shares = {m: (m.running or 0) * paces.get(self.group_of[m], 1) for m in members}
         whole = math.fsum(shares.values())
-        return {member: rate * share / whole for member, share in shares.items() if share}
+        return [(member, rate * share / whole) for member, share in shares.items() if share]
 
     def pace(self, group: str, window: float) -> float:
         """Return how fast each of a group's running jobs turns over, from the young ones' ages."""
-        ages = self.ages_within(window * self.young.windows_of(group), group)
+        known, _ = self.ages_of(group, window)
+        ages = [age for age in known or () if age <= window * self.young.windows_of(group)]
         if len(ages) < MIN_TURNOVER_JOBS:
             return 0
         mean_age = max(math.fsum(ages) / len(ages), 1)
-        return len(ages) / mean_age / self.young.running_jobs[group]
-
-    def lacks_pace(self, group: str) -> bool:
-        """Return whether the group shares a schedd's rate, and no job's age is known."""
-        if self.knows_ages or group in self.own_submissions:
-            return False
-        shared = (s for s in self.schedds_of(group) if len(self.young.schedds[s]) > 1)
-        return any(schedd.rate_here(1, self.now) for schedd in shared)
-
-    def starts_per_hour(self, group: str) -> float:
-        """Return the rate of a group's own jobs, or 0 if it has none or it is not known."""
-        rate = self.jobs_started(self.young.members.get(group, []))
-        return 0 if self.lacks_pace(group) else rounded(rate)
+        return len(ages) / mean_age / running_jobs_of(self.members[group])
 
     def turnover_beside(self, submitter: Submitter) -> float:
         """Return the turnover of the submitter's schedd, or 0 if it has no part in that."""
-        if submitter not in self.schedd_rates:
+        if submitter not in self.schedd_parts:
             return 0
-        return self.schedds[submitter.schedd.lower()].turnover(self.now) or 0
+        return self.schedds[schedd_of(submitter)].turnover(self.now) or 0
 
-    def knows_ages_of(self, group: str) -> bool:
-        """The slots name users, so they do not show the jobs of a schedd's one ad for them all."""
-        is_shown = not any(m.name.startswith(ALL_USERS) for m in self.young.members[group])
-        return group in self.with_every_age or (self.knows_ages and is_shown)
+    def starts_per_exit(self, submitter: Submitter) -> float:
+        starts = self.schedds[schedd_of(submitter)].starts or 0
+        return max(starts / max(self.turnover_beside(submitter), 1), 1)
 
-    def ages_within(self, seconds: float, group: str) -> list[float]:
-        return [age for age in self.ages[group] if age <= seconds]
-
-    def has_own_ages(self, group: str) -> bool:
-        """Return whether jobs of any age bear on its rate, which is then of no window."""
-        return group in self.own_submissions and group in self.with_every_age
-
-    def outlives_rate(self, group: str) -> bool:
-        """Return whether its median running job is far older than its rate lets a job become."""
-        running, rate = self.young.running_jobs[group], self.jobs_started(self.young.members[group])
-        if not (rate and self.knows_ages_of(group)):
-            return False
-        too_old = MAX_AGE_IN_LENGTHS * running * 3600 / rate
-        # The slots of older jobs are not asked for, so those count as being just this old.
-        span = self.young.window * self.young.windows_of(group)
-        if too_old >= span and not self.has_own_ages(group):
-            return False
-        running = max(running, len(self.ages_within(span, group)))  # its ads can lag
-        return len(self.ages_within(too_old, group)) < running / 2
-
-    def started_together(self, group: str) -> list[float]:
-        """Return the ages of its jobs that started far faster than its rate, if most did."""
-        rate = self.jobs_started(self.young.members[group]) / 3600
-        if not (rate and self.knows_ages_of(group)):
-            return []
-        window = self.window_of(group) or self.young.window
-        ages = sorted(self.ages_within(math.inf if self.has_own_ages(group) else window, group))
-        running = max(self.young.running_jobs[group], len(ages))  # its ads can lag
-        enough = max(math.ceil(TOGETHER_SHARE * running), MIN_TURNOVER_JOBS)
-        span = enough / TOGETHER_ABOVE_RATE / rate
-        for first, (newest, oldest) in enumerate(zip(ages, ages[enough - 1 :])):
-            if oldest - newest < span:
-                return ages[first : bisect_left(ages, newest + span)]
-        return []
-
-    def window_of(self, group: str) -> float:
-        return max((schedd.window for schedd in self.schedds_of(group)), default=0)
-
-    def schedds_of(self, group: str) -> list[Schedd]:
-        return [schedd for schedd, groups in self.young.schedds.items() if group in groups]
-
-    def count_young(self, group: str) -> Number:
-        """Return how many of a waiting group's running jobs started within its schedds' window."""
-        window = self.window_of(group)
-        is_known = window and self.knows_ages_of(group)
-        return len(self.ages_within(window, group)) if is_known else None
-
-    def is_rough(self, group: str) -> bool:
-        if own := self.own_submissions.get(group):
-            return own.ended < ROUGH_BELOW_JOBS
-        if (jobs := self.count_young(group)) is None:
-            jobs = known_total(schedd.turnover(self.now) for schedd in self.schedds_of(group))
-        return jobs < ROUGH_BELOW_JOBS
-
-    def jobs_started(self, submitters: Iterable[Submitter]) -> float:
-        return math.fsum(self.rates.get(submitter, 0) for submitter in submitters)
+    def ends_per_hour(self, submitter: Submitter) -> float:
+        return self.rates[self.group_of[submitter]].ends.get(submitter, 0)
 
     def weight_freed(self, submitters: Iterable[Submitter]) -> float:
         return math.fsum(
-            self.rates[s] * (s.running_weight or s.running) / s.running
+            self.ends_per_hour(s) * (s.running_weight or s.running) / s.running
             for s in submitters
-            if s in self.rates and s.running
+            if s.running
         )
 
     def weight_started(self, submitter: Submitter) -> float:
@@ -5319,11 +5354,8 @@ class Turnover:
         freed, line = self.weight_freed([submitter]), self.line[submitter]
         if not (freed and line and line[0].job_weight):
             return freed
-        starts_per_exit = 1.0
-        if line[0].group not in self.own_submissions:
-            starts = self.schedds[submitter.schedd.lower()].starts or 0
-            starts_per_exit = max(starts / max(self.turnover_beside(submitter), 1), 1)
-        return min(freed, self.rates[submitter] * starts_per_exit * weight_of(line) / jobs_in(line))
+        starts = self.rates[line[0].group].starts[submitter]
+        return min(freed, starts * weight_of(line) / jobs_in(line))
 
 
 # ---- All the evidence together -------------------------------------------------------------------
@@ -5348,10 +5380,11 @@ class Evidence:
         survey: Survey,
         supply: Supply,
         names: GroupNames,
+        young: YoungJobs,
         listings: Mapping[Submitter, Listing],
         analysis: Analysis | None = None,
     ) -> None:
-        self.survey, self.supply, self.names = survey, supply, names
+        self.survey, self.supply, self.names, self.young = survey, supply, names, young
         self.listings, self.analysis = listings, analysis
         self.scope = analysis.scope if analysis else None
         self.submitters = survey.submitters or []
@@ -5384,7 +5417,7 @@ class Evidence:
         group, jobs = self.paths[submitter][-1], submitter.idle
         if listing := self.listings.get(submitter):
             offers, has_claims = self.offers_of(submitter), bool(submitter.running)
-            running = known_total(member.running for member in self.own_members[group])
+            running = running_jobs_of(self.own_members[group])
             usual_weight = fraction(submitter.running_weight, submitter.running) or 1
             for kind, barrier in with_barriers(listing.kinds, offers, has_claims, running):
                 cores = kind.match.request["cores"] if self.supply.weight_is_cores else None
@@ -5411,7 +5444,7 @@ class Evidence:
     @cached_property
     def turnover(self) -> Turnover:
         line = list(filter(Waiting.is_in_line, self.waiting))
-        return Turnover(self.survey, self.names, line, self.listings)
+        return Turnover(self.survey, self.names, self.young, line, self.listings)
 
     def line_of(self, submitters: Iterable[Submitter]) -> list[Waiting]:
         return [waiting for submitter in submitters for waiting in self.turnover.line[submitter]]
@@ -5446,7 +5479,7 @@ class Evidence:
         }
 
     def offers_of(self, submitter: Submitter) -> int | None:
-        schedd = self.schedds.get(submitter.schedd.lower())
+        schedd = self.schedds.get(schedd_of(submitter))
         return schedd.offers_per_cycle if schedd else None
 
     def weight_offered(self, line: list[Waiting]) -> float:
@@ -5467,8 +5500,8 @@ class Evidence:
         return weight_of(line) if self.supply.weight_is_cores else jobs_in(line)
 
     def core_demand(self, submitters: list[Submitter]) -> Demand:
-        is_cores, turnover = self.supply.weight_is_cores, self.turnover
-        freed = turnover.weight_freed(submitters) if is_cores else turnover.jobs_started(submitters)
+        jobs = math.fsum(map(self.turnover.ends_per_hour, submitters))
+        freed = self.turnover.weight_freed(submitters) if self.supply.weight_is_cores else jobs
         return Demand(freed, self.cores_wanted(self.line_of(submitters)))
 
     @cached_property
@@ -5619,7 +5652,7 @@ def left_by_stopped_schedds(survey: Survey) -> set[Submitter]:
         return set()
     advertised = {schedd.name.lower() for schedd in survey.schedds or []}
     at_home = (submitter for submitter in survey.submitters or [] if submitter.pool_tag == "")
-    return {submitter for submitter in at_home if submitter.schedd.lower() not in advertised}
+    return {submitter for submitter in at_home if schedd_of(submitter) not in advertised}
 
 
 def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
@@ -5691,7 +5724,7 @@ class Answer(NamedTuple):
         return [row for row in self.rows if row.waiting.submitter in chosen]
 
     def times_by_schedd(self) -> dict[str, Estimate | None]:
-        by_schedd = grouped(self.rows, lambda row: row.waiting.submitter.schedd.lower())
+        by_schedd = grouped(self.rows, lambda row: schedd_of(row.waiting.submitter))
         return {name: longest_time(by_schedd[name]) for name in self.evidence.schedds}
 
 
@@ -5700,9 +5733,9 @@ def decide(evidence: Evidence) -> Answer:
     by_group, turnover = grouped(rows, lambda row: row.waiting.group), evidence.turnover
     # What a group that is stopped by its quota frees goes back to that group.
     freeing = (
-        members
-        for group, members in evidence.own_members.items()
-        if not (turnover.started_together(group) or turnover.outlives_rate(group))
+        rate.ends
+        for group, rate in turnover.rates.items()
+        if not (rate.ages_if_started_together() or rate.is_outlived())
         if not any(r.reason == "quota" and r.waiting.is_in_line() for r in leading(by_group[group]))
     )
     pool_rate, due = turnover.weight_freed(chain(*freeing)), due_if_held_back(rows, evidence)
@@ -5728,7 +5761,7 @@ def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> str:
         return "negotiator_down"
     if submitter in evidence.failed_to_negotiate:
         return "negotiation_failed"
-    if submitter.schedd.lower() in evidence.schedds_at_limit:
+    if schedd_of(submitter) in evidence.schedds_at_limit:
         return "schedd_limit"
     if evidence.group_at_quota(waiting):
         return "quota"
@@ -5841,22 +5874,14 @@ def no_time_of(row: Row, lead: list[Row], due: Due | None, evidence: Evidence) -
 
 
 def no_time_by_rate(group: str, evidence: Evidence) -> str:
-    turnover = evidence.turnover
-    if turnover.lacks_pace(group):
-        return "no_ages"
-    if turnover.started_together(group):
-        return "started_together"
-    if turnover.outlives_rate(group):
-        return "outlived_rate"
-    if turnover.starts_per_hour(group):
-        return TIMED
-    if group in turnover.own_submissions:
-        return "too_few_ended"
-    running = {evidence.paths[member][-1] for member in evidence.members[group] if member.running}
-    if running and group not in running:
+    rate = evidence.turnover.rates[group]
+    if not rate.running and running_jobs_of(evidence.members[group]):
         return "only_subgroups"
-    has_rate = any(schedd.rate_here(1, turnover.now) for schedd in turnover.schedds_of(group))
-    return "too_few_young" if has_rate else "no_schedd_rate"
+    if rate.no_time:
+        return rate.no_time
+    if rate.ages_if_started_together():
+        return "started_together"
+    return "outlived_rate" if rate.is_outlived() else TIMED
 
 
 def estimate(
@@ -5882,7 +5907,7 @@ def estimate(
     in_use = math.fsum(member.running_weight or member.running or 0 for member in members)
     hours += (demand - first) / (own_rate * (in_use + first) / in_use)
     seconds = round(min(max(hours * 3600, evidence.period), MAX_NUMBER))
-    return Estimate(seconds, turnover.is_rough(group))
+    return Estimate(seconds, turnover.rates[group].is_rough)
 
 
 def longest_time(rows: Iterable[Row]) -> Estimate | None:
@@ -6078,7 +6103,7 @@ class Troubles(NamedTuple):
 
 def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -> Troubles:
     def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
-        names = {submitter.schedd.lower() for submitter in submitters}
+        names = {schedd_of(submitter) for submitter in submitters}
         return [schedd for name, schedd in evidence.schedds.items() if name in names]
 
     # A schedd's totals cover every account, so a group whose own jobs are read is not told them.
@@ -6187,7 +6212,7 @@ def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) ->
         jobs=jobs_in(rows),
         is_analyzed=bool(kinds),
         is_fresh=evidence.are_all_listed(members),
-        running=known_total(member.running for member in members),
+        running=running_jobs_of(members),
         has_other_jobs=any(listing.accounts for listing in evidence.listings_of(members)),
         # A group asks just after it submits, when even a new count can be out of date.
         may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
@@ -6415,18 +6440,23 @@ def describe_running_nothing(share: Share, evidence: Evidence) -> str:
 
 
 def describe_together(share: Share, evidence: Evidence) -> str:
-    ages = evidence.turnover.started_together(share.example.waiting.group)
+    ages = evidence.turnover.rates[share.example.waiting.group].ages_if_started_together()
     return f"{len(ages):,} jobs started together and have run for {durations(ages[0], ages[-1])}"
 
 
 def describe_progress(share: Share, evidence: Evidence) -> str:
-    ended, _, _, ages = evidence.turnover.own_submissions[share.example.waiting.group]
-    words = f"only {ended:,}" if ended else "none"
-    words += for_number(ended or 1, " of the submission's jobs [has/have] ended")
+    submission = evidence.turnover.rates[share.example.waiting.group].furthest_behind
+    assert submission  # only that rate can have too few ended jobs
+    ended, ages = submission.ended, submission.ages
+    cluster = f"cluster {submission.cluster} on {short_name(submission.schedd)}"
+    count = f"only {plural(ended, 'job')}" if ended else "no job"
+    words = f"{count} of {cluster} {for_number(ended or 1, '[has/have]')} ended"
+    if submission.more_may_have_ended:
+        words = f"too few jobs of {cluster} are known to have ended"
     if not ages:
         return words
     others = for_number(len(ages), f"{len(ages):,} [has/have] run")
-    return f"{words}, and {others} for {durations(ages[0], ages[-1])}"
+    return f"{words}, and {others} for {durations(min(ages), max(ages))}"
 
 
 BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
@@ -6463,7 +6493,9 @@ def describe_group_time(share: Share, names_group: bool, evidence: Evidence) -> 
     owner = f"{short_name(row.waiting.group or NO_GROUP_NAME)}'s" if names_group else ""
     if row.time:
         start, when = for_number(jobs, f"{jobs:,} [starts/start]"), describe_time(as_time(row.time))
-        return Sentence(f"At {owner or 'the'} recent rate, {start} in about {when}.", ESSENTIAL)
+        is_own = evidence.turnover.rates[row.waiting.group].furthest_behind
+        rate = f"{owner or 'its'} submission's" if is_own else f"{owner or 'the'} recent"
+        return Sentence(f"At {rate} rate, {start} in about {when}.", ESSENTIAL)
     subject = f" for {owner} {plural(jobs, 'job')}" if owner else ""
     because = filled_in(NO_TIME[row.no_time], share, evidence)
     return Sentence(f"No estimate{subject}: {because}.", VITAL)
@@ -6641,15 +6673,16 @@ def summarise_wait_group(name: str, by_collector: Answer, answer: Answer) -> Wai
     """Both answers have only the rows of this name."""
     evidence, counted = by_collector.evidence, by_collector.rows
     groups = {row.waiting.group for row in counted}  # two only for NO_GROUP_NAME
+    rates = [evidence.turnover.rates[group] for group in groups]
     because = describe_no_time(answer.rows, answer.evidence)
     return WaitingGroupRow(
         name=name,
         jobs=jobs_in(counted),
         reason=main_reason(counted),
         **as_time(time_of(answer.rows)),
-        young_jobs=total(map(evidence.turnover.count_young, groups)),
+        young_jobs=total(None if r.ages is None else bisect_right(r.ages, r.window) for r in rates),
         no_time_because=because if answer.rows else NO_TIME["not_in_line"],
-        starts_per_hour=total(map(evidence.turnover.starts_per_hour, groups)) or None,
+        starts_per_hour=total(rate.per_hour() for rate in rates if not rate.no_time) or None,
         running_cores=total(evidence.weight_in_use[group] for group in groups),
         quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
     )
@@ -8264,7 +8297,8 @@ class Outcome(NamedTuple):
 #       each collector of a list   an equal share
 #           the slots              all of that
 #           the small queries      SMALL_QUERIES_SHARE, and CLOCK_SHARE for the last of them
-#           missing ones, apart    the rest, or RETRY_SHARE_BEFORE_SCHEDDS
+#           missing ones, apart    FURTHER_QUERIES_SHARE
+#       the slots' ages            FURTHER_QUERIES_SHARE, as for the users' priorities at the end
 #       the schedds                the rest, or SCHEDDS_SHARE_BEFORE_MATCHING
 #           starting them all      TURNS_SHARE
 #       the matching               the rest
@@ -8272,7 +8306,7 @@ class Outcome(NamedTuple):
 #   each attempt at the POST       POST_SHARE, and the last one the rest
 SMALL_QUERIES_SHARE = 1 / 3
 CLOCK_SHARE = 1 / 10  # the newest ad gives the time nearly as well
-RETRY_SHARE_BEFORE_SCHEDDS = 1 / 2
+FURTHER_QUERIES_SHARE = 1 / 2
 SCHEDDS_SHARE_BEFORE_MATCHING = 2 / 3
 TURNS_SHARE = 2 / 5  # so that the last to start can be slow too
 OUTPUT_SHARE = 1 / 3

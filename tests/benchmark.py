@@ -202,6 +202,22 @@ def own_jobs_case(status, slots, rounds, size=20_000):
     assert found["ours"][status] == size and found["analysis"]["schedds_answered"] == 1
 
 
+def priorities_case(rounds, size=5000):
+    """One account of a group on a full farm, with that many users' ads and with its own alone."""
+    users = [f"group_0.user{n}@example.org" for n in range(size)]
+    known = [ads.priority(name, 500 + n, "group_0") for n, name in enumerate(users)]
+    with Pool(find_condor()) as pool, Pool(find_condor()) as plain:
+        for collector in pool, plain:
+            load_pool(collector, 53_000, shapes.farm_node, 1)
+            collector.advertise([ads.submitter(name, 1, 50) for name in users[::25]])
+            collector.advertise([ads.priority("group_0.prod@example.org", 10**6, "group_0")])
+        pool.advertise([ad | shapes.REST_OF_A_USER for ad in known])
+        flags = "--print", "--group", "group_0.prod"
+        commands = [[REPORTER, "--collector", some.address, *flags] for some in (pool, plain)]
+        records = compare(f"{size:,} users' ads", commands, pool, rounds, daemon_name=None)
+    assert ["user priority" in record for record in records] == [True, False]
+
+
 def many_kinds_case(title, pilots, jobs_per_kind, rounds):
     """1,000 kinds, of which a fifth fit, and the others have one of four faults."""
     with Pool(find_condor()) as pool:
@@ -303,6 +319,7 @@ CASES = {
     "analyze-30k-jobs": partial(analyze_queue_case, 30_000),
     "running-jobs": partial(own_jobs_case, "running", 20_000),
     "held-jobs": partial(own_jobs_case, "held", 2000),
+    "priorities": priorities_case,
     "kinds": partial(many_kinds_case, "1,000 kinds, 200 pilots", 200, 2),
     "kinds-more-slots": partial(many_kinds_case, "1,000 kinds, 2,000 pilots", 2000, 2),
     "kinds-more-jobs": partial(many_kinds_case, "1,000 kinds, 20,000 jobs", 200, 20),

@@ -16,13 +16,14 @@ import random
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from pool_reporter import grouped
 from support.analysis import OURS, rows_by_case
-from support.daemons import NODE, Pool, call, find_condor
+from support.daemons import NODE, Pool, call, find_condor, wait_for
 from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
@@ -32,7 +33,9 @@ BRIEF_SECONDS = 3, 10  # of a pilot that finds no work
 
 
 class Group(NamedTuple):
-    quota: int
+    """The jobs of a group, or of one account if its name is GROUP.USER."""
+
+    quota: int  # a group's is the sum of its accounts'
     job_seconds: tuple
     first_jobs: int
     more_jobs: int = 0
@@ -40,7 +43,10 @@ class Group(NamedTuple):
     brief_share: float = 0  # of its jobs, which last BRIEF_SECONDS
     tests: int = 0  # jobs of BRIEF_SECONDS, submitted `tests_seconds` before the next
     late_jobs: int = 0  # submitted just before the first reading
-    submits_alone: bool = False  # each job is a cluster
+    cluster_size: int = 0  # 0 makes each submission one cluster
+    failing: int = 0  # of a cluster's first jobs, which end at once
+    at_a_time: int = 0  # its concurrency limit
+    priority_factor: int = 0
 
 
 class Workload(NamedTuple):
@@ -102,7 +108,7 @@ DEFAULT_TIMERS = Workload(
         "backlog": Group(16, (120, 360), first_jobs=110),
         "burst": Group(12, (5, 15), first_jobs=0, late_jobs=360),
         "pilots": Group(16, (200, 480), first_jobs=0, late_jobs=200, brief_share=0.7),
-        "alone": Group(12, (60, 240), first_jobs=0, late_jobs=105, submits_alone=True),
+        "alone": Group(12, (60, 240), first_jobs=0, late_jobs=105, cluster_size=1),
         STARVING: Group(1, (10, 20), first_jobs=10),
     },
     window=1200,
@@ -119,7 +125,23 @@ DEFAULT_TIMERS = Workload(
         **{"NEGOTIATOR_INTERVAL": 60, "NEGOTIATOR_CYCLE_DELAY": 20, "NEGOTIATOR_MIN_INTERVAL": 5},
     },
 )
+# The same timers. Each share grows as another group runs out of jobs, and shrinks as it returns.
+SHIFTING = DEFAULT_TIMERS._replace(
+    groups={
+        "lab.good": Group(12, (60, 240), first_jobs=0, late_jobs=170, priority_factor=1000),
+        "lab.poor": Group(12, (60, 240), first_jobs=0, late_jobs=110, priority_factor=4000),
+        "scan": Group(16, (60, 240), first_jobs=0, late_jobs=125, cluster_size=25),
+        "failing": Group(16, (60, 300), first_jobs=0, late_jobs=114, failing=24),
+        "pairs": Group(4, (60, 150), first_jobs=0, late_jobs=24, at_a_time=2),
+        "visitor": Group(12, (40, 120), first_jobs=0, late_jobs=36, more_jobs=36, every_ticks=150),
+        STARVING: Group(1, (10, 20), first_jobs=10),
+    },
+    warm_up_seconds=30,
+    has_read_enough=lambda seconds, _waiting: seconds > 1230,
+    accepts_surplus=True,
+)
 CASES = {  # each with the groups that share a schedd
+    "shifting-shares": (SHIFTING, {"lab.good", "lab.poor"}),
     "default-timers": (DEFAULT_TIMERS, {"backlog", "burst"}),
     "short-own": (SHORT, ()),
     "short-shared": (SHORT, SHORT.groups),
@@ -130,7 +152,9 @@ CASES = {  # each with the groups that share a schedd
 
 
 def start_daemons(pool, workload, schedds):
-    quotas = {f"GROUP_QUOTA_{name}": group.quota for name, group in workload.groups.items()}
+    quotas = Counter()
+    for name, group in workload.groups.items():
+        quotas[name.partition(".")[0]] += group.quota
     cores = sum(quotas.values())
     pool.start(
         "startd",
@@ -160,22 +184,31 @@ def start_daemons(pool, workload, schedds):
     pool.start(
         "negotiator",
         "negotiator",
-        GROUP_NAMES=", ".join(workload.groups),
+        GROUP_NAMES=", ".join(quotas),
         GROUP_ACCEPT_SURPLUS=workload.accepts_surplus,
         **workload.timers,
-        **quotas,
+        **{f"GROUP_QUOTA_{name}": quota for name, quota in quotas.items()},
+        **{f"{name}_LIMIT": g.at_a_time for name, g in workload.groups.items() if g.at_a_time},
     )
+    wait_for(lambda: pool.rows("status", "-negotiator", "-af", "Name"), "the negotiator")
+    for name, group in workload.groups.items():
+        if group.priority_factor:
+            pool.tool("userprio", "-setfactor", f"{name}@test", str(group.priority_factor))
 
 
 def submit_jobs(pool, schedd, name, group, jobs, chance):
-    def length():
+    def length(process):
         is_brief = group.brief_share and chance.random() < group.brief_share
-        return str(chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds)))
+        seconds = chance.randint(*(BRIEF_SECONDS if is_brief else group.job_seconds))
+        return "no-number" if process < group.failing else str(seconds)
 
-    usual = {"accounting_group": name, "accounting_group_user": "prod"}
+    group_name, _, user = name.partition(".")
+    usual = {"accounting_group": group_name, "accounting_group_user": user or "prod"}
     usual |= {"requirements": name != STARVING, "arguments": "$CHOICE(Process, lengths)"}
-    for size in [1] * jobs if group.submits_alone else filter(None, [jobs]):
-        pool.submit(schedd, size, lengths=", ".join(length() for _ in range(size + 1)), **usual)
+    usual |= {"concurrency_limits": name} if group.at_a_time else {}
+    size = group.cluster_size or jobs
+    for _ in range(jobs and jobs // size):
+        pool.submit(schedd, size, lengths=", ".join(map(length, range(size + 1))), **usual)
 
 
 def ticks(pool, workload, schedds):
@@ -202,8 +235,8 @@ def ticks(pool, workload, schedds):
     raise TimeoutError("the jobs did not start")
 
 
-def waiting_groups(dump):
-    record = json.loads(call(REPORTER, "--ads", dump, "--print"))
+def waiting_groups(dump, *flags):
+    record = json.loads(call(REPORTER, "--ads", dump, "--print", *flags))
     return {row["name"]: row for row in record["reading"]["queue"]["wait"].get("groups", [])}
 
 
@@ -234,11 +267,11 @@ def save_readings(pool, workload, schedds, folder):
 def submitted_and_started(pool, schedds):
     """By group, the two dates of each job that has started."""
     dates = {group: [] for group in schedds}
-    columns = "-constraint", "JobStartDate > 0", "-af", "AcctGroup", "QDate", "JobStartDate"
+    columns = "-constraint", "JobStartDate > 0", "-af", "AccountingGroup", "QDate", "JobStartDate"
     for schedd in set(schedds.values()):
         queued = pool.rows("q", "-name", schedd, "-allusers", *columns)
-        for group, submitted, started in queued + pool.rows("history", "-name", schedd, *columns):
-            dates[group].append((int(submitted), int(started)))
+        for name, submitted, started in queued + pool.rows("history", "-name", schedd, *columns):
+            dates[name.removesuffix(".prod")].append((int(submitted), int(started)))
     return dates
 
 
@@ -282,7 +315,8 @@ def run_case(case, folder):
         rows = waiting_groups(dump)
         assert rows.pop(STARVING)["clear_seconds"] is None
         for group in workload.groups.keys() - {STARVING}:
-            estimate = rows.get(group, {}).get("clear_seconds")
+            own = waiting_groups(dump, "--group", group) if "." in group else rows
+            estimate = own.get(group, {}).get("clear_seconds")
             yield from trials("collector", group, float(dump.stem), estimate)
     for saved in sorted(folder.glob("*.live")):
         for group, ours in json.loads(saved.read_text()).items():

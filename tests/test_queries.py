@@ -63,7 +63,7 @@ SOME_SLOTS = [
     ads.slot(LastHeardFrom=NOW),
 ]
 SOME_JOBS = [ads.idle_job(5), ads.running_job(9, 9, CumulativeSuspensionTime=1), ads.job(5)]
-SOME_JOBS += [ads.job(2, JobMaterializeNextProcId=1)]
+SOME_JOBS += [ads.job(2, JobMaterializeNextProcId=1, QDate=1)]
 SOME_ENDED = [ads.job(3, LastJobStatus=4, RemoteWallClockTime=9.0, RemoteUserCpu=1.0)]
 
 

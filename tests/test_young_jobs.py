@@ -6,7 +6,7 @@ import time
 import pytest
 
 import pool_reporter
-from support import ads
+from support import ads, analysis
 from support.command import assert_figures, read_in_process
 from support.metrics import series_of
 from support.waiting import claimed, own_schedd, pool_with, waiting, young_jobs
@@ -127,3 +127,11 @@ def test_a_data_slot_has_no_age(read_both_ways):
     jobs = jobs[:2] + [job | {"Cpus": 0} for job in jobs[2:]]
     row = row_in(read_both_ways([*GROUPS, *own_schedd("a", 2, 9, 3), *jobs]))
     assert row["young_jobs"] == 2 and row["clear_seconds"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--group", "group_sphenix", "--analyze"]])
+@pytest.mark.parametrize("idle", [0, 9])
+def test_the_ages_are_asked_for_only_if_jobs_wait(reporter, start_collector, queue, flags, idle):
+    pool = start_collector([claimed(2), queue.ad, analysis.ours(idle, running=2)])
+    log = reporter("--collector", pool.address, "--print", "--debug", *flags).stderr
+    assert ("jobs that just started" in log) == ("older jobs" in log) == bool(idle)

@@ -3,7 +3,9 @@
 The schedd sends its ad at the default interval, so that it has no rate to offer.
 """
 
-from statistics import mean
+import re
+import time
+from statistics import mean, median
 
 import pytest
 
@@ -17,7 +19,8 @@ UNEVEN = {"seconds": "2 + $(Process) * 3 % 5", "arguments": "$INT(seconds)"}
 @pytest.fixture
 def start(start_node):
     def start_pool(**schedd):
-        pool = start_node(schedd={"SCHEDD_INTERVAL": 300} | schedd, NUM_CPUS=CORES)
+        shows_period = {"NEGOTIATOR_UPDATE_INTERVAL": 2}  # or no time is under a minute
+        pool = start_node({"SCHEDD_INTERVAL": 300} | schedd, shows_period, NUM_CPUS=CORES)
         pool.wait_for_slots("true", 1)
         return pool
 
@@ -50,7 +53,7 @@ def test_long_jobs_after_short_tests_have_no_time(start):
     pool.submit(SCHEDD, 30, **OURS)
     found = answer_when(pool, lambda ours: ours["running"] == CORES)
     assert found["clear_seconds"] is None
-    assert "none of the submission's jobs has ended, and 4 have run for" in found["summary"]
+    assert f"no job of cluster 2 on {SCHEDD} has ended, and 4 have run for" in found["summary"]
 
 
 def test_a_cluster_that_waited_long_before_it_began(start):
@@ -81,3 +84,99 @@ def test_a_group_that_submits_each_job_alone_has_its_schedds_rate(start):
         pool.submit(SCHEDD, arguments=2 + number * 3 % 5, hold=True, **OURS)
     pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
     assert "submission" not in assert_time_follows_the_jobs(pool)["summary"]
+
+
+def count_ended(pool, constraint="true"):
+    ran = f"JobStatus == 4 && {constraint}"
+    return len(pool.rows("history", "-name", SCHEDD, "-constraint", ran, "-af", "ProcId"))
+
+
+def readings_while_jobs_wait(pool, more_than):
+    """Each answer with its date. None may count ended jobs otherwise than the history does."""
+    while True:
+        before, date, ours = count_ended(pool), time.time(), analyze(pool)["queue"]["ours"]
+        if told := re.search(r"(?:no|only (\d+)) jobs? of cluster 1 ", ours["summary"]):
+            assert before <= int(told[1] or 0) <= count_ended(pool) + CORES, ours["summary"]
+        if ours["idle"] <= more_than:
+            return
+        yield date, ours
+        time.sleep(2)
+
+
+def with_first_jobs_that_fail(pool):
+    fails = {"length": "$(Process) < 24 ? -1 : $(seconds)", "arguments": "$INT(length)"}
+    pool.submit(SCHEDD, 72, **UNEVEN | fails, **OURS)
+    return "ProcId >= 24"
+
+
+def with_its_middle_removed(pool):
+    pool.submit(SCHEDD, 252, hold=True, **UNEVEN, **OURS)
+    pool.tool("rm", "-name", SCHEDD, "-constraint", "ProcId >= 4 && ProcId < 204", **AS_USER)
+    pool.wait_for_jobs("true", 52)
+    pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
+    return "ProcId >= 204"
+
+
+def with_two_at_a_time(pool):
+    pool.submit(SCHEDD, 32, request_cpus=CORES // 2, **UNEVEN, **OURS)
+    return "true"
+
+
+def with_retries(pool):
+    fails = {"executable": "/usr/bin/timeout", "arguments": "$INT(seconds) sleep 9"}
+    pool.submit(SCHEDD, 32, max_retries=3, seconds="1 + $(Process) % 2", **fails, **OURS)
+    return "true"
+
+
+def with_its_first_jobs_released(pool):
+    pool.submit(SCHEDD, 72, hold="$(Process) < 20", **UNEVEN, **OURS)
+    wait_for(lambda: count_ended(pool) >= 2 * CORES, "two rounds")
+    pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
+    return "ProcId < 20"
+
+
+def with_its_last_jobs_first(pool):
+    pool.submit(SCHEDD, 48, priority="$(Process)", **UNEVEN, **OURS)
+    return "true"
+
+
+CLUSTERS = [
+    *(with_first_jobs_that_fail, with_its_middle_removed, with_two_at_a_time, with_retries),
+    *(with_its_first_jobs_released, with_its_last_jobs_first),
+]
+
+
+@pytest.mark.parametrize("submit", CLUSTERS)
+def test_a_cluster_that_has_turned_over_is_within_a_factor_of_two(start, submit):
+    """The truth is when its last job starts.
+
+    If the host's speed changes meanwhile, it is anywhere from that to what the history showed then.
+    """
+    pool = start()
+    usual_jobs, times = submit(pool), []
+    for date, ours in readings_while_jobs_wait(pool, more_than=2 * CORES):
+        if ours["clear_seconds"] and count_ended(pool, usual_jobs) >= 2 * CORES:
+            assert "At its submission's rate" in ours["summary"]
+            times.append((date, ours["idle"], ours["clear_seconds"]))
+    pool.wait_for_jobs("true", 0)
+    ran = "-constraint", 'JobStatus == 4 && Args =!= "-1"', "-af", "JobStartDate", "CompletionDate"
+    starts, ends = zip(*(map(float, row) for row in pool.rows("history", "-name", SCHEDD, *ran)))
+
+    def error(date, idle, seconds):
+        by_history = idle * (date - min(starts)) / sum(end <= date + 1 for end in ends)
+        shortest, longest = sorted([by_history, max(starts) - date])
+        return max(seconds / longest, shortest / seconds)
+
+    if times or submit is not with_retries:
+        assert median(error(*reading) for reading in times) < 2
+
+
+def test_a_loop_of_small_submissions_keeps_a_time(start):
+    pool = start(SCHEDD_INTERVAL=2)
+    for _ in range(9):
+        pool.submit(SCHEDD, 8, hold=True, **UNEVEN, **OURS)
+    pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
+    wait_for(lambda: count_ended(pool) >= 3 * CORES, "three rounds of jobs")
+    answers = [ours for _, ours in readings_while_jobs_wait(pool, more_than=16)]
+    assert not any("ended" in ours["summary"].partition("far longer")[0] for ours in answers)
+    assert any("At the recent rate" in ours["summary"] for ours in answers)

@@ -32,6 +32,7 @@ FULL_SIZE = {
     "Start": Expr(LONG_START),
 }
 REST_OF_A_JOB = {f"JobAttribute{n}": f"/home/user/run-{n}" if n % 3 else n for n in range(110)}
+REST_OF_A_USER = {f"UsageFigure{n}": n * 1.5 for n in range(20)}
 
 
 def child(chance, cores):
