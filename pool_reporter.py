@@ -612,24 +612,21 @@ class Survey(NamedTuple):
         ads = chain(*(getattr(self, part) or () for part in ("slots", *QUERIES)))
         return [ad.last_heard for ad in ads if ad.last_heard]
 
+    def collector_starts(self) -> list[Number]:
+        """Return when the collector that was read started, if it has its own ad."""
+        return [collector.started_at for collector in self.collectors or [] if collector.is_own]
+
     def is_after_restart(self) -> bool:
         """Return whether the collector is too new to have heard from all of an older pool."""
-        collectors, now = self.collectors or [], self.now or max(self.dates(), default=0)
-        daemons: list[Any] = [self.slots or (), self.schedds or (), self.negotiators or ()]
-        restarts = [
-            date
-            for date in filter(None, (collector.started_at for collector in collectors))
-            if now - date < ALL_HEARD_AFTER_SECONDS
-            if any(date - (ad.started_at or now) > POOL_START_SECONDS for ad in chain(*daemons))
-        ]
-        if not restarts:
-            return False
-        # Of several collectors that advertise, the one that was read has no ad older than itself.
-        return len(collectors) == 1 or min(restarts) <= min(self.dates(), default=now)
+        now = self.now or max(self.dates(), default=0)
+        started = max(filter(None, self.collector_starts()), default=-math.inf)
+        daemons: Iterable[Any] = chain(self.slots or (), self.schedds or (), self.negotiators or ())
+        is_older = (started - (ad.started_at or now) > POOL_START_SECONDS for ad in daemons)
+        return now - started < ALL_HEARD_AFTER_SECONDS and any(is_older)
 
 
 ALL_HEARD_AFTER_SECONDS = 660  # daemons send their ads every 300 s, and the first update is lost
-POOL_START_SECONDS = 360  # daemons that are no older than this were started with their collector
+POOL_START_SECONDS = 30  # daemons that are no older than this were started with their collector
 RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
@@ -848,6 +845,7 @@ class ScheddReply(NamedTuple):
 
     name: str
     failure: str = ""  # why a part is missing
+    has_answered: bool = False  # sent first, since a worker that has sent nothing gives way sooner
     accounts: Sequence[AccountJobs] = ()  # with --analyze
     idle_kinds: list[IdleKind] | None = None
     kinds_with_ads: list[IdleKind] | None = None  # the same, once their whole ads have come
@@ -901,7 +899,7 @@ def survey_schedd(
     summary = timed_query(what, schedd.query, "false", opts=only_summary)
     clock = downloaded_ad(summary[0]).number("ServerTime") if summary else None
     skew = clock - time.time() if clock else 0
-    yield "name", name
+    yield "has_answered", True
 
     ask = partial(timed_query, f"the job query of schedd {name}", schedd.query)
     if scope:
@@ -917,9 +915,8 @@ def survey_schedd(
     if not detail:
         return
 
-    whole, short = download_jobs(ask, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
-    unsized = map(without_warning, read_downloaded_jobs(short))
-    yield "queue", add_up_by_category(chain(read_downloaded_jobs(whole), unsized))
+    classads = download_jobs(ask, "true", USAGE_ATTRIBUTES + QUEUE_ATTRIBUTES)
+    yield "queue", add_up_by_category(read_downloaded_jobs(classads))
 
     ask = partial(timed_query, f"the history query of schedd {name}", schedd.history, "true")
     history = read_history(partial(download_history, ask), time.time() + skew)
@@ -936,44 +933,52 @@ def job_id_in(classad: Any) -> JobId:
     return classad["ClusterId"], classad["ProcId"]
 
 
-def download_jobs(ask: AskSchedd, constraint: str, attributes: list[str]) -> tuple[Any, Any]:
-    """Return the jobs' ads, and apart from them the short ads of those that cannot be parsed.
+def download_jobs(ask: AskSchedd, constraint: str, attributes: list[str]) -> Any:
+    """Return the jobs' ads. Those that cannot be parsed have only what their schedd sets.
 
     One expression that is nested too deep fails a whole reply, and a user can write one anywhere.
     """
     try:
-        return ask(constraint, attributes), []
+        return ask(constraint, attributes)
     except QueryError:
         shortest = {job_id_in(ad): ad for ad in ask(constraint, SCHEDDS_OWN_ATTRIBUTES)}
     whole, unread = download_readable(ask, shortest, attributes)
     short, unread = download_readable(ask, unread, [*SCHEDDS_OWN_ATTRIBUTES, "AccountingGroup"])
-    return whole, short + [shortest[job_id] for job_id in unread]
+    return whole + short + [shortest[job_id] for job_id in unread]
 
 
-MAX_HALVING_QUERIES = 40  # enough to isolate two unreadable ads among 1,000
+MAX_HALVING_QUERIES = 100  # enough for 40 bad ads in a row, or for 3 among 20,000
 
 
 def download_readable(
     ask: AskSchedd, job_ids: Collection[JobId], attributes: list[str]
 ) -> tuple[list[Any], set[JobId]]:
-    """Return these jobs' ads, and the ids of the unread. If a reply fails, ask for each half."""
+    """Return these jobs' ads, and the ids of those whose own ads fail while others can be read."""
     classads, unread = [], set(job_ids)
     pending = deque([sorted(unread)] if unread else [])
-    for _ in range(MAX_HALVING_QUERIES):
+    for turn in range(MAX_HALVING_QUERIES):
         if not pending:
             break
         some = pending.popleft()
-        # A schedd looks a name up in a nested ad far faster than it searches a list.
-        listed = ad_source({f"j{cluster}_{process}": "true" for cluster, process in some})
-        constraint = f'{listed}[strcat("j", ClusterId, "_", ProcId)] =?= true'
         try:
-            classads += ask(constraint, attributes, limit=len(some))
+            classads += ask(is_one_of_jobs(some), attributes, limit=len(some))
             unread.difference_update(some)
-        except QueryError:
-            pending += halves_of(some)
+        except QueryError:  # the first failure may be only a dropped connection
+            pending += halves_of(some) if turn else [some]
+    if pending:
+        raise QueryError(REPLIES_KEEP_FAILING)
     if unread:
-        ask("false", attributes)  # this fails too if the fault is the schedd's
+        clusters = classad_source(sorted({cluster for cluster, _ in unread}))
+        others = f"{is_one_of_jobs({*job_ids} - unread)} || !member(ClusterId, {clusters})"
+        if not ask(others, attributes, limit=1):
+            raise QueryError("no job's ad could be read")
     return classads, unread
+
+
+def is_one_of_jobs(job_ids: Iterable[JobId]) -> str:
+    """Return a constraint. A schedd looks a name up in a nested ad far faster than in a list."""
+    listed = ad_source({f"j{cluster}_{process}": "true" for cluster, process in job_ids})
+    return f'{listed}[strcat("j", ClusterId, "_", ProcId)] =?= true'
 
 
 def halves_of(job_ids: list[JobId]) -> list[list[JobId]]:
@@ -989,10 +994,6 @@ def read_downloaded_jobs(classads: Iterable[Any]) -> Iterator[Job]:
         for text, alike in grouped(batch, json_text).items():
             if not is_routed(ad := downloaded_ad(alike[0], text)):
                 yield from [read_job(ad)] * len(alike)
-
-
-def without_warning(job: Job) -> Job:
-    return job._replace(category=job.category._replace(invalid_attributes=()))
 
 
 def download_history(ask: AskSchedd, limit: int) -> Any:
@@ -1147,7 +1148,7 @@ def list_jobs(ask: AskSchedd, schedd: str, scope: Scope) -> list[AlikeJobs]:
     attributes = SCHEDDS_OWN_ATTRIBUTES + LISTED_ATTRIBUTES + REQUEST_ATTRIBUTES
     attributes += PRIORITY_ATTRIBUTES + (GROUP_ATTRIBUTES if scope.groups else [])
     pool_tags, by_text = scope.pool_tags[schedd.lower()], dict[str, AlikeJobs]()
-    for classad in chain(*download_jobs(ask, scope.constraint, attributes)):
+    for classad in download_jobs(ask, scope.constraint, attributes):
         process = classad.pop("ProcId")
         if (text := json_text(classad)) not in by_text:
             by_text[text] = read_alike_jobs(downloaded_ad(classad, text), pool_tags)
@@ -2442,33 +2443,44 @@ def without_repeats(namesakes: list[SavedAd]) -> Iterator[SavedAd]:
         last_start = max(last_start, ad.started_at or 0)
 
 
+SNAPSHOT_GAP_SECONDS = 10  # a schedd dates each job's ad as it sends it, so one list has no gap
+
+
 class SavedJobs:
     """A dump's jobs. A later ad may replace any, so all are kept, in compressed batches."""
 
     def __init__(self) -> None:
         self.newest: dict[str, float] = {}  # the date of each GlobalJobId
-        self.batch: list[tuple[str, float, Job]] = []
+        self.dates: defaultdict[str, set[float]] = defaultdict(set)  # by schedd, and by its clock
+        self.batch: list[tuple[str, str, float, Job]] = []
         self.packed: list[bytes] = []
 
-    def add(self, job_id: str, date: float, job: Job) -> None:
+    def add(self, schedd: str, job_id: str, date: float, job: Job) -> None:
         if job_id:
             self.newest[job_id] = max(date, self.newest.get(job_id, 0))
-        self.batch.append((job_id, date, job))
+            self.dates[schedd].add(date)
+        self.batch.append((schedd, job_id, date, job))
         if len(self.batch) == JOBS_PER_BATCH:
             self.packed.append(zlib.compress(pickle.dumps(self.batch), 1))
             self.batch = []
 
-    def take(self, last_snapshots: Mapping[str, float], dates: set[float]) -> Iterator[Job]:
-        """Yield each job's newest ad, unless its schedd has a later snapshot. Add to `dates`."""
+    def take(self, emptied: Collection[str], dates: set[float]) -> Iterator[Job]:
+        """Yield each job's newest ad, if it is of its schedd's last snapshot. Add to `dates`."""
+        starts = {schedd: last_gap_end(sorted(some)) for schedd, some in self.dates.items()}
         earlier = (pickle.loads(zlib.decompress(batch)) for batch in reversed(self.packed))
-        for job_id, date, job in chain.from_iterable(map(reversed, chain([self.batch], earlier))):
+        last_first = chain.from_iterable(map(reversed, chain([self.batch], earlier)))
+        for schedd, job_id, date, job in last_first:
             if job_id and self.newest.get(job_id) != date:
                 continue
             self.newest.pop(job_id, None)
-            schedd = escape_and_truncate(job_id.partition("#")[0]).lower()
-            if not 0 < date < last_snapshots.get(schedd, 0):
+            if schedd not in emptied and not 0 < date < starts.get(schedd, 0):
                 dates.add(date)
                 yield job
+
+
+def last_gap_end(dates: list[float]) -> float:
+    ends = (end for start, end in zip(dates, dates[1:]) if end - start > SNAPSHOT_GAP_SECONDS)
+    return max(ends, default=0)
 
 
 class DumpContents:
@@ -2478,17 +2490,23 @@ class DumpContents:
         self.detail, self.jobs = detail, SavedJobs()
         self.now: Number = None
         self.namesakes: defaultdict[tuple[Any, ...], list[SavedAd]] = defaultdict(list)
+        self.schedd_dates: dict[str, float] = {}  # of each schedd's last ad so far
+        self.with_jobs_below: set[tuple[str, Number]] = set()  # such ads, by schedd and date
 
     def add(self, ad: Ad, number: int) -> None:
         my_type, labels = type_in_dump(ad, number), ad.without_warnings()
         if my_type == "job":
             if self.detail and not is_routed(labels):
-                date = labels.number("ServerTime") or 0
-                self.jobs.add(labels.text("GlobalJobId"), date, read_job(ad))
+                job_id, date = labels.text("GlobalJobId"), labels.number("ServerTime") or 0
+                schedd = job_id.partition("#")[0].lower()
+                self.jobs.add(schedd, job_id, date, read_job(ad))
+                self.with_jobs_below.add((schedd, self.schedd_dates.get(schedd)))
             return
         # An ad that came straight from its daemon has no LastHeardFrom.
         if date := labels.first_number("LastHeardFrom", "MyCurrentTime") or 0:
             self.now = max(self.now or 0, date)
+        if my_type == "scheduler":
+            self.schedd_dates[labels.text("Name").lower()] = date
         if not (parts := self.read(ad, my_type)):
             return
         host, _, port = labels.text("MyAddress").partition("?")[0].strip("<>").rpartition(":")
@@ -2510,17 +2528,17 @@ class DumpContents:
     def parts(self) -> dict[Part, Any]:
         parts: dict[Part, Any] = {"slots": [], "job_starts": []}
         parts |= {part: [] for part in QUERIES}
-        last_snapshots = {}  # a schedd's ad at two dates shows that a second one was appended
-        for (my_type, *_), namesakes in self.namesakes.items():
+        emptied = set()  # an empty queue leaves no job ad, so only its schedd's new ad shows it
+        for (my_type, name, *_), namesakes in self.namesakes.items():
             kept = list(without_repeats(namesakes))
             for part, value in chain.from_iterable(saved.parts for saved in kept):
                 parts[part].append(value)
-            if my_type == "scheduler":
-                replaced = {saved.date for saved in namesakes} - {0, *(s.date for s in kept)}
-                if replaced:
-                    last_snapshots[kept[0].parts[0][1].name.lower()] = kept[0].date
+            is_renewed = bool({saved.date for saved in namesakes} - {0, *(s.date for s in kept)})
+            if my_type == "scheduler" and is_renewed and kept[0].parts[0][1].has_no_jobs:
+                emptied.add((str(name).lower(), kept[0].date))
         dates: set[float] = set()
-        parts["jobs"] = add_up_by_category(self.jobs.take(last_snapshots, dates))
+        jobs = self.jobs.take({name for name, _ in emptied - self.with_jobs_below}, dates)
+        parts["jobs"] = add_up_by_category(jobs)
         saved_at = min(filter(None, [self.now, *dates]), default=None)
         return parts | {"now": self.now, "saved_at": saved_at}
 
@@ -3342,6 +3360,8 @@ class Schedd:
         hints = ad.without_warnings()  # without one of these, a rule about waits is skipped
         self.last_heard = hints.number("LastHeardFrom")
         self.started_at = hints.number("DaemonStartTime")
+        in_any_state = hints.count("TotalJobAds")
+        self.has_no_jobs = self.running == self.idle == self.held == 0 and not in_any_state
         shadows, limit = hints.count("ShadowsRunning"), hints.count("MaxJobsRunning")
         curbed = bool(hints.value("CurbMatchmaking", (bool, int)))
         self.at_limit = curbed or (shadows is not None and limit is not None and shadows >= limit)
@@ -3463,6 +3483,7 @@ class Negotiator:
 class Collector:
     def __init__(self, ad: Ad) -> None:
         self.last_heard = ad.number("LastHeardFrom")
+        self.is_own = not ad.text("UpdatesHistory")  # which it adds to the ads that it is sent
         # Its own ad lacks DaemonStartTime for 900 s. Its age is renewed, but LastHeardFrom is not.
         age, aged_at = ad.number("MonitorSelfAge"), ad.number("MonitorSelfTime") or self.last_heard
         by_age = None if age is None or aged_at is None else aged_at - age
@@ -3938,7 +3959,7 @@ def read_ended_job(ad: Ad) -> Job:
         amounts = Amounts(core_seconds=None, cpu_seconds=None)
     else:
         amounts = Amounts()
-    return Job(JobCategory(ending, invalid_attributes=tuple(ad.invalid_attributes)), amounts)
+    return Job(JobCategory(ending), amounts)
 
 
 def add_amounts(jobs: Iterable[Job]) -> Amounts:
@@ -4169,10 +4190,9 @@ def job_warnings(survey: Survey) -> Iterator[str]:
     for (what, reason), names in sorted(schedds_with.items()):
         listed = escape_and_truncate(", ".join(sorted(names)), MAX_SENTENCE_BYTES // 2)
         yield f"{what} of {plural(len(names), 'schedd')} ({listed}): {reason}"
-    read = chain(survey.jobs, *(part or () for r in replies for part in (r.queue, r.history)))
-    yield from invalid_warnings(
-        "job", ((j.category.invalid_attributes, j.amounts.jobs) for j in read)
-    )
+    # A user can write any attribute of a job, so only a dump's odd values are worth a warning.
+    odd = ((job.category.invalid_attributes, job.amounts.jobs) for job in survey.jobs)
+    yield from invalid_warnings("job", odd)
 
 
 def invalid_warnings(kind: str, ads: Iterable[tuple[Sequence[str], Number]]) -> list[str]:
@@ -5146,8 +5166,8 @@ def is_negotiator_down(survey: Survey, cycles: list[LastCycle]) -> bool:
     if any(s.starts and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
         return False
     # A collector that has just started, or a partial dump, lacks even the Collector ad.
-    dates = [collector.started_at for collector in survey.collectors or []]
-    return bool(dates) and all(date is None or is_silent(date, survey.now) for date in dates)
+    is_old = all(date is None or is_silent(date, survey.now) for date in survey.collector_starts())
+    return bool(survey.collectors) and is_old
 
 
 def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
@@ -8591,6 +8611,7 @@ def end_worker_after_cpu(seconds: float) -> None:
 
 TIMED_OUT = "timed out with no complete answer; check that it is not frozen, or raise --timeout"
 NOT_STARTED = "timed out before its turn came; raise --timeout"
+REPLIES_KEEP_FAILING = "too many replies failed; look for jobs nested too deep, or a bad connection"
 NEVER_ENDS = "an expression takes too long to evaluate"
 OUT_OF_MEMORY = "this host is out of memory; free some, or raise the limit (ulimit -v)"
 OUT_OF_PROCESSES = "this host cannot start more processes; end some, or raise the limit (ulimit -u)"
@@ -8617,6 +8638,7 @@ FAILURE_SIGNS = {
     "Invalid address|Can't (find|resolve)|unknown host|Unable to determine collector": (
         "the address cannot be resolved; check the host's name"
     ),
+    REPLIES_KEEP_FAILING: REPLIES_KEEP_FAILING,
     "Failed (communication|to (fetch|receive|send))|Unable to (send|receive)": (
         "the connection was closed before the reply was complete; see the daemon's log"
     ),

@@ -48,7 +48,7 @@ def test_without_an_autocluster_one_job_does_not_speak_for_its_cluster(queue, re
 def test_a_job_that_is_parallel_cooling_down_or_retried_leaves_its_kind(queue, read):
     cluster = queue.add(6)
     queue.edit(SCHEDD, f"{cluster}.0", {"WantParallelScheduling": True})
-    queue.edit(SCHEDD, f"{cluster}.5", {"NumShadowStarts": 1})
+    queue.edit(SCHEDD, f"{cluster}.5", {"NumShadowStarts": 2})
     queue.edit(SCHEDD, f"{cluster}.4", {"JobCoolDownExpiration": "ServerTime + 9"})
     assert [row[::2] for row in causes(read())] == [
         (3, None),

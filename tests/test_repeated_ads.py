@@ -75,7 +75,7 @@ def test_jobs_with_no_id_cannot_be_called_repeats(read_ads):
 
 def snapshot(ago, *job_ids, schedd_ago=None, name="Submit1.example.org"):
     jobs = [ads.job(1, GlobalJobId=f"{name}#{n}.0#1", ServerTime=NOW - ago) for n in job_ids]
-    daemons = ads.slot(), ads.schedd(name.lower())
+    daemons = ads.slot(), ads.schedd(name.lower(), idle=len(jobs))
     return [*heard(ago if schedd_ago is None else schedd_ago, *daemons), *jobs]
 
 
@@ -96,6 +96,37 @@ def test_each_schedds_jobs_go_by_its_own_dates(read_ads):
 def test_jobs_that_were_saved_before_the_only_schedd_ad_count(read_ads):
     pool = snapshot(60, 1, 2, schedd_ago=0) + heard(9, ads.schedd(MyAddress="<127.0.0.1:10>"))
     assert read_ads(pool * 2, "--detail")["jobs"]["by_status"]["idle"] == 2
+
+
+def idle_in(read_ads, pool):
+    return read_ads(pool, "--detail").get("jobs", {"by_status": {}})["by_status"].get("idle", 0)
+
+
+@pytest.mark.parametrize("skew", [-600, -60, 0, 60, 600])
+@pytest.mark.parametrize("ad_ago", [0, 90], ids=["a new ad", "the same ad"])
+def test_the_schedds_clock_and_its_ads_date_do_not_matter(read_ads, skew, ad_ago):
+    pool = snapshot(90 - skew, 1, 2, 3, schedd_ago=90) + snapshot(-skew, 3, 4, schedd_ago=ad_ago)
+    assert idle_in(read_ads, pool) == 2
+
+
+@pytest.mark.parametrize(("gap", "idle"), [(10, 4), (11, 2)])
+def test_a_list_that_took_long_is_one_snapshot_unless_it_has_a_gap(read_ads, gap, idle):
+    agos = 0, 10, 10 + gap, 20 + gap
+    jobs = [ads.job(1, GlobalJobId=f"a#{ago}.0#1", ServerTime=NOW - ago) for ago in agos]
+    assert idle_in(read_ads, jobs) == idle
+
+
+@pytest.mark.parametrize(
+    ("counts", "idle"),
+    [({"idle": 1}, 2), ({"running": 1}, 2), ({"held": 1}, 2), ({"TotalJobAds": 1}, 2), ({}, 0)],
+)
+def test_status_jobs_and_status_again_keeps_them_unless_none_is_left(read_ads, counts, idle):
+    assert idle_in(read_ads, snapshot(60, 1, 2) + heard(0, ads.schedd(**counts))) == idle
+
+
+def test_jobs_that_follow_an_ad_which_does_not_count_them_yet_stay(read_ads):
+    _, _, *jobs = snapshot(0, 2, 3)
+    assert idle_in(read_ads, [*snapshot(60, 1), *heard(9, ads.schedd()), *jobs]) == 2
 
 
 def test_a_job_is_replaced_across_batches(read_ads, monkeypatch):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import pool_reporter
 from support import ads
 from support.ads import NOW
 from support.command import read_in_process
+from support.daemons import wait_for
 from support.waiting import pool_with, waiting
 
 MIXED = Path(__file__).with_name("pools") / "mixed"
@@ -25,7 +27,7 @@ def test_it_does_not_pass_strict_unless_the_whole_pool_is_new(reporter, name, st
 
 @pytest.mark.parametrize(
     ("collector", "schedd", "is_warned"),
-    [(659, 1020, True), (660, 9999, False), (659, 1019, False)],
+    [(659, 690, True), (660, 9999, False), (659, 689, False)],
 )
 def test_the_ages_that_give_a_warning(read_ads, collector, schedd, is_warned):
     schedds = ads.schedd(DaemonStartTime=NOW - schedd), ads.schedd("new", DaemonStartTime=NOW)
@@ -52,11 +54,33 @@ def test_any_older_daemon_shows_it_though_no_schedd_has_been_heard(read_ads, old
     assert "has just restarted" in reading["warnings"][0]
 
 
-@pytest.mark.parametrize(("oldest_ad", "is_warned"), [(50, True), (51, False)])
-def test_another_collectors_restart_gives_none(read_ads, oldest_ad, is_warned):
-    schedd = ads.schedd(DaemonStartTime=1, LastHeardFrom=NOW - oldest_ad)
-    reading = read_ads(pool_with(collector_ad(50), collector_ad(9999, "standby"), schedd))
-    assert ("warnings" in reading) == is_warned
+@pytest.mark.parametrize(("own", "peer", "is_warned"), [(50, 9999, True), (9999, 50, False)])
+def test_only_the_ad_of_the_collector_that_was_read_counts(read_ads, own, peer, is_warned):
+    collectors = collector_ad(own), collector_ad(peer, "peer") | {"UpdatesHistory": "00"}
+    schedd = ads.schedd(DaemonStartTime=1, LastHeardFrom=NOW - 200 * is_warned)
+    assert ("warnings" in read_ads(pool_with(*collectors, schedd))) == is_warned
+
+
+def test_a_saved_healthy_collector_with_a_new_peer_gives_none(read_ads):
+    pool = MIXED.with_name("snapshots") / "healthy-with-a-new-peer.ads"
+    assert "warnings" not in read_ads(pool.read_text())
+
+
+def test_a_real_collector_is_not_passed_over_for_its_restarted_peer(start_collector):
+    """The pool starts just after the healthy one, and the peer over 30 s after the pool."""
+    healthy = start_collector()
+    healthy.wait_for_own_ad()
+    started = {"DaemonStartTime": int(time.time())}
+    time.sleep(pool_reporter.POOL_START_SECONDS + 3)
+    peer = start_collector(COLLECTOR_NAME="peer", COLLECTOR_HOST=healthy.address)
+    peer.wait_for_own_ad()
+    wait_for(lambda: len(healthy.rows("status", "-collector", "-af", "Name")) == 2, "its ad")
+    pool = [ad | started for ad in (ads.schedd(), ads.slot(Cpus=12), ads.slot("a@b", Cpus=24))]
+    healthy.advertise(pool)
+    peer.advertise(pool[:2])
+    for first, second in (healthy, peer), (peer, healthy):
+        reading = read_in_process("--collector", f"{first.address},{second.address}")
+        assert reading["cores"]["total"] == 36 and ("warnings" in reading) == (first is peer)
 
 
 def test_a_real_collector_is_warned_about_and_passed_over_for_a_better_one(
@@ -75,7 +99,8 @@ def test_a_real_collector_is_warned_about_and_passed_over_for_a_better_one(
 def test_a_list_goes_back_to_it_only_once_it_has_filled(
     start_collector, collector, age, is_passed_over
 ):
-    first = start_collector([ads.slot(), ads.schedd(DaemonStartTime=1)])
+    pool = [ads.slot(), ads.schedd(DaemonStartTime=1)]
+    first = start_collector(pool, COLLECTOR_DAEMON_STATS=False)  # or the next ad is a peer's
     first.advertise([first.wait_for_own_ad() | {"DaemonStartTime": int(time.time()) - age}])
     reading = read_in_process("--collector", f"{first.address},{collector.address}")
     assert reading["slots"]["total"] == (5 if is_passed_over else 1)

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+import pool_reporter
 from support import ads
 from support.analysis import OURS, analyze, causes, machine, ours, running, wait_for_idle_jobs
 from support.command import assert_figures
-from support.daemons import AS_USER, SCHEDD, major_version
+from support.daemons import AS_USER, SCHEDD, major_version, wait_for
 
 REQUESTS = {"cpus": "Cpus", "memory": "Memory", "gpus": "GPUs", "disk": "Disk"}
 NO_NUMBERS = ['"2 GB"', "-1024 * 1024", "1e300", "error", "true", "{1}"]
@@ -41,6 +42,22 @@ def test_no_request_or_name_is_mailed_in_the_queue_or_after_it(queue, assert_sil
     queue.tool("rm", "-name", SCHEDD, "-all", **AS_USER)
     queue.wait_for_jobs("true", 0)
     assert assert_silent(queue)["jobs"]["ended"]["removed"]["jobs"] == len(cases) + len(NAMES)
+
+
+def test_nor_is_an_odd_value_in_any_other_attribute(queue, assert_silent):
+    queue.advertise(machine("a"))
+    names = {*pool_reporter.USAGE_ATTRIBUTES, *pool_reporter.QUEUE_ATTRIBUTES}
+    names -= {"JobStatus", "JobUniverse", "ServerTime", "AutoClusterId", "EnteredCurrentStatus"}
+    names -= {"RoutedToJobId"}  # such a job is in no count once it is removed
+    for name in sorted(names):
+        queue.add(1, **{f"+{name}": '"two"', "+LastRejMatchReason": '"no match found "'})
+    queue.run(2, **{"+MaxHosts": '"two"', "+JobCurrentStartExecutingDate": 1, "+NetworkIn": -1})
+    wait_for(lambda: queue.rows("status", "-submitters", "-af", "Name"), "a Submitter ad")
+    assert assert_silent(queue)["jobs"]["by_status"]["idle"] == len(names)
+    queue.edit(SCHEDD, str(len(names) + 1), {"JobStatus": 1, "RemoteWallClockTime": '"long"'})
+    queue.tool("rm", "-name", SCHEDD, "-all", **AS_USER)
+    queue.wait_for_jobs("true", 0)
+    assert assert_silent(queue)["jobs"]["ended"]["removed"]["jobs"] == len(names) + 2
 
 
 @pytest.mark.parametrize(("command", "name"), REQUESTS.items())

@@ -54,7 +54,7 @@ def with_totals(slot):
 
 def started(number):
     """Lately, or the new collector would be taken for one that has restarted."""
-    return {"DaemonStartTime": int(time.time()) - number % 300}
+    return {"DaemonStartTime": int(time.time()) - number % 20}
 
 
 def pilot(number, chance, sizes=PILOT_SIZES, static=STATIC_PILOTS):
