@@ -52,9 +52,10 @@ from collections.abc import (
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from datetime import datetime
+from enum import Enum
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain, islice
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import (
     Annotated,
     Any,
@@ -589,7 +590,7 @@ class Survey(NamedTuple):
     slots: list[Slot] | None = None
     schedds: list[Schedd] | None = None
     submitters: list[Submitter] | None = None
-    accounts: list[Account] | None = None
+    accounting: list[AccountingAd] | None = None
     users: list[User] | None = None  # only needed if the --group is an account that waits its turn
     negotiators: list[Negotiator] | None = None
     collectors: list[Collector] | None = None
@@ -601,9 +602,9 @@ class Survey(NamedTuple):
     now: Number = None  # by the collector's clock
     saved_at: Number = None  # of a dump: `now`, or the date of its oldest job ad if that is earlier
 
-    def groups(self) -> list[Account]:
+    def groups(self) -> list[AccountingAd]:
         """Return the groups' ads, less those that a negotiator left when another took over."""
-        groups = [account for account in self.accounts or [] if account.is_group]
+        groups = [account for account in self.accounting or [] if account.is_group]
         advertised = {negotiator.name for negotiator in self.negotiators or []}
         newest = max((g.last_heard or 0 for g in groups if g.negotiator in advertised), default=0)
         return [g for g in groups if g.negotiator in advertised or (g.last_heard or 0) >= newest]
@@ -612,14 +613,10 @@ class Survey(NamedTuple):
         ads = chain(*(getattr(self, part) or () for part in ("slots", *QUERIES)))
         return [ad.last_heard for ad in ads if ad.last_heard]
 
-    def collector_starts(self) -> list[Number]:
-        """Return when the collector that was read started, if it has its own ad."""
-        return [collector.started_at for collector in self.collectors or [] if collector.is_own]
-
     def is_after_restart(self) -> bool:
         """Return whether the collector is too new to have heard from all of an older pool."""
         now = self.now or max(self.dates(), default=0)
-        started = max(filter(None, self.collector_starts()), default=-math.inf)
+        started = max((c.started_at or 0 for c in self.collectors or [] if c.is_own), default=0)
         daemons: Iterable[Any] = chain(self.slots or (), self.schedds or (), self.negotiators or ())
         is_older = (started - (ad.started_at or now) > POOL_START_SECONDS for ad in daemons)
         return now - started < ALL_HEARD_AFTER_SECONDS and any(is_older)
@@ -631,7 +628,7 @@ RESTARTED = "has just restarted, so its picture of the pool may be incomplete"
 
 
 Part = Literal[
-    "slots", "schedds", "submitters", "accounts", "users", "negotiators", "collectors",
+    "slots", "schedds", "submitters", "accounting", "users", "negotiators", "collectors",
     "job_starts", "jobs", "now", "saved_at", "warnings",
     "slots_in_full", "busy_slots",  # these are merged into other fields of the Survey
 ]  # fmt: skip
@@ -846,7 +843,7 @@ class ScheddReply(NamedTuple):
     name: str
     failure: str = ""  # why a part is missing
     has_answered: bool = False  # sent first, since a worker that has sent nothing gives way sooner
-    accounts: Sequence[AccountJobs] = ()  # with --analyze
+    job_sums: Sequence[JobSums] = ()  # with --analyze
     idle_kinds: list[IdleKind] | None = None
     kinds_with_ads: list[IdleKind] | None = None  # the same, once their whole ads have come
     queue: list[Job] | None = None
@@ -907,7 +904,7 @@ def survey_schedd(
         kinds = idle_kinds(advertised, listed)
         counted = (jobs for jobs in listed if scope.groups or jobs.state == "waiting")
         by_account = grouped(counted, lambda jobs: jobs.account).values()
-        yield "accounts", [add_up_account(name, some) for some in by_account]
+        yield "job_sums", [add_up_account(name, some) for some in by_account]
         yield "idle_kinds", kinds
         share = scope.share_of_kinds(name, sum(kind.jobs for kind in kinds))
         ask_whole = partial(timed_query, f"the whole job query of schedd {name}", schedd.query)
@@ -1090,7 +1087,7 @@ class Scope(NamedTuple):
 def analysis_scope(survey: Survey, ours: str | None) -> Scope | None:
     """Return None if the Submitter ads do not show where those jobs are."""
     submitters = current_submitters(survey.submitters or [], survey.schedds or [])
-    names = GroupNames(survey.accounts or [], submitters, ours)
+    names = GroupNames(survey.accounting or [], submitters, ours)
     groups = names.our_groups()
     if total_waiting([s.idle for s in submitters], survey.schedds or []) is None:
         return None
@@ -1183,7 +1180,7 @@ def plain_number(ad: Ad, name: str) -> Number:
     return None if type(ad.as_written(name)) is Expression else ad.number(name)
 
 
-class AccountJobs(NamedTuple):
+class JobSums(NamedTuple):
     """The sums of one account's jobs that a schedd listed."""
 
     schedd: str
@@ -1197,7 +1194,7 @@ class AccountJobs(NamedTuple):
     may_have_more: bool  # than that
 
 
-def add_up_account(schedd: str, listed: list[AlikeJobs]) -> AccountJobs:
+def add_up_account(schedd: str, listed: list[AlikeJobs]) -> JobSums:
     by_state: Counter[State] = Counter()
     slots: Counter[tuple[Number, Number]] = Counter()
     hold_codes: Counter[Number] = Counter()
@@ -1211,7 +1208,7 @@ def add_up_account(schedd: str, listed: list[AlikeJobs]) -> AccountJobs:
     clusters = grouped(listed, lambda jobs: jobs.cluster).values()
     to_come = [count_to_come(cluster[0].ad) for cluster in clusters]
     is_in_dag = any(jobs.ad.as_written("DAGManJobId") is not None for jobs in listed)
-    return AccountJobs(
+    return JobSums(
         schedd=schedd,
         account=listed[0].account,
         by_state=by_state,
@@ -1265,7 +1262,8 @@ def submission_of(schedd: str, cluster: list[AlikeJobs]) -> Submission | None:
     unfinished = processes_of(jobs for jobs in cluster if jobs.state != "completed")
     made = plain_number(ad, "JobMaterializeNextProcId") or plain_number(ad, "TotalSubmitProcs")
     gone_above = max(int(made or 0) - highest - 1, 0)
-    ended_above = gone_above if highest in running else 0  # else the end was probably removed
+    has_run = highest in running or highest not in unfinished
+    ended_above = gone_above if has_run else 0  # else the end was probably removed
     ended = highest + 1 - len(unfinished) + ended_above
 
     rate = ended / max(seconds, 1)
@@ -1346,7 +1344,7 @@ def idle_jobs_in(jobs: AlikeJobs, rejection: Rejection, holders: int) -> Iterato
         yield IdleJob(job_id, jobs.account, key, turn, cores, waited, rejection, holders, starts)
 
 
-# The values that the record shows. CAUSES says which of them a waiting job gets.
+# The values that the record shows. Causes says which of them a waiting job gets.
 Reason = Literal[
     "schedd_silent", "negotiator_down", "negotiation_failed", "schedd_limit", "quota", "pool_full",
     "machines_closed", "too_large", "not_matched",
@@ -1355,7 +1353,7 @@ Verdict = Literal["no_machine", "no_room", "could_start", "not_analyzed"]
 SlotTest = Literal["cores", "memory", "gpus", "disk", "requirements", "policy"]  # in this order
 OwnObstacle = Literal[
     "concurrency_limit", "behind", "deferred", "not_offered", "retried", "bad_request",
-    "bad_expression",
+    "bad_expression", "ceiling",
 ]  # fmt: skip
 Obstacle = Optional[Literal[SlotTest, OwnObstacle, Reason]]
 
@@ -1379,9 +1377,6 @@ class Match(NamedTuple):
 
     def is_judged(self) -> bool:
         return self.verdict != "not_analyzed" or bool(self.obstacle)
-
-    def needs_correcting(self) -> bool:
-        return self.verdict == "no_machine" or self.obstacle in ("bad_request", "bad_expression")
 
     def is_scarce(self) -> bool:
         return self.pool_makes_room is False and not self.group_makes_room
@@ -1474,7 +1469,7 @@ def with_bad_expression(kind: IdleKind) -> IdleKind:
 class Analysis(NamedTuple):
     scope: Scope
     kinds: list[IdleKind]  # most jobs first
-    accounts: list[AccountJobs]
+    job_sums: list[JobSums]
     failures: Mapping[str, str]  # why each schedd that was not read was not
 
 
@@ -1496,8 +1491,8 @@ def with_analysis(
     task = partial(match_kinds, survey.source, scope.names, kinds[:MAX_KINDS])
     judged = {kind.key(): kind for kind in judge_all(task, chosen, settings, deadline)}
     kinds = sorted((judged.get(kind.key(), kind) for kind in kinds), key=size_order)
-    accounts = [jobs for r in replies if r.idle_kinds is not None for jobs in r.accounts]
-    return survey._replace(analysis=Analysis(scope, kinds, accounts, failures))
+    job_sums = [sums for r in replies if r.idle_kinds is not None for sums in r.job_sums]
+    return survey._replace(analysis=Analysis(scope, kinds, job_sums, failures))
 
 
 def failed(kinds: list[IdleKind], failure: str) -> list[IdleKind]:
@@ -3439,7 +3434,7 @@ class Submitter:
         return changed
 
 
-class Account:
+class AccountingAd:
     """An Accounting ad: a group or a user, as one negotiator sees it."""
 
     # Of the users, only those with a ceiling matter, and there can be thousands of others.
@@ -3502,7 +3497,7 @@ class Query(NamedTuple):
 QUERIES: dict[Part, Query] = {
     "schedds": Query("Schedd", "scheduler", Schedd),
     "submitters": Query("Submitter", "submitter", Submitter),
-    "accounts": Query("Accounting", "accounting", Account, Account.CONSTRAINT),
+    "accounting": Query("Accounting", "accounting", AccountingAd, AccountingAd.CONSTRAINT),
     "users": Query("Accounting", "accounting", User, "IsAccountingGroup =!= true"),
     "negotiators": Query("Negotiator", "negotiator", Negotiator),
     "collectors": Query("Collector", "collector", Collector),
@@ -3582,9 +3577,9 @@ class GroupNames:
     """The pool's groups, which are matched in any case, and spelled as the pool spells them."""
 
     def __init__(
-        self, accounts: list[Account], submitters: list[Submitter], ours: str | None
+        self, accounting: list[AccountingAd], submitters: list[Submitter], ours: str | None
     ) -> None:
-        advertised = sorted(a.name for a in accounts if a.is_group and a.name != ROOT_GROUP)
+        advertised = sorted(a.name for a in accounting if a.is_group and a.name != ROOT_GROUP)
         prefixes = (re.match(r"(?i)(group_[^.@]+)\.", submitter.name) for submitter in submitters)
         guessed = sorted(prefix[1] for prefix in prefixes if prefix)
         self.spellings = {name.lower(): escape_and_truncate(name) for name in guessed + advertised}
@@ -3664,7 +3659,7 @@ class YoungJobs:
 
     def __init__(self, survey: Survey, ours: str | None) -> None:
         submitters = current_submitters(survey.submitters or [], survey.schedds or [])
-        names = GroupNames(survey.accounts or [], submitters, ours)
+        names = GroupNames(survey.accounting or [], submitters, ours)
         self.members = grouped(submitters, lambda submitter: names.group_of(submitter.name))
         waiting = {group for group, some in self.members.items() if any(s.idle for s in some)}
         groups_on = defaultdict(set)
@@ -4036,7 +4031,7 @@ class Reading(TypedDict, total=False):
     claimed_fraction_of: Annotated[str, Figure("slots or cores")]
     machines: Annotated[int, Figure("Machines that advertise a slot", "machines")]
     silent_machines: Annotated[
-        Number, Figure("Machines that have sent no ad for 660 s", "silent_machines")
+        Number, Figure(f"Machines with no ad for {SILENT_AFTER_SECONDS} s", "silent_machines")
     ]
     openings: Openings
     negotiator: NegotiatorSummary
@@ -4074,7 +4069,7 @@ def summarise(survey: Survey, settings: Settings) -> Reading:
     reading = Reading(collector=truncate_sentence(survey.source))
     reading |= summarise_slots(survey, slots, settings.fullness)
 
-    names = GroupNames(survey.accounts or [], survey.submitters or [], settings.group)
+    names = GroupNames(survey.accounting or [], survey.submitters or [], settings.group)
     if (cycles := last_cycles(survey)) and survey.negotiators:
         reading["negotiator"] = NegotiatorSummary(
             cycle_age_seconds=cycles[0].age, cycle_seconds=cycles[0].seconds
@@ -4125,7 +4120,7 @@ def largest_rows(rows: Iterable[Named], size: Callable[[Named], float], cap: int
 
 FAILED_QUERIES: dict[Part, str] = {
     "submitters": "submitter query failed, so no groups",
-    "accounts": "accounting query failed, so no quotas, and only groups named group_...",
+    "accounting": "accounting query failed, so no quotas, and only groups named group_...",
     "users": "the query for user priorities failed, so the account's time is unchecked",
     "negotiators": "negotiator query failed, so its state is not known",
     "collectors": "collector query failed, so a missing negotiator is not called down",
@@ -4524,7 +4519,7 @@ def openings_in(slots: list[Slot]) -> Counter[tuple[Resources, bool]]:
 
 class Load(TypedDict):
     underused_slots: Annotated[
-        Number, Figure("Busy slots under 0.5 load per core", "underused_slots")
+        Number, Figure(f"Busy slots under {UNDERUSED_BELOW_LOAD} load per core", "underused_slots")
     ]
     unmeasured_slots: Annotated[
         int, Figure("Busy slots whose load is not known", "unmeasured_slots")
@@ -4751,7 +4746,7 @@ def summarise_groups(submitters: list[Submitter], names: GroupNames) -> Reading:
 #
 #     kinds of job, or the collector's counts -> Waiting -> Row: its cause, and its time or why none
 #     rows -> the figures in queue.wait, queue.ours and queue.analysis
-#     rows -> Story -> the three summaries
+#     rows -> Share: the jobs of one sentence -> the three summaries
 #
 # A group gets a time only from its own jobs. A missing ad is no evidence, unless it has had time to
 # arrive. A sentence says what the ads show, and no more.
@@ -4760,131 +4755,139 @@ MainReason = Literal[Reason, "nothing_waiting", "unknown"]
 REASONS: list[Reason] = list(get_args(Reason))
 
 
+class NoTime(Enum):
+    """Why jobs have no time: by their cause, or else by no_time_of."""
+
+    old_counts = "its counts are old"
+    no_matches = "it gets no matches"
+    at_ceiling = "a user is at their ceiling"
+    needs_open_machines = "it needs machines to open"
+    needs_opening = "it needs a larger opening"
+    unknown = "its reason is unknown"
+    retried = "its jobs return to the queue"
+    little_room = "few running jobs make room for its jobs"
+    not_in_line = "none of its jobs is in line"
+    lesser_reason = "most jobs have another reason"
+    runs_nothing = "{runs_nothing}"
+    enough_cores = "the pool is not short of cores"
+    share_falls = "it holds far more than it is due, so its share is about to fall"
+    started_together = "{together}"
+    outlived_rate = "its jobs have run far longer than those that ended"
+    too_few_ended = "{progress}"
+    no_ages = "it shares a schedd, and the ages of its running jobs are not known"
+    only_subgroups = "only its subgroups run jobs"
+    too_few_young = "too few of its jobs started lately"
+    no_schedd_rate = "its schedd has reported too few jobs that ended"
+
+
+TIMED = None  # in place of a NoTime
+
+
 class Cause(NamedTuple):
     reason: MainReason
-    no_time: str  # TIMED, or the key in NO_TIME of why such jobs have none
+    no_time: NoTime | None
     words: str  # after the number of jobs, with [for one/for many] and the {BLANKS}
     by_need: bool = False  # such jobs are counted together only if they lack the same thing
-    obstacle: Obstacle = None  # for the record, in place of the one that the matching found
+    obstacle: Obstacle = None  # for the record and its row, in place of what the matching found
+    is_mistake: bool = False  # the first such cause names a job, for its owner to correct
+    has_cure: bool = False  # its words say what to do, so a long paragraph keeps them
 
-
-TIMED = ""
 
 # fmt: off
-CAUSES = {
+class Causes:
     # These hold whatever the slots have.
-    "schedd_stopped": Cause("schedd_silent", "old_counts",
-        "{wait} because {schedd} is not advertised, and may have stopped"),
-    "schedd_silent": Cause("schedd_silent", "old_counts",
-        "{wait} because {schedd} has sent no update for {silence} or more"),
-    "negotiator_down": Cause("negotiator_down", "no_matches",
-        "{wait} because the negotiator has reported no cycle {since}"),
-    "negotiation_failed": Cause("negotiation_failed", "no_matches",
-        "{wait} because {schedd} failed to negotiate in the last cycle that was reported"),
-    "schedd_limit": Cause("schedd_limit", TIMED,
-        "{wait} because {schedd} is at its limit of running jobs, or overloaded"),
-    "quota": Cause("quota", TIMED,
-        "{wait} because a group is at its quota ({holding})"),
-    "ceiling": Cause("quota", "at_ceiling",
-        "{wait} because a user has reached their ceiling"),
-    "concurrency_limit": Cause("not_matched", TIMED,
-        "[is/are] at a concurrency limit", obstacle="concurrency_limit"),
+    schedd_stopped = Cause("schedd_silent", NoTime.old_counts,
+        "{wait} because {schedd} is not advertised, and may have stopped")
+    schedd_silent = Cause("schedd_silent", NoTime.old_counts,
+        "{wait} because {schedd} has sent no update for {silence} or more")
+    negotiator_down = Cause("negotiator_down", NoTime.no_matches,
+        "{wait} because the negotiator has reported no cycle {since}")
+    negotiation_failed = Cause("negotiation_failed", NoTime.no_matches,
+        "{wait} because {schedd} failed to negotiate in the last cycle that was reported")
+    schedd_limit = Cause("schedd_limit", TIMED,
+        "{wait} because {schedd} is at its limit of running jobs, or overloaded")
+    quota = Cause("quota", TIMED,
+        "{wait} because a group is at its quota ({holding})")
+    ceiling = Cause("quota", NoTime.at_ceiling,
+        "{wait} because a user has reached their ceiling", obstacle="ceiling")
+    concurrency_limit = Cause("not_matched", TIMED,
+        "[is/are] at a concurrency limit", obstacle="concurrency_limit")
 
     # The pool's totals show these.
-    "pool_full": Cause("pool_full", TIMED,
-        "{wait} because the pool is full ({fullness})"),
-    "machines_closed": Cause("machines_closed", "needs_open_machines",
-        "{wait} because {closure}"),
-    "wider_than_slots": Cause("too_large", "needs_opening",
-        "{wait} because [it wants/some want] more cores than the largest slot has ({slot})"),
-    "wider_than_opening": Cause("too_large", "needs_opening",
+    pool_full = Cause("pool_full", TIMED,
+        "{wait} because the pool is full ({fullness})")
+    machines_closed = Cause("machines_closed", NoTime.needs_open_machines,
+        "{wait} because {closure}")
+    wider_than_slots = Cause("too_large", NoTime.needs_opening,
+        "{wait} because [it wants/some want] more cores than the largest slot has ({slot})")
+    wider_than_opening = Cause("too_large", NoTime.needs_opening,
         "{wait} because [it wants/they want] {mean_size}[/ on average],"
-        " and the largest opening is {opening}"),
-    "not_shown": Cause("not_matched", TIMED,
-        "{wait} because of something that the collector's ads do not show ({free});"
-        " try --analyze"),
-    "schedd_unread": Cause("not_matched", TIMED,
-        "{wait} because of an unknown cause: {schedd} could not be read, and may be down"),
-    "not_analyzed": Cause("not_matched", TIMED,
-        "[was/were] not analyzed"),
-    "unknown": Cause("unknown", "unknown",
-        "{wait} for an unknown cause: {unknown}"),
+        " and the largest opening is {opening}")
+    not_shown = Cause("not_matched", TIMED,
+        "{wait} because of something that the collector's ads do not show ({free}); try --analyze")
+    schedd_unread = Cause("not_matched", TIMED,
+        "{wait} because of an unknown cause: {schedd} could not be read, and may be down")
+    not_analyzed = Cause("not_matched", TIMED,
+        "[was/were] not analyzed")
+    unknown = Cause("unknown", NoTime.unknown,
+        "{wait} for an unknown cause: {unknown}")
 
     # The matching shows that some slot would take them.
-    "slots_full": Cause("pool_full", TIMED,
-        "{wait} because the suitable slots are full"),
-    "in_line_for": Cause("pool_full", TIMED,
-        "{wait} for {need}", by_need=True),
-    "in_line_for_cores": Cause("too_large", TIMED,
-        "{wait} for {need}", by_need=True),
-    "fits": Cause("not_matched", TIMED,
-        "[fits/fit] a free slot, and [has/have] not been matched"),
-    "retried": Cause("not_matched", "retried",
-        "[starts/start] and [returns/return] to the queue; read [its log/their logs]",
-        obstacle="retried"),
-    "scarce": Cause("pool_full", "little_room",
-        "{wait} for {need} (no estimate)", by_need=True),
-    "scarce_cores": Cause("too_large", "little_room",
-        "{wait} for {need} (no estimate)", by_need=True),
-    "slots_closed": Cause("machines_closed", "needs_open_machines",
-        "{wait} for a closed slot to open", by_need=True),
+    slots_full = Cause("pool_full", TIMED,
+        "{wait} because the suitable slots are full")
+    in_line_for = Cause("pool_full", TIMED,
+        "{wait} for {need}", by_need=True)
+    in_line_for_cores = Cause("too_large", TIMED,
+        "{wait} for {need}", by_need=True)
+    fits = Cause("not_matched", TIMED,
+        "[fits/fit] a free slot, and [has/have] not been matched")
+    retried = Cause("not_matched", NoTime.retried, obstacle="retried",
+        words="[starts/start] and [returns/return] to the queue; read [its log/their logs]")
+    scarce = Cause("pool_full", NoTime.little_room,
+        "{wait} for {need} (no estimate)", by_need=True)
+    scarce_cores = Cause("too_large", NoTime.little_room,
+        "{wait} for {need} (no estimate)", by_need=True)
+    slots_closed = Cause("machines_closed", NoTime.needs_open_machines,
+        "{wait} for a closed slot to open", by_need=True)
 
     # They cannot start as things are, so they are not in line.
-    "too_early": Cause("not_matched", "not_in_line",
-        "cannot start yet ({clause})", by_need=True),
-    "too_many_cores": Cause("too_large", "not_in_line",
-        "cannot start: no suitable slot here now has {most}", by_need=True),
-    "too_much": Cause("not_matched", "not_in_line",
-        "cannot start: no suitable slot here now has {most}", by_need=True),
-    "requirements": Cause("not_matched", "not_in_line",
-        "cannot start: no slot here now meets [its/their] {clause}", by_need=True),
-    "refused": Cause("not_matched", "not_in_line",
+    too_early = Cause("not_matched", NoTime.not_in_line,
+        "cannot start yet ({clause})", by_need=True)
+    too_many_cores = Cause("too_large", NoTime.not_in_line,
+        "cannot start: no suitable slot here now has {most}", by_need=True, is_mistake=True)
+    too_much = Cause("not_matched", NoTime.not_in_line,
+        "cannot start: no suitable slot here now has {most}", by_need=True, is_mistake=True)
+    requirements = Cause("not_matched", NoTime.not_in_line,
+        "cannot start: no slot here now meets [its/their] {clause}", by_need=True, is_mistake=True)
+    refused = Cause("not_matched", NoTime.not_in_line,
         "cannot start: each suitable slot here now refuses [it/them], because of {attributes}",
-        by_need=True),
-    "all_closed": Cause("machines_closed", "not_in_line",
-        "cannot start: each suitable slot here now is closed"),
-    "deferred": Cause("not_matched", "not_in_line",
-        "[is/are] deferred until later"),
-    "not_offered": Cause("not_matched", "not_in_line",
-        "[is/are] not offered to the negotiator"),
-    "bad_request": Cause("not_matched", "not_in_line",
-        "[has/have] no valid number for {attributes}; correct that", by_need=True),
-    "bad_expression": Cause("not_matched", "not_in_line",
-        "[was/were] not analyzed; look for an expression that is nested too deep or never ends"),
-    "set_aside": Cause("not_matched", "not_in_line",
-        "[was/were] not analyzed (no estimate)"),
-    "others_limit": Cause("not_matched", "not_in_line",
-        "[is/are] at a concurrency limit (no estimate)", obstacle="concurrency_limit"),
-    "behind_stuck": Cause("not_matched", "not_in_line",
-        "[is/are] probably stuck behind jobs that cannot start now; hold or remove those",
-        obstacle="behind"),
-    "behind_waiting": Cause("not_matched", "not_in_line",
+        by_need=True, is_mistake=True)
+    all_closed = Cause("machines_closed", NoTime.not_in_line,
+        "cannot start: each suitable slot here now is closed", is_mistake=True)
+    deferred = Cause("not_matched", NoTime.not_in_line,
+        "[is/are] deferred until later", obstacle="deferred")
+    not_offered = Cause("not_matched", NoTime.not_in_line,
+        "[is/are] not offered to the negotiator", obstacle="not_offered")
+    bad_request = Cause("not_matched", NoTime.not_in_line,
+        "[has/have] no valid number for {attributes}; correct that",
+        by_need=True, obstacle="bad_request", is_mistake=True, has_cure=True)
+    bad_expression = Cause("not_matched", NoTime.not_in_line,
+        "[was/were] not analyzed; look for an expression that is nested too deep or never ends",
+        obstacle="bad_expression", is_mistake=True)
+    set_aside = Cause("not_matched", NoTime.not_in_line,
+        "[was/were] not analyzed (no estimate)")
+    others_limit = Cause("not_matched", NoTime.not_in_line,
+        "[is/are] at a concurrency limit (no estimate)", obstacle="concurrency_limit")
+    behind_stuck = Cause("not_matched", NoTime.not_in_line, obstacle="behind", has_cure=True,
+        words="[is/are] probably stuck behind jobs that cannot start now; hold or remove those")
+    behind_waiting = Cause("not_matched", NoTime.not_in_line,
         "[is/are] probably stuck behind jobs that lack room; give [it/them] a higher priority",
-        obstacle="behind"),
-}
+        obstacle="behind", has_cure=True)
 # fmt: on
 
-NO_TIME = {  # why jobs have no time: by their cause, or else by no_time_of
-    "old_counts": "its counts are old",
-    "no_matches": "it gets no matches",
-    "at_ceiling": "a user is at their ceiling",
-    "needs_open_machines": "it needs machines to open",
-    "needs_opening": "it needs a larger opening",
-    "unknown": "its reason is unknown",
-    "retried": "its jobs return to the queue",
-    "little_room": "few running jobs make room for its jobs",
-    "not_in_line": "none of its jobs is in line",
-    "lesser_reason": "most jobs have another reason",
-    "runs_nothing": "{runs_nothing}",
-    "enough_cores": "the pool is not short of cores",
-    "share_falls": "it holds far more than it is due, so its share is about to fall",
-    "started_together": "{together}",
-    "outlived_rate": "its jobs have run far longer than those that ended",
-    "too_few_ended": "{progress}",
-    "no_ages": "it shares a schedd, and the ages of its running jobs are not known",
-    "only_subgroups": "only its subgroups run jobs",
-    "too_few_young": "too few of its jobs started lately",
-    "no_schedd_rate": "its schedd has reported too few jobs that ended",
+
+CAUSE_OF_OBSTACLE = {  # for an obstacle that the matching finds in a job's own ad
+    row.obstacle: row for row in vars(Causes).values() if type(row) is Cause and row.obstacle
 }
 
 
@@ -4899,7 +4902,7 @@ class Waiting(NamedTuple):
     jobs: float
     job_weight: Number  # parallel jobs have none
     kind: IdleKind | None = None
-    barrier: str = ""  # the key in CAUSES, if they cannot start however much room comes free
+    barrier: Cause | None = None  # if they cannot start however much room comes free
 
     @property
     def match(self) -> Match:
@@ -4925,11 +4928,11 @@ class Listing(NamedTuple):
     """What a schedd listed of one submitter's jobs, for --analyze."""
 
     kinds: list[IdleKind]
-    accounts: list[AccountJobs]  # several if their names differ only in case
+    job_sums: list[JobSums]  # several if their names differ only in case
     has_every_job: bool  # as with --group; otherwise it has only those that wait
 
     def count(self, state: State) -> int:
-        return sum(account.by_state[state] for account in self.accounts)
+        return sum(sums.by_state[state] for sums in self.job_sums)
 
     def has_every_count(self) -> bool:
         return self.has_every_job and not self.count("unplaced")
@@ -4947,15 +4950,15 @@ def evidence_from_schedds(by_collector: Evidence, analysis: Analysis) -> Evidenc
         else:
             submitters.append(ad)
 
-    def owner_of(jobs: IdleKind | AccountJobs) -> tuple[str, str]:
+    def owner_of(jobs: IdleKind | JobSums) -> tuple[str, str]:
         own, shared = ((jobs.schedd.lower(), user_of(name)) for name in (jobs.account, ALL_USERS))
         return shared if own not in ads and shared in ads else own
 
-    kinds, accounts = grouped(analysis.kinds, owner_of), grouped(analysis.accounts, owner_of)
-    for owner in sorted({*ads, *accounts}):
-        listing = Listing(kinds[owner], accounts[owner], bool(scope.groups))
+    kinds, job_sums = grouped(analysis.kinds, owner_of), grouped(analysis.job_sums, owner_of)
+    for owner in sorted({*ads, *job_sums}):
+        listing = Listing(kinds[owner], job_sums[owner], bool(scope.groups))
         if not ads[owner]:  # it comes some seconds after the account's first job
-            jobs = accounts[owner][0]
+            jobs = job_sums[owner][0]
             ads[owner] = [submitter_with_no_jobs(jobs.account, jobs.schedd)]
         submitters.append(recounted(ads[owner], listing, supply.weight_is_cores))
         listings[submitters[-1]] = listing
@@ -4972,8 +4975,8 @@ def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> 
         usual = fraction(weight, running) or 1
         weight = total(
             slots * (slot_weight or (weight_is_cores and cores) or usual)
-            for account in listing.accounts
-            for (slot_weight, cores), slots in account.slots.items()
+            for sums in listing.job_sums
+            for (slot_weight, cores), slots in sums.slots.items()
         )
         running = listing.count("running")
     return ads[0].with_counts(running, jobs_in(listing.kinds), held, weight)
@@ -4981,16 +4984,19 @@ def recounted(ads: list[Submitter], listing: Listing, weight_is_cores: bool) -> 
 
 def with_barriers(
     kinds: list[IdleKind], offers_per_cycle: int | None, has_claims: bool, group_running: float
-) -> Iterator[tuple[IdleKind, str]]:
-    """Yield each of a submitter's kinds with what keeps it from starting at all, or with ""."""
-    behind: dict[JobId, str] = {}
+) -> Iterator[tuple[IdleKind, Cause | None]]:
+    """Yield each of a submitter's kinds with what keeps it from starting at all, if anything."""
+    behind: dict[JobId, Cause] = {}
     for some in grouped(kinds, lambda kind: kind.account).values():
         behind |= behind_the_offered(some, offers_per_cycle or 0, has_claims, group_running)
-    barriers = [(k, barrier_of(k, behind.get(k.job_id, ""), group_running)) for k in kinds]
-    stuck = stuck_clusters(barriers)
+    barriers = [(k, barrier_of(k, behind.get(k.job_id), group_running)) for k in kinds]
+    # A kind that was not judged is taken to be like the judged kinds of its cluster.
+    judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
+    in_line = {k.cluster() for k, barrier in judged if not (barrier or k.match.is_scarce())}
+    stuck = {kind.cluster() for kind, _ in judged} - in_line
     for kind, barrier in barriers:
         is_set_aside = not kind.match.is_judged() and (barrier or kind.cluster() in stuck)
-        yield kind, "set_aside" if is_set_aside else barrier
+        yield kind, Causes.set_aside if is_set_aside else barrier
 
 
 def is_at_others_limit(kind: IdleKind, group_running: float) -> bool:
@@ -5000,7 +5006,7 @@ def is_at_others_limit(kind: IdleKind, group_running: float) -> bool:
 
 def behind_the_offered(
     kinds: list[IdleKind], offers_per_cycle: int, has_claims: bool, group_running: float
-) -> Iterator[tuple[JobId, str]]:
+) -> Iterator[tuple[JobId, Cause]]:
     """Yield each of an account's kinds that its first jobs keep from the negotiator, with why."""
     turns = [(turn, kind) for kind in kinds if kind.match.is_offered for turn in kind.first_turns]
     offered = {k.job_id: k for _, k in sorted(turns, key=itemgetter(0))[:offers_per_cycle]}
@@ -5015,39 +5021,32 @@ def behind_the_offered(
         if kind.job_id in offered or can_reuse_claim or kind.at_concurrency_limit:
             continue
         if not verdicts_that_can_start:
-            yield kind.job_id, "behind_stuck"
+            yield kind.job_id, Causes.behind_stuck
         elif verdicts_that_can_start == {"no_room"} and kind.match.verdict == "could_start":
-            yield kind.job_id, "behind_waiting"
+            yield kind.job_id, Causes.behind_waiting
 
 
-def stuck_clusters(barriers: list[tuple[IdleKind, str]]) -> set[tuple[str, int]]:
-    """Return those with no judged kind in line. The rest of a large mistake is no long line."""
-    judged = [(kind, barrier) for kind, barrier in barriers if kind.match.is_judged()]
-    in_line = {k.cluster() for k, barrier in judged if not (barrier or k.match.is_scarce())}
-    return {kind.cluster() for kind, _ in judged} - in_line
-
-
-def barrier_of(kind: IdleKind, behind: str, group_running: float) -> str:
-    """Return the first cause that fits, of those that no amount of room would end; or else ""."""
+def barrier_of(kind: IdleKind, behind: Cause | None, group_running: float) -> Cause | None:
+    """Return the first cause that fits, of those that no amount of room would end."""
     if cause := cause_in_own_ad(kind.match) or behind:
         return cause
     if is_at_others_limit(kind, group_running):
-        return "others_limit"
+        return Causes.others_limit
     if kind.match.is_too_early:
-        return "all_closed" if kind.match.finds_slots_closed() else "too_early"
-    return ""
+        return Causes.all_closed if kind.match.finds_slots_closed() else Causes.too_early
+    return None
 
 
-def cause_in_own_ad(match: Match) -> str:
-    if match.obstacle in ("deferred", "not_offered", "bad_request", "bad_expression"):
-        return str(match.obstacle)
+def cause_in_own_ad(match: Match) -> Cause | None:
+    if match.obstacle in CAUSE_OF_OBSTACLE:
+        return CAUSE_OF_OBSTACLE[match.obstacle]
     if match.verdict != "no_machine":
-        return "" if match.is_offered else "set_aside"
+        return None if match.is_offered else Causes.set_aside
     if match.obstacle == "policy":
-        return "all_closed" if match.finds_slots_closed() else "refused"
+        return Causes.all_closed if match.finds_slots_closed() else Causes.refused
     if match.obstacle == "requirements":
-        return "requirements"
-    return "too_many_cores" if match.is_too_wide() else "too_much"
+        return Causes.requirements
+    return Causes.too_many_cores if match.is_too_wide() else Causes.too_much
 
 
 # ---- The evidence of the slots and the negotiator ------------------------------------------------
@@ -5161,16 +5160,16 @@ def is_negotiator_down(survey: Survey, cycles: list[LastCycle]) -> bool:
         return cycles[0].age > MISSED_CYCLES * cycles[0].period
     if cycles:
         return cycles[0].is_overdue()
-    if survey.negotiators or survey.accounts is None or survey.groups():
+    if survey.negotiators or survey.accounting is None or survey.groups():
         return False
     if any(s.starts and not is_silent(s.last_heard, survey.now) for s in survey.schedds or []):
         return False
     # A collector that has just started, or a partial dump, lacks even the Collector ad.
-    is_old = all(date is None or is_silent(date, survey.now) for date in survey.collector_starts())
-    return bool(survey.collectors) and is_old
+    dates = [collector.started_at for collector in survey.collectors or []]
+    return bool(dates) and all(date is None or is_silent(date, survey.now) for date in dates)
 
 
-def quotas_of(groups: list[Account], names: GroupNames) -> dict[str, Account]:
+def quotas_of(groups: list[AccountingAd], names: GroupNames) -> dict[str, AccountingAd]:
     """Return the groups of the negotiator with the largest root group, by their names."""
     sizes = {group.negotiator: group.quota or 0 for group in groups if group.name == ROOT_GROUP}
     chosen = max((g.negotiator for g in groups), key=lambda n: (sizes.get(n, 0), n), default=None)
@@ -5195,9 +5194,9 @@ class Rate(NamedTuple):
     running: float
     ages: list[float] | None  # of the running jobs, youngest first
     is_rough: bool
-    no_time: str  # why it gives none, whatever the ages
+    no_time: NoTime | None  # why it gives none, whatever the ages
     span: float = math.inf  # older jobs are not in `ages`
-    window: float = math.inf  # the rate says nothing of jobs that started before this
+    window: float = math.inf  # older jobs do not count as having started together
     furthest_behind: Submission | None = None  # if it is the rate of the group's submissions
 
     def per_hour(self) -> float:
@@ -5226,7 +5225,7 @@ class Rate(NamedTuple):
 
 
 def rate_of_submissions(
-    members: list[Submitter], listed: list[AccountJobs], in_line: float
+    members: list[Submitter], listed: list[JobSums], in_line: float
 ) -> Rate | None:
     """Return None if the group's submissions do not stand for its jobs."""
     submissions = [submission for jobs in listed for submission in jobs.submissions]
@@ -5245,7 +5244,7 @@ def rate_of_submissions(
         running=running,
         ages=sorted(age for jobs in listed for age in jobs.ages) or None,
         is_rough=ended < ROUGH_BELOW_JOBS,
-        no_time=TIMED if rounded(per_job * running) else "too_few_ended",
+        no_time=TIMED if rounded(per_job * running) else NoTime.too_few_ended,
         furthest_behind=max(submissions, key=lambda s: s.running - 2 * s.ended),
     )
 
@@ -5253,37 +5252,26 @@ def rate_of_submissions(
 class Turnover:
     """Each group's rate: its own submissions', or else its part of its schedds'."""
 
-    def __init__(
-        self,
-        survey: Survey,
-        names: GroupNames,
-        young: YoungJobs,
-        line: list[Waiting],
-        listings: Mapping[Submitter, Listing],
-    ) -> None:
-        self.now, self.young = survey.now, young
-        self.schedds = schedds_by_name(survey.schedds or [])
-        self.group_of = {s: names.group_of(s.name) for s in survey.submitters or []}
-        self.members = grouped(self.group_of, self.group_of.__getitem__)
-        self.running_on = grouped(filter(attrgetter("running"), self.group_of), schedd_of)
-        self.line = grouped(line, lambda waiting: waiting.submitter)
-        self.listed = {
-            group: [jobs for m in members if m in listings for jobs in listings[m].accounts]
-            for group, members in self.members.items()
-        }
-        self.knows_ages = bool(survey.job_starts and survey.now and young.schedds)
+    def __init__(self, evidence: Evidence) -> None:
+        survey, self.evidence, self.young = evidence.survey, evidence, evidence.young
+        self.now, self.schedds, self.members = survey.now, evidence.schedds, evidence.own_members
+        self.running_on = grouped((s for s in evidence.submitters if s.running), schedd_of)
+        self.line = grouped(filter(Waiting.is_in_line, evidence.waiting), lambda w: w.submitter)
+        self.knows_ages = bool(survey.job_starts and survey.now and self.young.schedds)
         self.slot_ages: defaultdict[str, list[float]] = defaultdict(list)
         for account, starts in grouped(survey.job_starts or [], itemgetter(0)).items():
             ages = [max((self.now or 0) - date, 0) for _, date in starts]
-            self.slot_ages[names.group_of(account)] += ages
+            self.slot_ages[evidence.names.group_of(account)] += ages
         self.schedd_parts = {m: part for name in self.schedds for m, part in self.divide(name)}
         self.rates = {group: self.choose_rate(group) for group in self.members}
 
+    def line_of(self, submitters: Iterable[Submitter]) -> list[Waiting]:
+        return [waiting for submitter in submitters for waiting in self.line[submitter]]
+
     def choose_rate(self, group: str) -> Rate:
         members = self.members[group]
-        in_line = jobs_in(waiting for member in members for waiting in self.line[member])
-        own = rate_of_submissions(members, self.listed[group], in_line)
-        return own or self.rate_of_schedds(group)
+        listed, in_line = self.evidence.job_sums_of(members), jobs_in(self.line_of(members))
+        return rate_of_submissions(members, listed, in_line) or self.rate_of_schedds(group)
 
     def rate_of_schedds(self, group: str) -> Rate:
         members = self.members[group]
@@ -5291,9 +5279,9 @@ class Turnover:
         schedds = [self.schedds[name] for name in names if self.schedds[name].rate_here(1, None)]
         live = [name for name in names if self.schedds[name].rate_here(1, self.now)]
         ends = {m: self.schedd_parts[m] for m in members if m in self.schedd_parts}
-        no_time = "too_few_young" if live else "no_schedd_rate"
+        no_time: NoTime | None = NoTime.too_few_young if live else NoTime.no_schedd_rate
         if rounded(math.fsum(ends.values())):
-            no_time = "no_ages" if any(map(self.lacks_ages, live)) else TIMED
+            no_time = NoTime.no_ages if any(map(self.lacks_ages, live)) else TIMED
 
         window = max((schedd.window for schedd in schedds), default=0)
         ages, span = self.ages_of(group, window)
@@ -5312,7 +5300,7 @@ class Turnover:
     def ages_of(self, group: str, window: float) -> tuple[list[float] | None, float]:
         """Return the ages of a group's jobs, if they are known, and how far back they are taken."""
         members, span = self.members[group], self.young.window * self.young.windows_of(group)
-        ages = [age for jobs in self.listed[group] for age in jobs.ages]
+        ages = [age for jobs in self.evidence.job_sums_of(members) for age in jobs.ages]
         if ages and len(ages) == running_jobs_of(members):  # a slot's ad comes later than these
             span = max(span, window)
         elif self.knows_ages and not any(m.name.startswith(ALL_USERS) for m in members):
@@ -5322,7 +5310,7 @@ class Turnover:
         return sorted(age for age in ages if age <= span), span
 
     def groups_on(self, schedd: str) -> set[str]:
-        return {self.group_of[member] for member in self.running_on[schedd]}
+        return {self.evidence.paths[member][-1] for member in self.running_on[schedd]}
 
     def lacks_ages(self, schedd: str) -> bool:
         """Return whether groups share the schedd's rate, and their parts cannot be told."""
@@ -5336,7 +5324,7 @@ class Turnover:
             return []
         if len(self.groups_on(name)) > 1 and not self.lacks_ages(name):
             paces = {group: self.pace(group, schedd.window) for group in self.groups_on(name)}
-        shares = {m: (m.running or 0) * paces.get(self.group_of[m], 1) for m in members}
+        shares = {m: (m.running or 0) * paces.get(self.evidence.paths[m][-1], 1) for m in members}
         whole = math.fsum(shares.values())
         return [(member, rate * share / whole) for member, share in shares.items() if share]
 
@@ -5360,7 +5348,7 @@ class Turnover:
         return max(starts / max(self.turnover_beside(submitter), 1), 1)
 
     def ends_per_hour(self, submitter: Submitter) -> float:
-        return self.rates[self.group_of[submitter]].ends.get(submitter, 0)
+        return self.rates[self.evidence.paths[submitter][-1]].ends.get(submitter, 0)
 
     def weight_freed(self, submitters: Iterable[Submitter]) -> float:
         return math.fsum(
@@ -5456,6 +5444,9 @@ class Evidence:
     def listings_of(self, submitters: Iterable[Submitter]) -> list[Listing]:
         return [self.listings[submitter] for submitter in submitters if submitter in self.listings]
 
+    def job_sums_of(self, submitters: Iterable[Submitter]) -> list[JobSums]:
+        return [sums for listing in self.listings_of(submitters) for sums in listing.job_sums]
+
     def are_all_listed(self, submitters: Sequence[Submitter]) -> bool:
         """Return whether their schedds gave every count. Otherwise some are up to 300 s old."""
         whole = [listing for listing in self.listings_of(submitters) if listing.has_every_count()]
@@ -5463,11 +5454,7 @@ class Evidence:
 
     @cached_property
     def turnover(self) -> Turnover:
-        line = list(filter(Waiting.is_in_line, self.waiting))
-        return Turnover(self.survey, self.names, self.young, line, self.listings)
-
-    def line_of(self, submitters: Iterable[Submitter]) -> list[Waiting]:
-        return [waiting for submitter in submitters for waiting in self.turnover.line[submitter]]
+        return Turnover(self)
 
     # The daemons
 
@@ -5522,7 +5509,7 @@ class Evidence:
     def core_demand(self, submitters: list[Submitter]) -> Demand:
         jobs = math.fsum(map(self.turnover.ends_per_hour, submitters))
         freed = self.turnover.weight_freed(submitters) if self.supply.weight_is_cores else jobs
-        return Demand(freed, self.cores_wanted(self.line_of(submitters)))
+        return Demand(freed, self.cores_wanted(self.turnover.line_of(submitters)))
 
     @cached_property
     def pool_demand(self) -> Demand:
@@ -5570,24 +5557,24 @@ class Evidence:
     @cached_property
     def weight_in_use(self) -> dict[str, Number]:
         """Return what each group holds, with its subgroups."""
-        accounts = defaultdict(list)  # the ads that count the jobs of that group and no others
-        for account in self.quotas.values():
-            for group in self.quotas.keys() & self.names.path_of(f"{account.name}."):
-                accounts[group].append(account)
+        ads = defaultdict(list)  # the ads that count the jobs of that group and no others
+        for ad in self.quotas.values():
+            for group in self.quotas.keys() & self.names.path_of(f"{ad.name}."):
+                ads[group].append(ad)
         if not self.members.keys() <= {*self.quotas, self.names.account}:
-            accounts[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
-        return {g: self.weight_of_group(some, accounts[g]) for g, some in self.members.items()}
+            ads[NO_GROUP] = []  # the root also counts a group that the negotiator lacks
+        return {g: self.weight_of_group(some, ads[g]) for g, some in self.members.items()}
 
-    def weight_of_group(self, members: list[Submitter], accounts: list[Account]) -> Number:
+    def weight_of_group(self, members: list[Submitter], ads: list[AccountingAd]) -> Number:
         """Submitter ads can lag by five minutes, so newer Accounting ads correct them."""
         counted = total(member.running_weight for member in members)
-        if not accounts or counted is None or self.are_all_listed(members):
+        if not ads or counted is None or self.are_all_listed(members):
             return counted
         counted_at = max(member.last_heard or math.inf for member in members)
-        if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in accounts):
+        if any(a.used_weight is None or (a.last_heard or 0) <= counted_at for a in ads):
             return counted
         # An Accounting ad is too high for a cycle after a match, so it raises only a sum of 0.
-        used = known_total(account.used_weight for account in accounts)
+        used = known_total(ad.used_weight for ad in ads)
         return min(used, counted) if counted else used
 
     def runs_nothing(self, group: str) -> bool:
@@ -5624,7 +5611,8 @@ class Evidence:
     @cached_property
     def nearly_at_quota(self) -> set[str]:
         def demand_of(members: list[Submitter]) -> Demand:
-            return Demand(self.turnover.weight_freed(members), weight_of(self.line_of(members)))
+            wanted = weight_of(self.turnover.line_of(members))
+            return Demand(self.turnover.weight_freed(members), wanted)
 
         return {
             group
@@ -5658,7 +5646,7 @@ class Evidence:
     def at_ceiling(self) -> set[Submitter]:
         users = {
             user.name.lower()
-            for user in self.survey.accounts or []
+            for user in self.survey.accounting or []
             if not user.is_group and user.ceiling is not None
             if (user.used_weight or 0) >= user.ceiling
         }
@@ -5668,7 +5656,7 @@ class Evidence:
 def left_by_stopped_schedds(survey: Survey) -> set[Submitter]:
     """A schedd that stops takes its own ad from its pool, but leaves a Submitter ad there."""
     # A view collector, or a partial dump, has none of these ads.
-    if not (survey.schedds or survey.negotiators or survey.accounts) or survey.is_after_restart():
+    if not (survey.schedds or survey.negotiators or survey.accounting) or survey.is_after_restart():
         return set()
     advertised = {schedd.name.lower() for schedd in survey.schedds or []}
     at_home = (submitter for submitter in survey.submitters or [] if submitter.pool_tag == "")
@@ -5692,9 +5680,9 @@ def why_wait_is_unknown(survey: Survey, capacity: Reading) -> str:
 
 class Row(NamedTuple):
     waiting: Waiting
-    cause: str  # a key in CAUSES
+    cause: Cause
     time: Estimate | None = None
-    no_time: str = ""  # a key in NO_TIME
+    no_time: NoTime | None = None
 
     @property
     def jobs(self) -> float:
@@ -5702,25 +5690,24 @@ class Row(NamedTuple):
 
     @property
     def reason(self) -> MainReason:
-        return CAUSES[self.cause].reason
+        return self.cause.reason
 
     @property
     def obstacle(self) -> Obstacle:
         """For jobs that fit a free slot, it is whatever else holds them back."""
-        match = self.waiting.match
         is_explained = self.reason not in ("not_matched", "unknown")
-        obstacle: Any = match.obstacle
-        if match.verdict == "could_start" and is_explained:
-            obstacle = self.reason
-        return CAUSES[self.cause].obstacle or obstacle
+        fits = self.waiting.match.verdict == "could_start"
+        found: Any = self.reason if fits and is_explained else self.waiting.match.obstacle
+        return self.cause.obstacle or found
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        return () if CAUSES[self.cause].obstacle else self.waiting.match.attributes
+        is_of_another_need = self.cause.obstacle and not self.cause.by_need
+        return () if is_of_another_need else self.waiting.match.attributes
 
     def waits_its_turn(self) -> bool:
         """Return whether the negotiator would give the jobs more if their share were larger."""
-        is_timed = self.waiting.is_in_line() and not CAUSES[self.cause].no_time
+        is_timed = self.waiting.is_in_line() and not self.cause.no_time
         return is_timed and self.reason in TURN_REASONS
 
     def need(self) -> Hashable:
@@ -5731,7 +5718,7 @@ class Row(NamedTuple):
 
     def counted_as(self) -> Hashable:
         """Return a key that is the same for the jobs of one sentence, or one row of `causes`."""
-        return self.cause, CAUSES[self.cause].by_need and self.need()
+        return self.cause, self.cause.by_need and self.need()
 
 
 class Answer(NamedTuple):
@@ -5763,74 +5750,76 @@ def decide(evidence: Evidence) -> Answer:
     return Answer(evidence, list(chain(*timed)), due)
 
 
-def cause_of(waiting: Waiting, evidence: Evidence) -> str:
+def cause_of(waiting: Waiting, evidence: Evidence) -> Cause:
     """Return the first cause that fits. A test that lacks its evidence is skipped."""
     if waiting.barrier or evidence.unknown_because:
-        return waiting.barrier or "unknown"
+        return waiting.barrier or Causes.unknown
     by_slots = cause_by_matching if waiting.match.is_judged() else cause_by_totals
     return cause_beside_slots(waiting, evidence) or by_slots(waiting, evidence)
 
 
-def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> str:
+def cause_beside_slots(waiting: Waiting, evidence: Evidence) -> Cause | None:
     submitter = waiting.submitter
     if submitter in evidence.without_schedd:
-        return "schedd_stopped"
+        return Causes.schedd_stopped
     if is_silent(submitter.last_heard, evidence.survey.now):
-        return "schedd_silent"
+        return Causes.schedd_silent
     if evidence.is_negotiator_down:
-        return "negotiator_down"
+        return Causes.negotiator_down
     if submitter in evidence.failed_to_negotiate:
-        return "negotiation_failed"
+        return Causes.negotiation_failed
     if schedd_of(submitter) in evidence.schedds_at_limit:
-        return "schedd_limit"
+        return Causes.schedd_limit
     if evidence.group_at_quota(waiting):
-        return "quota"
+        return Causes.quota
     if submitter in evidence.at_ceiling:
-        return "ceiling"
-    return "concurrency_limit" if waiting.kind and waiting.kind.at_concurrency_limit else ""
+        return Causes.ceiling
+    return Causes.concurrency_limit if waiting.kind and waiting.kind.at_concurrency_limit else None
 
 
-def cause_by_totals(waiting: Waiting, evidence: Evidence) -> str:
+def cause_by_totals(waiting: Waiting, evidence: Evidence) -> Cause:
     supply = evidence.supply
     # It is rounded, so that one large job does not make a submitter's other jobs large.
     cores = round(waiting.job_weight or 0) if supply.weight_is_cores else 0
     if cores > (supply.largest_slot or math.inf):
-        return "wider_than_slots"
+        return Causes.wider_than_slots
     # Ending jobs will not leave room for these, so a full pool is the lesser trouble.
     is_starved = cores > 2 * (supply.mean_claimed_slot or math.inf) and not supply.is_mostly_closed
     is_starved = is_starved and waiting.submitter.running == 0
     if cores > supply.largest_opening and (is_starved or not evidence.is_full):
-        return "wider_than_opening"
+        return Causes.wider_than_opening
     if evidence.is_full:
-        return "machines_closed" if supply.is_mostly_closed else "pool_full"
+        return Causes.machines_closed if supply.is_mostly_closed else Causes.pool_full
     if waiting.kind:
-        return "not_analyzed"
-    return "schedd_unread" if waiting.submitter in evidence.in_scope else "not_shown"
+        return Causes.not_analyzed
+    return Causes.schedd_unread if waiting.submitter in evidence.in_scope else Causes.not_shown
 
 
-def cause_by_matching(waiting: Waiting, evidence: Evidence) -> str:
+def cause_by_matching(waiting: Waiting, evidence: Evidence) -> Cause:
     match = waiting.match
     is_full = waiting.is_in_line() and evidence.is_full_for(waiting)
     if is_full and evidence.supply.is_mostly_closed:
-        return "machines_closed"
+        return Causes.machines_closed
     if match.finds_slots_closed():
-        return "slots_closed"
+        return Causes.slots_closed
     if match.verdict == "could_start" and not is_full:
         starts = waiting.kind.most_starts if waiting.kind else 0
-        return "retried" if starts >= RETRIED_FROM_STARTS else "fits"
+        return Causes.retried if starts >= RETRIED_FROM_STARTS else Causes.fits
     if match.is_scarce():
-        return "scarce_cores" if match.is_too_wide() else "scarce"
+        return Causes.scarce_cores if match.is_too_wide() else Causes.scarce
     if match.obstacle not in (None, "cores"):
-        return "in_line_for"
+        return Causes.in_line_for
     if match.is_too_wide() and not is_full:
-        return "in_line_for_cores"
-    return "pool_full" if evidence.is_full and not match.group_makes_room else "slots_full"
+        return Causes.in_line_for_cores
+    return (
+        Causes.pool_full if evidence.is_full and not match.group_makes_room else Causes.slots_full
+    )
 
 
 def nearness(row: Row) -> int:
     """Return 0 for jobs in line, 1 if those were not analyzed, 2 if scarce, and 3 for the rest."""
     if row.waiting.is_in_line():
-        return int(row.cause == "not_analyzed")
+        return int(row.cause is Causes.not_analyzed)
     return 3 if row.waiting.barrier else 2
 
 
@@ -5861,7 +5850,7 @@ def with_times(
     def what_decides(row: Row) -> Hashable:  # so that the ladder is climbed once for many rows
         return row.cause, row.waiting.match.is_scarce(), row.waiting.submitter in leaders
 
-    by_no_time: defaultdict[str, list[Row]] = defaultdict(list)
+    by_no_time: defaultdict[NoTime | None, list[Row]] = defaultdict(list)
     for alike in grouped(rows, what_decides).values():
         by_no_time[no_time_of(alike[0], lead, due, evidence)] += alike
     line = [row.waiting for row in by_no_time[TIMED]]
@@ -5870,38 +5859,40 @@ def with_times(
         yield from (Row(row.waiting, row.cause, None if no_time else time, no_time) for row in some)
 
 
-def no_time_of(row: Row, lead: list[Row], due: Due | None, evidence: Evidence) -> str:
-    """Return the first key of NO_TIME that fits, or TIMED. `lead` has its group's main reason."""
-    waiting, cause, line = row.waiting, CAUSES[row.cause], [first.waiting for first in lead]
-    if cause.no_time:
-        return cause.no_time
-    if waiting.match.is_scarce() and not cause.by_need:  # as beside a quota
-        return "little_room"
+def no_time_of(row: Row, lead: list[Row], due: Due | None, evidence: Evidence) -> NoTime | None:
+    """Return the first that fits, or TIMED. `lead` has its group's main reason."""
+    waiting, line = row.waiting, [first.waiting for first in lead]
+    if row.cause.no_time:
+        return row.cause.no_time
+    if waiting.match.is_scarce():  # as beside a quota
+        return NoTime.little_room
     if all(first.submitter is not waiting.submitter for first in line):
-        return "lesser_reason"
-    if no_time := first_text(CAUSES[first.cause].no_time for first in lead):
+        return NoTime.lesser_reason
+    if no_time := next((r.cause.no_time for r in lead if r.cause.no_time), TIMED):
         return no_time
-    if any(r.waiting.submitter in evidence.at_ceiling and r.cause != "ceiling" for r in lead):
-        return "at_ceiling"  # an earlier cause hides it
+    if any(
+        r.waiting.submitter in evidence.at_ceiling and r.cause is not Causes.ceiling for r in lead
+    ):
+        return NoTime.at_ceiling  # an earlier cause hides it
     if evidence.runs_nothing(waiting.group):
-        return "runs_nothing"
-    is_unexplained = all(r.reason == "not_matched" and not CAUSES[r.cause].obstacle for r in lead)
+        return NoTime.runs_nothing
+    is_unexplained = all(r.reason == "not_matched" and not r.cause.obstacle for r in lead)
     if is_unexplained and evidence.cores_wanted(line) <= max(map(evidence.open_cores, line)):
-        return "enough_cores"
+        return NoTime.enough_cores
     if due and waiting.group == evidence.names.account and due.is_far_exceeded():
-        return "share_falls"
+        return NoTime.share_falls
     return no_time_by_rate(waiting.group, evidence)
 
 
-def no_time_by_rate(group: str, evidence: Evidence) -> str:
+def no_time_by_rate(group: str, evidence: Evidence) -> NoTime | None:
     rate = evidence.turnover.rates[group]
     if not rate.running and running_jobs_of(evidence.members[group]):
-        return "only_subgroups"
+        return NoTime.only_subgroups
     if rate.no_time:
         return rate.no_time
     if rate.ages_if_started_together():
-        return "started_together"
-    return "outlived_rate" if rate.is_outlived() else TIMED
+        return NoTime.started_together
+    return NoTime.outlived_rate if rate.is_outlived() else TIMED
 
 
 def estimate(
@@ -5951,7 +5942,7 @@ def time_of(rows: list[Row]) -> Estimate | None:
     return None if leading_without_time(rows) else longest_time(rows)
 
 
-# ---- Whose turn it is ----------------------------------------------------------------------------
+# ---- What an account is due by its user priority -------------------------------------------------
 
 TURN_REASONS = ("pool_full", "quota")  # for which the negotiator chooses among accounts
 HELD_BACK_BELOW_SHARE = 1 / 2  # of what an account would be due if all priorities were equal
@@ -5962,7 +5953,7 @@ def needs_priorities(survey: Survey, reading: Reading, ours: str | None) -> bool
     """There can be thousands of users' ads, so they are asked for only if they can matter."""
     if not (ours and "queue" in reading and reading["queue"]["ours"]["reason"] in TURN_REASONS):
         return False
-    return bool(GroupNames(survey.accounts or [], survey.submitters or [], ours).account)
+    return bool(GroupNames(survey.accounting or [], survey.submitters or [], ours).account)
 
 
 class Due(NamedTuple):
@@ -6004,7 +5995,9 @@ def due_if_held_back(rows: list[Row], evidence: Evidence) -> Due | None:
     return Due(rounded(due), held, whole) if due < HELD_BACK_BELOW_SHARE * if_equal else None
 
 
-def priorities_beside(ours: set[str], users: list[User], group: Account | None) -> dict[str, float]:
+def priorities_beside(
+    ours: set[str], users: list[User], group: AccountingAd | None
+) -> dict[str, float]:
     """Return those of the users in our group. Each negotiator has its own, so take one's."""
     own = [user for user in users if user.name in ours]
     own.sort(key=lambda u: (not group or u.negotiator == group.negotiator, u.last_heard or 0))
@@ -6025,229 +6018,7 @@ def fair_shares(
         yield name, share
 
 
-def whose_turn(rows: list[Row], answer: Answer) -> Iterator[Sentence]:
-    """Yield who gets what comes free ahead of each group's jobs, what explains most first."""
-    evidence, rooms = answer.evidence, answer.evidence.room_under_quota
-    line = [row for row in rows if row.waiting.is_in_line()]
-    for some in largest_first(line, lambda row: row.waiting.group):
-        waiting, is_full = some[0].waiting, main_reason(some) == "pool_full"
-        path = evidence.paths[waiting.submitter]
-        under = next((group for group in reversed(path) if group in rooms), "")
-        room, over = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
-        if is_full and evidence.has_no_quota(waiting.submitter):
-            yield describe_no_quota(jobs_in(some), jobs_in(rows), bool(under))
-        elif answer.due and waiting.group == evidence.names.account:
-            yield describe_due(answer.due, waiting.group, evidence)
-        elif is_full and rooms.get(under, 0) > 0 > round(room, 3) and not is_within(over, under):
-            more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
-            holding = describe_holding(under, evidence)
-            yield Sentence(f"{holding}, and {short_name(over)} {more}.", ASIDE)
-
-
-def describe_no_quota(jobs: float, of_jobs: float, is_below_a_quota: bool) -> Sentence:
-    subject = "[The job/The jobs]" if jobs == of_jobs else f"Of those waiting, {jobs:,}"
-    group = "a group with no quota of its own" if is_below_a_quota else "no group with a quota"
-    words = f"{subject} [is/are] in {group}, so [it gets/they get] only what the groups leave."
-    return Sentence(for_number(jobs, words), VITAL)
-
-
-def describe_due(due: Due, account: str, evidence: Evidence) -> Sentence:
-    weight = amount(due.weight) if due.weight >= 0.1 else "under 0.1"
-    share = f"{weight} of the {describe_weight(due.held_by_group, evidence)} that it shares"
-    cause = f"The user priority of {short_name(account)} holds it back"
-    return Sentence(f"{cause}: it is due {share} with others; see condor_userprio.", VITAL)
-
-
-# ---- The story: what a summary says, chosen and counted from the rows ----------------------------
-
-
-class Share(NamedTuple):
-    """The jobs that one sentence gives the cause of."""
-
-    example: Row
-    jobs: float
-    weight: float
-    is_judged_in_line: bool  # and not only taken to be
-    schedds: int
-
-
-def share_of_rows(rows: list[Row], example: Row) -> Share:
-    parts = [row.waiting for row in rows]
-    return Share(
-        example=example,
-        jobs=jobs_in(parts),
-        weight=weight_of(parts),
-        is_judged_in_line=all(
-            waiting.is_in_line() and waiting.match.is_judged() for waiting in parts
-        ),
-        schedds=len({waiting.submitter.schedd for waiting in parts}),
-    )
-
-
-def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
-    """Merge the rows that one sentence can tell. The main reason's come first."""
-
-    def subject_of(row: Row) -> str:
-        waiting = row.waiting
-        if row.cause == "quota":
-            return evidence.group_at_quota(waiting)
-        return waiting.submitter.schedd
-
-    reason, shares = main_reason(rows), []
-    alike = grouped(largest_kinds_first(rows), Row.counted_as)
-    for some in sorted(alike.values(), key=lambda some: (precedence(some), some[0].cause)):
-        is_mistake = some[0].waiting.match.needs_correcting()
-        example = some[0] if is_mistake else largest_first(some, subject_of)[0][0]
-        shares.append(share_of_rows(some, example))
-    first = next((share for share in shares if share.example.reason == reason), None)
-    return sorted(shares, key=lambda share: share is not first)[:MAX_KINDS]
-
-
-def largest_kinds_first(rows: Iterable[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: size_order(row.waiting.kind) if row.waiting.kind else ())
-
-
-class Troubles(NamedTuple):
-    """What the jobs' own ads show, or else their schedds' ads. What is 0 or None is not said."""
-
-    held: float
-    suspended: float
-    commonest_hold: HoldRow | None
-    restarted: float
-    most_starts: float
-    to_come: float
-    may_have_more: bool
-    unmaterialized: float  # on their schedds, of any account
-    requeued: float  # the same
-
-
-def troubles_of(members: list[Submitter], rows: list[Row], evidence: Evidence) -> Troubles:
-    def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
-        names = {schedd_of(submitter) for submitter in submitters}
-        return [schedd for name, schedd in evidence.schedds.items() if name in names]
-
-    # A schedd's totals cover every account, so a group whose own jobs are read is not told them.
-    if evidence.scope and evidence.scope.groups and evidence.in_scope.issuperset(members):
-        theirs, waited_on = [], []
-    else:
-        is_everyone = len(members) == len(evidence.submitters)
-        theirs = list(evidence.schedds.values()) if is_everyone else schedds_of(members)
-        waited_on = schedds_of(row.waiting.submitter for row in rows if not row.waiting.kind)
-    listings = evidence.listings_of(members)
-    kinds = [kind for listing in listings for kind in listing.kinds]
-    accounts = [account for listing in listings for account in listing.accounts]
-    holds = commonest_holds(sum((account.hold_codes for account in accounts), Counter()))
-    return Troubles(
-        held=known_total(member.held for member in members),
-        suspended=sum(listing.count("suspended") for listing in listings),
-        commonest_hold=holds[0] if holds else None,
-        restarted=jobs_in(kind for kind in kinds if kind.most_starts),
-        most_starts=max((kind.most_starts for kind in kinds), default=0),
-        to_come=known_total(account.to_come for account in accounts),
-        may_have_more=any(account.may_have_more for account in accounts),
-        unmaterialized=known_total(schedd.unmaterialized for schedd in theirs),
-        requeued=known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)),
-    )
-
-
-class Notes(NamedTuple):
-    """What else bears on the wait. What is 0 or None is not said."""
-
-    also_needing: Share | None  # jobs that lack something beside what their cause names
-    unjudged: float
-    other_cycle_age: Number  # of a second negotiator that has stopped
-    are_gpus_claimed: bool
-    are_claims_idle: bool
-
-
-NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
-
-
-def notes_on(rows: list[Row], evidence: Evidence) -> Notes:
-    supply, gpus = evidence.supply, evidence.supply.capacity["gpus"]
-    in_scope = [row for row in rows if row.waiting.submitter in evidence.in_scope]
-    unjudged = [row for row in rows if not row.waiting.match.is_judged()]
-    is_told = not in_scope or {row.cause for row in unjudged} <= {"not_analyzed", "set_aside"}
-    by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), Row.need)
-    needing = max(by_need.values(), key=jobs_in, default=[])
-    # One that has stopped may be the only one that serves some jobs or slots.
-    overdue = [
-        cycle.age for cycle in evidence.cycles[1:] if cycle.is_overdue() and cycle.has_own_ad
-    ]
-    may_want_gpu = any(row.waiting.match.request.get("gpus") != 0 for row in rows)
-    claimed = supply.capacity["cores"]["claimed"] or 0
-    return Notes(
-        also_needing=share_of_rows(needing, needing[0]) if needing else None,
-        unjudged=0 if is_told else jobs_in(unjudged),
-        other_cycle_age=max(overdue) if rows and overdue and not evidence.is_negotiator_down else 0,
-        are_gpus_claimed=may_want_gpu and bool(gpus["total"]) and gpus["claimed"] == gpus["total"],
-        are_claims_idle=bool(rows) and supply.claimed_and_idle > NOTABLE_IDLE_SHARE * claimed,
-    )
-
-
-def has_untold_need(row: Row) -> bool:
-    """Return whether the jobs lack more than any free core, and their cause does not name it."""
-    match = row.waiting.match
-    is_particular = match.obstacle != "cores" or match.is_scarce()
-    is_told = CAUSES[row.cause].by_need or bool(row.waiting.barrier)
-    return match.verdict == "no_room" and is_particular and not is_told
-
-
-def age_of_counts(rows: list[Row], now: Number) -> Number:
-    counted = (row.waiting for row in rows if row.reason != "schedd_silent")
-    oldest = min(filter(None, (w.submitter.last_heard for w in counted if not w.kind)), default=0)
-    return max(now - oldest, 0) if oldest and now else None
-
-
-class Story(NamedTuple):
-    jobs: float
-    is_analyzed: bool  # a schedd listed some of them
-    is_fresh: bool  # schedds gave every count
-    running: float
-    has_other_jobs: bool  # that the schedds listed, and that do not wait
-    may_have_started: bool  # since the collector counted them
-    longest_wait: Number
-    shares: list[Share]
-    to_correct: Share | None  # the first whose own ad is at fault
-    times: list[Share]  # of the slowest group, and of a leading one that has none
-    groups_in_line: int
-    turn: Sentence | None
-    troubles: Troubles
-    notes: Notes
-
-
-OLD_COUNT_SECONDS = 60
-
-
-def story_of(members: list[Submitter], answer: Answer, is_ours: bool = False) -> Story:
-    rows, evidence = answer.rows_of(members), answer.evidence
-    kinds = [row.waiting.kind for row in rows if row.waiting.kind]
-    age = age_of_counts(rows, evidence.survey.now)
-    shares = shares_of(rows, evidence)
-    timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
-    slowest = max(timed, key=lambda some: some[0].time or (), default=[])
-    untimed = [row for row in leading_without_time(rows) if row.waiting.is_in_line()]
-    mistakes = (share for share in shares if share.example.waiting.match.needs_correcting())
-    return Story(
-        jobs=jobs_in(rows),
-        is_analyzed=bool(kinds),
-        is_fresh=evidence.are_all_listed(members),
-        running=running_jobs_of(members),
-        has_other_jobs=any(listing.accounts for listing in evidence.listings_of(members)),
-        # A group asks just after it submits, when even a new count can be out of date.
-        may_have_started=age is not None and (is_ours or age > OLD_COUNT_SECONDS),
-        longest_wait=longest_wait(kinds) if len(kinds) == len(rows) else None,
-        shares=shares,
-        to_correct=next(mistakes, None),
-        times=[share_of_rows(some, some[0]) for some in (slowest, untimed) if some],
-        groups_in_line=len({row.waiting.group for row in rows if row.waiting.is_in_line()}),
-        turn=next(whose_turn(rows, answer), None),
-        troubles=troubles_of(members, rows, evidence),
-        notes=notes_on(rows, evidence),
-    )
-
-
-# ---- The story, in words -------------------------------------------------------------------------
+# ---- The summary: which sentences it has ---------------------------------------------------------
 
 ESSENTIAL, VITAL, USUAL, ASIDE = range(4)  # the order in which sentences get room
 MAX_WORDS = 59  # an aside is left out of a paragraph that it would make longer
@@ -6304,61 +6075,259 @@ def describe_unread_schedds(analysis: Analysis | None) -> Iterator[Sentence]:
         yield Sentence(f"{some} {words}.", ESSENTIAL)
 
 
-def tell(story: Story, evidence: Evidence, name: str = "") -> str:
-    sentences = list(describe_wait(story, evidence)) if story.jobs else [describe_no_wait(story)]
-    if story.is_fresh and story.running:
-        sentences.append(Sentence(f"{jobs_that(story.running, '[runs/run]')}.", ASIDE))
-    sentences += describe_troubles(story.troubles)
-    sentences += describe_notes(story.notes, evidence)
+class Share(NamedTuple):
+    """The jobs that one sentence tells of."""
+
+    rows: list[Row]
+    example: Row
+
+    @property
+    def jobs(self) -> float:
+        return jobs_in(self.rows)
+
+
+def shares_of(rows: list[Row], evidence: Evidence) -> list[Share]:
+    """Merge the rows that have one cause. The main reason's come first."""
+
+    def subject_of(row: Row) -> str:
+        is_quota = row.cause is Causes.quota
+        return evidence.group_at_quota(row.waiting) if is_quota else row.waiting.submitter.schedd
+
+    alike = grouped(largest_kinds_first(rows), Row.counted_as).values()
+    shares = [
+        Share(some, some[0] if some[0].cause.is_mistake else largest_first(some, subject_of)[0][0])
+        for some in sorted(alike, key=lambda some: (precedence(some), some[0].cause.words))
+    ]
+    reason = main_reason(rows)
+    first = next(share for share in shares if share.example.reason == reason)
+    return sorted(shares, key=lambda share: share is not first)[:MAX_KINDS]
+
+
+def largest_kinds_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: size_order(row.waiting.kind) if row.waiting.kind else ())
+
+
+OLD_COUNT_SECONDS = 60
+
+
+def age_of_counts(rows: list[Row], now: Number) -> Number:
+    counted = (row.waiting for row in rows if row.reason != "schedd_silent")
+    oldest = min(filter(None, (w.submitter.last_heard for w in counted if not w.kind)), default=0)
+    return max(now - oldest, 0) if oldest and now else None
+
+
+def tell(members: list[Submitter], answer: Answer, name: str = "") -> str:
+    """Return the summary for these submitters. Only that for the --group has a name."""
+    rows, evidence = answer.rows_of(members), answer.evidence
+    sentences = list(describe_wait(rows, answer)) if rows else [describe_no_wait(members, evidence)]
+    # A group asks just after it submits, when even a new count can be out of date.
+    age = age_of_counts(rows, evidence.survey.now)
+    if age is not None and (name or age > OLD_COUNT_SECONDS):
+        sentences.append(Sentence("Some may have started since they were counted.", ASIDE))
+    if evidence.are_all_listed(members) and (running := running_jobs_of(members)):
+        sentences.append(Sentence(f"{jobs_that(running, '[runs/run]')}.", ASIDE))
+    sentences += describe_troubles(members, rows, evidence)
+    sentences += describe_notes(rows, evidence) if rows else ()
     sentences += describe_unread_schedds(evidence.analysis)
-    return paragraph(sentences, name, story.jobs)
+    return paragraph(sentences, name, jobs_in(rows))
 
 
-def describe_no_wait(story: Story) -> Sentence:
+def describe_no_wait(members: list[Submitter], evidence: Evidence) -> Sentence:
     """The collector's counts are old, and leave out the jobs that need no slot."""
-    if not story.is_fresh:
+    if not evidence.are_all_listed(members):
         return Sentence("no job was waiting for a slot in this pool at the last count.", ESSENTIAL)
-    if story.has_other_jobs:
+    if evidence.job_sums_of(members):
         return Sentence("no job waits for a slot in this pool.", ESSENTIAL)
     return Sentence("this account or group has no jobs in this pool.", ESSENTIAL)
 
 
-def describe_wait(story: Story, evidence: Evidence) -> Iterator[Sentence]:
-    """Yield how many jobs wait, the main cause, the time, and the other causes."""
-    (first, *others), jobs = story.shares, story.jobs
-    words = describe_share(first, story, evidence)
-    if not (others or story.is_analyzed):
-        yield Sentence(f"{plural(jobs, 'job')} {words}.", ESSENTIAL, jobs)
+def describe_wait(rows: list[Row], answer: Answer) -> Iterator[Sentence]:
+    """Yield how many jobs wait, the main cause, the time, whose turn it is, and other causes."""
+    (first, *others), jobs = shares_of(rows, answer.evidence), jobs_in(rows)
+    kinds = [row.waiting.kind for row in rows if row.waiting.kind]
+    to_correct = next((s for s in (first, *others) if s.example.cause.is_mistake), None)
+
+    def predicate(share: Share) -> str:
+        words = filled_in(share.example.cause.words, share, answer.evidence)
+        kind = share.example.waiting.kind
+        return f"{words} (job {job_name(kind)})" if kind and share is to_correct else words
+
+    if not (others or kinds):
+        yield Sentence(f"{plural(jobs, 'job')} {predicate(first)}.", ESSENTIAL, jobs)
     else:
-        longest = story.longest_wait
+        longest = longest_wait(kinds) if len(kinds) == len(rows) else None
         oldest = "" if longest is None else f", the oldest for {duration(longest)}"
         yield Sentence(f"{jobs_that(jobs, '[waits/wait]')}{oldest}.", ESSENTIAL)
-        some = f"{first.jobs:,}" if story.is_analyzed else f"{first.jobs:,} of them"
+        some = f"{first.jobs:,}" if kinds else f"{first.jobs:,} of them"
         subject = some if others else for_number(jobs, "[It/They]")
-        yield Sentence(f"{subject} {words}.", ESSENTIAL, first.jobs)
-    for share in story.times:
-        yield describe_group_time(share, story.groups_in_line > 1, evidence)
-    untimed = {(share.example.no_time, share.example.reason) for share in story.times}
-    if ("runs_nothing", "pool_full") in untimed and not (story.turn and story.turn.rank == VITAL):
-        lasting = duration(CLAIM_WORKLIFE_SECONDS)
-        yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
-    if story.turn:
-        yield story.turn
+        yield Sentence(f"{subject} {predicate(first)}.", ESSENTIAL, first.jobs)
+    yield from describe_times(rows, answer)
     for number, share in enumerate(others):
-        subject = f"{share.jobs:,}" if story.is_analyzed else f"Another {plural(share.jobs, 'job')}"
-        rank = ASIDE if number and not story.is_analyzed else USUAL
-        if share is story.to_correct or share.example.obstacle in ("behind", "bad_request"):
+        subject = f"{share.jobs:,}" if kinds else f"Another {plural(share.jobs, 'job')}"
+        rank = ASIDE if number and not kinds else USUAL
+        if share is to_correct or share.example.cause.has_cure:
             rank = VITAL
-        yield Sentence(f"{subject} {describe_share(share, story, evidence)}.", rank, share.jobs)
-    if story.may_have_started:
-        yield Sentence("Some may have started since they were counted.", ASIDE)
+        yield Sentence(f"{subject} {predicate(share)}.", rank, share.jobs)
 
 
-def describe_share(share: Share, story: Story, evidence: Evidence) -> str:
-    """Return what follows the number of jobs."""
-    words = filled_in(CAUSES[share.example.cause].words, share, evidence)
-    kind = share.example.waiting.kind
-    return f"{words} (job {job_name(kind)})" if kind and share is story.to_correct else words
+def describe_times(rows: list[Row], answer: Answer) -> Iterator[Sentence]:
+    """Yield the slowest group's time, why a leading group has none, and whose turn it is."""
+    has_groups = len({row.waiting.group for row in rows if row.waiting.is_in_line()}) > 1
+    turn = next(whose_turn(rows, answer), None)
+
+    def owner_of(some: list[Row]) -> str:
+        return f"{short_name(some[0].waiting.group or NO_GROUP_NAME)}'s" if has_groups else ""
+
+    timed = largest_first((row for row in rows if row.time), lambda row: row.waiting.group)
+    if slowest := max(timed, key=lambda some: some[0].time or (), default=[]):
+        jobs, owner, when = jobs_in(slowest), owner_of(slowest), as_time(slowest[0].time)
+        is_own = answer.evidence.turnover.rates[slowest[0].waiting.group].furthest_behind
+        rate = f"{owner or 'its'} submission's" if is_own else f"{owner or 'the'} recent"
+        start = for_number(jobs, f"{jobs:,} [starts/start]")
+        yield Sentence(f"At {rate} rate, {start} in about {describe_time(when)}.", ESSENTIAL)
+    if untimed := [row for row in leading_without_time(rows) if row.waiting.is_in_line()]:
+        subject = (
+            f" for {owner_of(untimed)} {plural(jobs_in(untimed), 'job')}" if has_groups else ""
+        )
+        because = describe_no_time(untimed, answer.evidence)
+        yield Sentence(f"No estimate{subject}: {because}.", VITAL)
+        is_kept_out = (untimed[0].no_time, untimed[0].reason) == (NoTime.runs_nothing, "pool_full")
+        if is_kept_out and not (turn and turn.rank == VITAL):  # which is the better explanation
+            lasting = duration(CLAIM_WORKLIFE_SECONDS)
+            yield Sentence(f"Others keep a slot from job to job, by default for {lasting}.")
+    if turn:
+        yield turn
+
+
+def describe_time(time: Time) -> str:
+    """Return, for instance, "40 minutes (13 minutes to 2 hours)"."""
+    text, bounds = duration(time["clear_seconds"] or 0), time["clear_range_seconds"]
+    return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
+
+
+def describe_no_time(rows: list[Row], evidence: Evidence) -> Text:
+    """Return why these jobs have no time, or None if they have one."""
+    if (untimed := leading_without_time(rows)) and (no_time := untimed[0].no_time):
+        return filled_in(no_time.value, Share(untimed, untimed[0]), evidence)
+    return None
+
+
+def whose_turn(rows: list[Row], answer: Answer) -> Iterator[Sentence]:
+    """Yield who gets what comes free ahead of each group's jobs, what explains most first."""
+    evidence, rooms = answer.evidence, answer.evidence.room_under_quota
+    line = [row for row in rows if row.waiting.is_in_line()]
+    for some in largest_first(line, lambda row: row.waiting.group):
+        waiting, is_full = some[0].waiting, main_reason(some) == "pool_full"
+        path = evidence.paths[waiting.submitter]
+        under = next((group for group in reversed(path) if group in rooms), "")
+        room, over = min(((r, g) for g, r in rooms.items() if g not in path), default=(0, ""))
+        if is_full and evidence.has_no_quota(waiting.submitter):
+            yield describe_no_quota(jobs_in(some), jobs_in(rows), bool(under))
+        elif answer.due and waiting.group == evidence.names.account:
+            yield describe_due(answer.due, waiting.group, evidence)
+        elif is_full and rooms.get(under, 0) > 0 > round(room, 3) and not is_within(over, under):
+            more = f"{evidence.weight_in_use[over]:,} of its {rounded(evidence.quota(over) or 0):,}"
+            holding = describe_holding(under, evidence)
+            yield Sentence(f"{holding}, and {short_name(over)} {more}.", ASIDE)
+
+
+def describe_no_quota(jobs: float, of_jobs: float, is_below_a_quota: bool) -> Sentence:
+    subject = "[The job/The jobs]" if jobs == of_jobs else f"Of those waiting, {jobs:,}"
+    group = "a group with no quota of its own" if is_below_a_quota else "no group with a quota"
+    words = f"{subject} [is/are] in {group}, so [it gets/they get] only what the groups leave."
+    return Sentence(for_number(jobs, words), VITAL)
+
+
+def describe_due(due: Due, account: str, evidence: Evidence) -> Sentence:
+    weight = amount(due.weight) if due.weight >= 0.1 else "under 0.1"
+    share = f"{weight} of the {describe_weight(due.held_by_group, evidence)} that it shares"
+    cause = f"The user priority of {short_name(account)} holds it back"
+    return Sentence(f"{cause}: it is due {share} with others; see condor_userprio.", VITAL)
+
+
+def describe_troubles(
+    members: list[Submitter], rows: list[Row], evidence: Evidence
+) -> Iterator[Sentence]:
+    """Yield what the jobs' own ads show, or else their schedds' ads."""
+    # A schedd's totals cover every account, so a group whose own jobs are read is not told them.
+    is_read = evidence.scope and evidence.scope.groups and evidence.in_scope.issuperset(members)
+
+    def schedds_of(submitters: Iterable[Submitter]) -> list[Schedd]:
+        names = set() if is_read else set(map(schedd_of, submitters))
+        return [schedd for name, schedd in evidence.schedds.items() if name in names]
+
+    listings, job_sums = evidence.listings_of(members), evidence.job_sums_of(members)
+    if restarted := [kind for listing in listings for kind in listing.kinds if kind.most_starts]:
+        jobs, most = jobs_in(restarted), max(kind.most_starts for kind in restarted)
+        again = for_number(jobs, "[has/have] started before")
+        times = for_number(most, f"[once/up to {most:,} times]")
+        yield Sentence(f"{jobs:,} of the waiting jobs {again}, {times}.", VITAL)
+    is_everyone = len(members) == len(evidence.submitters) and not is_read
+    theirs = list(evidence.schedds.values()) if is_everyone else schedds_of(members)
+    yield from describe_jobs_to_come(job_sums, theirs)
+    if held := known_total(member.held for member in members):
+        words = jobs_that(held, "[is/are] held")
+        holds = commonest_holds(sum((sums.hold_codes for sums in job_sums), Counter()))
+        if holds:
+            some = "" if holds[0]["jobs"] == held else f"{holds[0]['jobs']:,} "
+            words += f", {some}for {holds[0]['name']}"
+        yield Sentence(f"{words}; see condor_q -hold.", VITAL if holds else USUAL)
+    if suspended := sum(listing.count("suspended") for listing in listings):
+        yield Sentence(f"{jobs_that(suspended, '[is/are] suspended')}.", VITAL)
+    waited_on = schedds_of(row.waiting.submitter for row in rows if not row.waiting.kind)
+    if requeued := known_total(s.requeued for s in waited_on if 2 * s.requeued > (s.exits or 0)):
+        times = plural(requeued, "time")
+        yield Sentence(f"Jobs start only to return to the queue ({times} lately).")
+
+
+def describe_jobs_to_come(job_sums: list[JobSums], schedds: list[Schedd]) -> Iterator[Sentence]:
+    if jobs := known_total(schedd.unmaterialized for schedd in schedds):
+        words = f"That is not counting {plural(jobs, 'job')} yet to come on the same schedd."
+        yield Sentence(words, VITAL)
+    elif jobs := known_total(sums.to_come for sums in job_sums):
+        yield Sentence(f"A job factory has {jobs:,} more to come.", VITAL)
+    if any(sums.may_have_more for sums in job_sums):
+        uncounted = "A DAG or a job factory may have more to come."
+        yield Sentence("Other jobs may follow those, as from a DAG." if jobs else uncounted, VITAL)
+
+
+NOTABLE_IDLE_SHARE = 0.25  # of the claimed cores
+
+
+def describe_notes(rows: list[Row], evidence: Evidence) -> Iterator[Sentence]:
+    """Yield what else bears on the wait."""
+    by_need = grouped(largest_kinds_first(filter(has_untold_need, rows)), Row.need)
+    if needing := max(by_need.values(), key=jobs_in, default=[]):
+        also = jobs_that(jobs_in(needing), "also [waits/wait]")
+        need = describe_need(Share(needing, needing[0]), evidence)
+        yield Sentence(f"Of those waiting, {also} for {need}.", VITAL)
+    unjudged = [row for row in rows if not row.waiting.match.is_judged()]
+    is_told = {row.cause for row in unjudged} <= {Causes.not_analyzed, Causes.set_aside}
+    if not is_told and any(row.waiting.submitter in evidence.in_scope for row in rows):
+        words = jobs_that(jobs_in(unjudged), "[was/were] not analyzed")
+        yield Sentence(f"Of those waiting, {words}.", VITAL)
+    # One that has stopped may be the only one that serves some jobs or slots.
+    overdue = [c.age for c in evidence.cycles[1:] if c.is_overdue() and c.has_own_ad]
+    if overdue and not evidence.is_negotiator_down:
+        count, age = len(evidence.cycles), duration(max(overdue))
+        yield Sentence(f"One of {count} negotiators has reported no cycle for {age}.")
+    gpus, cores = evidence.supply.capacity["gpus"], evidence.supply.capacity["cores"]
+    may_want_gpu = any(row.waiting.match.request.get("gpus") != 0 for row in rows)
+    if may_want_gpu and gpus["total"] and gpus["claimed"] == gpus["total"]:
+        yield Sentence("All GPUs are claimed.", ASIDE)
+    if (idle := evidence.supply.claimed_and_idle) > NOTABLE_IDLE_SHARE * (cores["claimed"] or 0):
+        yield Sentence(f"Claimed cores are idle ({idle:,} of {cores['claimed']:,}).", ASIDE)
+
+
+def has_untold_need(row: Row) -> bool:
+    """Return whether the jobs lack more than any free core, and their cause does not name it."""
+    match = row.waiting.match
+    is_particular = match.obstacle != "cores" or match.is_scarce()
+    is_told = row.cause.by_need or bool(row.waiting.barrier)
+    return match.verdict == "no_room" and is_particular and not is_told
+
+
+# ---- The summary: the words that fill its blanks -------------------------------------------------
 
 
 def filled_in(words: str, share: Share, evidence: Evidence) -> str:
@@ -6367,11 +6336,13 @@ def filled_in(words: str, share: Share, evidence: Evidence) -> str:
 
 
 def describe_verb(share: Share, _: Evidence) -> str:
-    return for_number(share.jobs, "[is/are] in line" if share.is_judged_in_line else "[waits/wait]")
+    is_shown = all(row.waiting.is_in_line() and row.waiting.match.is_judged() for row in share.rows)
+    return for_number(share.jobs, "[is/are] in line" if is_shown else "[waits/wait]")
 
 
 def describe_schedd(share: Share, _: Evidence) -> str:
-    others = f", like {plural(share.schedds - 1, 'other')}," if share.schedds > 1 else ""
+    more = len({row.waiting.submitter.schedd for row in share.rows}) - 1
+    others = f", like {plural(more, 'other')}," if more else ""
     return f"schedd {short_name(share.example.waiting.submitter.schedd)}{others}"
 
 
@@ -6409,6 +6380,11 @@ def describe_closure(_: Share, evidence: Evidence) -> str:
         return "no core is advertised"
     closed = f"{evidence.supply.closed:,} of {plural(cores, 'core')}"
     return f"machines are draining or unavailable ({closed})"
+
+
+def describe_mean_size(share: Share, _: Evidence) -> str:
+    weight = weight_of(row.waiting for row in share.rows)
+    return plural(rounded(round(weight / share.jobs, 1)), "core")
 
 
 def describe_need(share: Share, _: Evidence) -> str:
@@ -6489,7 +6465,7 @@ BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
     "closure": describe_closure,
     "slot": lambda _, evidence: f"{evidence.supply.largest_slot:,}",
     "opening": lambda _, evidence: f"{evidence.supply.largest_opening:,}",
-    "mean_size": lambda share, _: plural(rounded(round(share.weight / share.jobs, 1)), "core"),
+    "mean_size": describe_mean_size,
     "free": lambda _, evidence: plural(evidence.supply.free, "free core"),
     "unknown": lambda _, evidence: evidence.unknown_because,
     "need": describe_need,
@@ -6500,76 +6476,6 @@ BLANKS: dict[str, Callable[[Share, Evidence], str]] = {
     "together": describe_together,
     "progress": describe_progress,
 }
-
-
-def describe_time(time: Time) -> str:
-    """Return, for instance, "40 minutes (13 minutes to 2 hours)"."""
-    text, bounds = duration(time["clear_seconds"] or 0), time.get("clear_range_seconds")
-    return f"{text} ({durations(bounds['low'], bounds['high'])})" if bounds else text
-
-
-def describe_group_time(share: Share, names_group: bool, evidence: Evidence) -> Sentence:
-    row, jobs = share.example, share.jobs
-    owner = f"{short_name(row.waiting.group or NO_GROUP_NAME)}'s" if names_group else ""
-    if row.time:
-        start, when = for_number(jobs, f"{jobs:,} [starts/start]"), describe_time(as_time(row.time))
-        is_own = evidence.turnover.rates[row.waiting.group].furthest_behind
-        rate = f"{owner or 'its'} submission's" if is_own else f"{owner or 'the'} recent"
-        return Sentence(f"At {rate} rate, {start} in about {when}.", ESSENTIAL)
-    subject = f" for {owner} {plural(jobs, 'job')}" if owner else ""
-    because = filled_in(NO_TIME[row.no_time], share, evidence)
-    return Sentence(f"No estimate{subject}: {because}.", VITAL)
-
-
-def describe_no_time(rows: list[Row], evidence: Evidence) -> Text:
-    """Return why these jobs have no time, or None if they have one."""
-    if untimed := leading_without_time(rows):
-        return filled_in(NO_TIME[untimed[0].no_time], share_of_rows(untimed, untimed[0]), evidence)
-    return None
-
-
-def describe_troubles(troubles: Troubles) -> Iterator[Sentence]:
-    if troubles.restarted:
-        again = for_number(troubles.restarted, "[has/have] started before")
-        times = for_number(troubles.most_starts, f"[once/up to {troubles.most_starts:,} times]")
-        yield Sentence(f"{troubles.restarted:,} of the waiting jobs {again}, {times}.", VITAL)
-    if troubles.unmaterialized:
-        jobs = plural(troubles.unmaterialized, "job")
-        yield Sentence(f"That is not counting {jobs} yet to come on the same schedd.", VITAL)
-    elif troubles.to_come:
-        yield Sentence(f"A job factory has {troubles.to_come:,} more to come.", VITAL)
-    if troubles.may_have_more and (troubles.unmaterialized or troubles.to_come):
-        yield Sentence("Other jobs may follow those, as from a DAG.", VITAL)
-    elif troubles.may_have_more:
-        yield Sentence("A DAG or a job factory may have more to come.", VITAL)
-    if troubles.held:
-        held = jobs_that(troubles.held, "[is/are] held")
-        if hold := troubles.commonest_hold:
-            some = "" if hold["jobs"] == troubles.held else f"{hold['jobs']:,} "
-            held += f", {some}for {hold['name']}"
-        yield Sentence(f"{held}; see condor_q -hold.", VITAL if hold else USUAL)
-    if troubles.suspended:
-        yield Sentence(f"{jobs_that(troubles.suspended, '[is/are] suspended')}.", VITAL)
-    if troubles.requeued:
-        times = f"{plural(troubles.requeued, 'time')} lately"
-        yield Sentence(f"Jobs start only to return to the queue ({times}).")
-
-
-def describe_notes(notes: Notes, evidence: Evidence) -> Iterator[Sentence]:
-    if share := notes.also_needing:
-        also = jobs_that(share.jobs, "also [waits/wait]")
-        yield Sentence(f"Of those waiting, {also} for {describe_need(share, evidence)}.", VITAL)
-    if notes.unjudged:
-        unjudged = jobs_that(notes.unjudged, "[was/were] not analyzed")
-        yield Sentence(f"Of those waiting, {unjudged}.", VITAL)
-    if age := notes.other_cycle_age:
-        count = len(evidence.cycles)
-        yield Sentence(f"One of {count} negotiators has reported no cycle for {duration(age)}.")
-    if notes.are_gpus_claimed:
-        yield Sentence("All GPUs are claimed.", ASIDE)
-    if notes.are_claims_idle:
-        idle, cores = evidence.supply.claimed_and_idle, evidence.supply.capacity["cores"]
-        yield Sentence(f"Claimed cores are idle ({idle:,} of {cores['claimed']:,}).", ASIDE)
 
 
 def amount(number: Number) -> str:
@@ -6656,7 +6562,7 @@ def summarise_wait(by_collector: Answer, answer: Answer) -> WaitSummary:
         jobs=jobs_in(by_collector.rows),
         by_reason={reason: jobs_in(by_reason[reason]) for reason in REASONS},
         reason=main_reason(by_collector.rows),
-        summary=tell(story_of(answer.evidence.submitters, answer), answer.evidence),
+        summary=tell(answer.evidence.submitters, answer),
         clear_seconds=time["clear_seconds"],
         clear_range_seconds=time["clear_range_seconds"],
         age_seconds=age_of_counts(by_collector.rows, answer.evidence.survey.now),
@@ -6701,7 +6607,7 @@ def summarise_wait_group(name: str, by_collector: Answer, answer: Answer) -> Wai
         reason=main_reason(counted),
         **as_time(time_of(answer.rows)),
         young_jobs=total(None if r.ages is None else bisect_right(r.ages, r.window) for r in rates),
-        no_time_because=because if answer.rows else NO_TIME["not_in_line"],
+        no_time_because=because if answer.rows else NoTime.not_in_line.value,
         starts_per_hour=total(rate.per_hour() for rate in rates if not rate.no_time) or None,
         running_cores=total(evidence.weight_in_use[group] for group in groups),
         quota_cores=None if NO_GROUP in groups else rounded_if_known(evidence.quota(name)),
@@ -6755,7 +6661,7 @@ def summarise_ours(answer: Answer, asked: str) -> Ours:
     if is_unknown:
         summary = tell_unknown(unknown_because, evidence, name)
     elif evidence.names.is_known:
-        summary = tell(story_of(members, answer, is_ours=True), evidence, name)
+        summary = tell(members, answer, name)
     else:
         summary = f"{short_name(name)}: {NO_SUCH_ACCOUNT}"
     return Ours(
@@ -6832,7 +6738,7 @@ def summarise_analysis(answer: Answer, analysis: Analysis) -> AnalysisSummary:
         longest_wait_seconds=longest_wait(analysis.kinds),
         schedds_asked=asked,
         schedds_answered=asked - len(analysis.failures),
-        summary=tell(story_of(members, answer), evidence),
+        summary=tell(members, answer),
     )
     if summary["schedds_answered"] or not asked:
         group_of = lru_cache(maxsize=None)(evidence.names.group_of)
@@ -7058,13 +6964,16 @@ ByWallTime = Annotated[
 ]
 
 
+def describe_stall() -> str:
+    share, age = STALLED_BELOW_EFFICIENCY, duration(STALLED_AFTER_SECONDS)
+    return f"below {share:.0%} CPU efficiency after {age}"
+
+
 class Efficiency(TypedDict):
     single_core: ByWallTime
     multi_core: ByWallTime
     overall: EfficiencyTotals
-    stalled_jobs: Annotated[
-        Number, Figure("Running jobs under 10% CPU efficiency after an hour", "stalled_jobs")
-    ]
+    stalled_jobs: Annotated[Number, Figure(f"Running jobs {describe_stall()}", "stalled_jobs")]
 
 
 def summarise_efficiency(running: list[Job]) -> Efficiency:
@@ -7315,7 +7224,7 @@ def queue_sentence(queue: Queue) -> str:
     """Lead with this pool's demand: a schedd's totals include the jobs that go to other pools."""
     wait, weight = queue.get("wait", WaitSummary()), queue.get("idle_cores")
     totals = ", ".join(f"{amount(queue[key])} {key}" for key in ("idle", "running", "held"))
-    if queue.get("unmaterialized"):
+    if queue["unmaterialized"]:
         totals += f", {amount(queue['unmaterialized'])} not yet materialized"
     if wait.get("jobs") in (None, queue["idle"]):
         text = totals + (f"; the idle jobs want {weight_text(weight, wait)}" if weight else "")
@@ -7337,7 +7246,7 @@ def answer_facts(reading: Reading) -> Iterator[tuple[str, str]]:
     if slots["total"]:
         share = f"{percent(cores['claimed_fraction'])} of {plural(cores['total'], 'core')}"
         claimed = f"{slots['claimed']:,} of {plural(slots['total'], 'slot')}"
-        silent = f", {count:,} silent" if (count := reading.get("silent_machines")) else ""
+        silent = f", {count:,} silent" if (count := reading["silent_machines"]) else ""
         yield "In use", f"{share} ({claimed}, {plural(reading['machines'], 'machine')}{silent})"
     if slots["total"] and cores["available"] is not None:
         free = f"{plural(cores['available'], 'core')} free"
@@ -7378,7 +7287,7 @@ def causes_panel(analysis: AnalysisSummary) -> Panel:
     facts = []
     for row in analysis.get("causes", []):
         cause = cause_text(row)
-        if row.get("clear_seconds"):
+        if row["clear_seconds"]:
             cause += f"; about {describe_time(row)}"
         cores, memory, gpus = row["cores"], row["memory_mib"], row["gpus"]
         sizes = cores and plural(cores, "core"), memory and memory_size(memory)
@@ -7515,7 +7424,7 @@ def site_bar(site: Site) -> Bar:
 def schedd_panel(queue: Queue) -> Panel:
     bars = []
     for row in queue.get("busiest", []):
-        clear = f"; {describe_time(row)}" if row.get("clear_seconds") else ""
+        clear = f"; {describe_time(row)}" if row["clear_seconds"] else ""
         note = f"{amount(row['running'])} running, {amount(row['idle'])} idle{clear}"
         if row["running"] or row["idle"]:
             bars.append(
@@ -7536,14 +7445,14 @@ def job_facts(jobs: JobSummary) -> Iterator[tuple[str, str]]:
     yield "Cores", f"{idle} requested by idle jobs, {running} by running jobs"
     if (longest := jobs["waiting"]["longest_seconds"]) is not None:
         yield "Waited", f"{duration(longest)} at most"
-    if (blocked := jobs.get("blocked")) and any(blocked.values()):
+    if any((blocked := jobs["blocked"]).values()):
         no_room, limited = amount(blocked["no_room"]), amount(blocked["concurrency_limit"])
         yield "Blocked", f"{no_room} with no room in any slot, {limited} at a concurrency limit"
-    if holds := jobs.get("held_by_reason"):
+    if holds := jobs["held_by_reason"]:
         yield "Held", listed((row["name"], row["jobs"]) for row in holds)
     if (efficiency := jobs["efficiency"]["overall"]["efficiency"]) is not None:
         stalled = plural(jobs["efficiency"]["stalled_jobs"] or 0, "job")
-        yield "CPU", f"{percent(efficiency)} efficiency; {stalled} below 10% after an hour"
+        yield "CPU", f"{percent(efficiency)} efficiency; {stalled} {describe_stall()}"
     if ended := jobs.get("ended"):
         counts = listed((key, ended[key]["jobs"]) for key in ("completed", "failed", "removed"))
         yield "Ended", f"{counts} in the last {duration(ended['window_seconds'])}"

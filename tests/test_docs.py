@@ -9,6 +9,7 @@ import pytest
 import pool_reporter
 from support import ads
 from support.analysis import machine
+from support.answers import CAUSES
 from support.command import PROJECT
 from support.daemons import SCHEDD
 from support.manual import FIGURE_TABLES, with_figure_tables
@@ -88,8 +89,7 @@ def test_the_rules_have_the_table_of_causes_and_the_order_of_ties():
     text = (PROJECT / "docs/rules.md").read_text()
     rows = re.findall(r"(?m)^\| (\w+) \|.*\| `(\w+)` \| (Yes|No) \|$", text)
     assert rows == [
-        (name, cause.reason, "No" if cause.no_time else "Yes")
-        for name, cause in pool_reporter.CAUSES.items()
+        (name, cause.reason, "No" if cause.no_time else "Yes") for name, cause in CAUSES.items()
     ]
     ties = re.search(r"(?s)A tie goes to the first of (.*?)\.", text)[1]
     assert re.findall(r"\w+(?=`)", ties) == pool_reporter.REASONS

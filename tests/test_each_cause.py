@@ -1,11 +1,11 @@
-"""Each row of CAUSES: every cell, as the record and the screen show it. A new cause gets a case."""
+"""Each row of Causes: every cell, as the record and the screen show it. A new cause gets a case."""
 
 import pytest
 
 import pool_reporter
 from support import ads
 from support.ads import NOW
-from support.answers import ACCOUNT, GROUP, SCHEDD, kind, record_of
+from support.answers import ACCOUNT, CAUSES, GROUP, SCHEDD, kind, record_of
 from support.waiting import claimed, free, pool_with
 
 FLOW = ads.schedd(running=10, idle=50, **ads.recent(100, 3600))
@@ -79,6 +79,8 @@ CASES = {
         "a user is at their ceiling",
         "reached their ceiling",
         [ads.user(f"{ACCOUNT}@x", 9, 10)],
+        fits(),
+        "ceiling",
     ),
     "concurrency_limit": case(
         "not_matched",
@@ -220,6 +222,13 @@ CASES = {
 }
 
 
+def change(monkeypatch, name, **cells):
+    changed = CAUSES[name]._replace(**cells)
+    monkeypatch.setattr(pool_reporter.Causes, name, changed)
+    if changed.obstacle:
+        monkeypatch.setitem(pool_reporter.CAUSE_OF_OBSTACLE, changed.obstacle, changed)
+
+
 def queue_of(name, kinds=None):
     _, _, _, pool, usual_kinds, _, more = CASES[name]
     types = {ad["MyType"] for ad in pool}
@@ -227,7 +236,7 @@ def queue_of(name, kinds=None):
     return record_of(pool_with(*usual, *pool), kinds or usual_kinds, **more)["reading"]["queue"]
 
 
-@pytest.mark.parametrize("name", pool_reporter.CAUSES)
+@pytest.mark.parametrize("name", CAUSES)
 def test_a_cause(name, monkeypatch):
     reason, no_time, words, _, kinds, obstacle, _ = CASES[name]
     queue = queue_of(name)
@@ -239,12 +248,12 @@ def test_a_cause(name, monkeypatch):
         assert (row["reason"], row["obstacle"]) == (reason, obstacle)
         assert row["clear_seconds"] == found["clear_seconds"]
 
-    cause = pool_reporter.CAUSES[name]
-    monkeypatch.setitem(pool_reporter.CAUSES, name, cause._replace(words=f"{cause.words} HERE"))
+    cause = CAUSES[name]
+    change(monkeypatch, name, words=f"{cause.words} HERE")
     assert "HERE" in queue_of(name)["ours"]["summary"], "the case has another cause"
 
 
-@pytest.mark.parametrize("name", pool_reporter.CAUSES)
+@pytest.mark.parametrize("name", CAUSES)
 def test_only_the_table_says_whether_a_cause_allows_a_time(name, monkeypatch):
     def outcome():
         if name.startswith("behind"):  # those ahead have no time either, so put some in line
@@ -253,9 +262,10 @@ def test_only_the_table_says_whether_a_cause_allows_a_time(name, monkeypatch):
             return queue["analysis"]["causes"][0]["clear_seconds"]
         return queue_of(name)["ours"]["no_time_because"]
 
-    before, cause = outcome(), pool_reporter.CAUSES[name]
-    other = pool_reporter.TIMED if cause.no_time else "old_counts"
-    monkeypatch.setitem(pool_reporter.CAUSES, name, cause._replace(no_time=other))
+    before, cause = outcome(), CAUSES[name]
+    can_be_timed = cause.no_time and not name.startswith("scarce")  # such jobs are in no line
+    other = pool_reporter.TIMED if can_be_timed else pool_reporter.NoTime.old_counts
+    change(monkeypatch, name, no_time=other)
     assert outcome() != before
 
 
@@ -297,9 +307,8 @@ def test_which_jobs_are_counted_together(name):
     kinds, rows = TWO_NEEDS[name]
     queue = queue_of(name, [k._replace(job_id=(number, 0)) for number, k in enumerate(kinds)])
     assert [row["jobs"] for row in queue["analysis"]["causes"]] == [50 // rows] * rows
-    assert queue["analysis"]["causes"][0]["obstacle"] == (
-        "concurrency_limit" if CASES[name][5] == "concurrency_limit" else kinds[0].match.obstacle
-    )
+    own = CASES[name][5] if CASES[name][5] in ("concurrency_limit", "ceiling") else None
+    assert queue["analysis"]["causes"][0]["obstacle"] == (own or kinds[0].match.obstacle)
     assert queue["ours"]["summary"].count(". 25 ") == (2 if rows == 2 else 0)
 
 
@@ -311,6 +320,47 @@ def test_jobs_that_are_behind_are_one_row_with_no_time_though_others_have_one(na
     assert (rows[0]["obstacle"], rows[0]["clear_seconds"]) == ("behind", None)
     assert rows[0]["jobs"] == (59 if name == "behind_stuck" else 50)
     assert rows[-1]["clear_seconds"]
+
+
+MISTAKES = "too_many_cores too_much requirements refused all_closed bad_request bad_expression"
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case[4]])
+def test_a_job_is_named_only_for_a_mistake(name):
+    assert ("(job 1.0 on" in queue_of(name)["ours"]["summary"]) == (name in MISTAKES.split())
+
+
+@pytest.mark.parametrize("name", ["bad_request", "behind_stuck", "behind_waiting"])
+def test_a_cure_outlasts_the_causes_of_more_jobs(name):
+    kinds = [few._replace(jobs=min(few.jobs, 20)) for few in CASES[name][4]]
+    kinds.append(kind(5, cluster=3, can_reuse_claim=True))
+    for number in range(4, 11):
+        attributes = tuple(f"{letter}{number}".ljust(40, "x") for letter in "ABC")
+        kinds.append(kind(99, "no_machine", "policy", cluster=number, attributes=attributes))
+    summary = queue_of(name, kinds)["ours"]["summary"]
+    assert CASES[name][2].removeprefix("50") in summary and "for other causes" in summary
+
+
+def test_scarce_jobs_under_a_quota_have_no_time_beside_those_in_line():
+    kinds = [kind(50), kind(5, obstacle="gpus", cluster=2, **SCARCE)]
+    for order in kinds, kinds[::-1]:
+        rows = queue_of("quota", order)["analysis"]["kinds"]
+        assert [(r["reason"], r["clear_seconds"]) for r in rows] == [
+            ("quota", 1800),
+            ("quota", None),
+        ]
+
+
+def test_a_kind_that_was_not_judged_is_not_told_a_barrier_as_a_fact():
+    behind, ahead = CASES["behind_stuck"][4]
+    unjudged = kind(behind.jobs, "not_analyzed", None, cluster=2)
+    summary = queue_of("behind_stuck", [unjudged, ahead])["ours"]["summary"]
+    assert "50 were not analyzed (no estimate)" in summary and "stuck" not in summary
+
+
+def test_a_ceilings_row_has_the_paragraphs_word():
+    (row,) = queue_of("ceiling")["analysis"]["causes"]
+    assert pool_reporter.cause_text(row) == "ceiling"
 
 
 def test_a_closed_slot_is_the_need_and_is_not_told_twice():
@@ -345,7 +395,7 @@ def test_what_is_read_from_a_submitters_ad_reaches_the_decision(kinds, monkeypat
         submitter.is_capped = ad.flag("Capped")
 
     def cause_beside_slots(waiting, _evidence):
-        return "schedd_limit" if waiting.submitter.is_capped else ""
+        return pool_reporter.Causes.schedd_limit if waiting.submitter.is_capped else None
 
     monkeypatch.setattr(pool_reporter.Submitter, "__init__", read_one_more)
     monkeypatch.setattr(pool_reporter, "cause_beside_slots", cause_beside_slots)

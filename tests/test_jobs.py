@@ -100,6 +100,12 @@ def test_suspended_time_is_not_run_time(read_jobs):
     assert efficiency["stalled_jobs"] == 0
 
 
+@pytest.mark.parametrize(("status", "jobs"), [(1, 2), (5, 2), (3, 1)])
+def test_a_job_that_its_router_gave_back_counts_unless_it_was_removed(read_jobs, status, jobs):
+    given_back = ads.job(status, Managed="Schedd", RoutedToJobId="2.0")
+    assert sum(read_jobs(given_back, idle_job(5))["by_status"].values()) == jobs
+
+
 def test_the_newer_statuses_have_names(read_jobs):
     by_status = read_jobs(*map(ads.job, (9, 10, 10, 77)))["by_status"]
     assert (by_status["blocked"], by_status["preparing"], by_status["unknown"]) == (1, 2, 1)

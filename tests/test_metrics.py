@@ -101,3 +101,12 @@ def test_no_help_text_leans_on_its_neighbours():
     helps = re.findall(r"(?m)^\|.*\| (.*) \| `.*` \|$", page)
     leaning = r"(?i)^(its|their|that|those|these)\b|\b(its|those|these|this)\b"
     assert len(helps) > 80 and [text for text in helps if re.search(leaning, text)] == []
+
+
+def test_the_texts_follow_their_constants(reporter):
+    reporter.run_first(
+        "pool_reporter.SILENT_AFTER_SECONDS = 777; pool_reporter.STALLED_BELOW_EFFICIENCY = 0.25"
+    )
+    arguments = "--ads", reporter.save([ads.slot(), ads.running_job(9, 9)]), "--detail", "--print"
+    metrics, text = (reporter(*arguments, view).stdout for view in ("prometheus", "text"))
+    assert "no ad for 777 s" in metrics and "below 25%" in metrics and "below 25%" in text

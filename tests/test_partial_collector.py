@@ -51,3 +51,10 @@ def test_a_standbys_old_quotas_do_not_count(read_ads):
     pool = [ads.group("<none>", 8), ads.group("a", 6), waiting(name="a.u")]
     pool += [left_by_standby("<none>", 99), left_by_standby("a", 0)]
     assert_figures(read_ads(pool_with(*pool)), {"queue.wait.groups.a.quota_cores": 6})
+
+
+@pytest.mark.parametrize(("age", "quota"), [(0, 7), (1, None)])
+def test_those_of_a_negotiator_with_no_ad_count_if_none_are_newer(read_ads, age, quota):
+    unadvertised = left_by_standby("a", 7) | {"LastHeardFrom": NOW - age}
+    pool = pool_with(ads.group("b", 6), unadvertised, waiting(name="a.u"))
+    assert_figures(read_ads(pool), {"queue.wait.groups.a.quota_cores": quota})

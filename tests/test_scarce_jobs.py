@@ -292,7 +292,7 @@ def test_a_time_does_not_cover_the_jobs_that_wait_for_another_reason(fates_of):
     slots = [*running("a", 2, [{}] * 2), ads.user("group_sphenix.capped@test", 0, used=0)]
     slots += [ads.submitter("group_sphenix.capped@test", idle=3, at=SCHEDD)]
     cases = {"most": (9, {}), "capped": (3, {"accounting_group_user": "capped"})}
-    assert fates_of(slots, cases)[1] == {"most": "timed", "capped": ("cores",)}
+    assert fates_of(slots, cases)[1] == {"most": "timed", "capped": ("ceiling",)}
 
 
 def test_a_resource_that_most_suitable_jobs_free_is_not_the_obstacle(fates_of):

@@ -86,6 +86,13 @@ def test_a_size_is_blamed_though_the_policy_or_require_gpus_repeats_it(check):
     assert [row["most_on_offer"] for row in rows.values()] == [16_000, 1, None]
 
 
+def test_require_gpus_tests_the_size_of_a_static_slot_too(check):
+    matching = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"
+    job = {"request_gpus": 2, "require_gpus": "Capability >= 8", "MY.Requirements": matching}
+    slot = ads.slot(GPUs=1, AvailableGPUs=Expr("{[Capability = 8]}"), Requirements=True)
+    assert check([slot], {"job": (job, "no_machine", "gpus")})["job"]["most_on_offer"] == 1
+
+
 def test_a_slot_that_is_large_enough_is_blamed_before_one_that_would_need_two_changes(check):
     slots = machine("large", 16) + machine("small", 2, Site="north", Start=False)
     job = {"request_cpus": 9, "MY.Requirements": 'Site == "north"'}

@@ -70,7 +70,7 @@ def test_jobs_that_are_retried_are_not_called_unmatched(start_collector, execute
     pool.start("startd", NODE, NUM_CPUS=8, MEMORY=16000, CLAIM_WORKLIFE=0, **knobs)
     pool.start("negotiator", "negotiator")
     pool.submit(SCHEDD, 3, arguments=0, on_exit_remove=False, **OURS)
-    pool.wait_for_jobs("NumShadowStarts >= 1", 3)
+    pool.wait_for_jobs("NumShadowStarts >= 2", 3)
     pool.kill("negotiator")
     pool.wait_for_jobs("JobStatus == 1", 3)
     pool.wait_for_slots("true", 1)

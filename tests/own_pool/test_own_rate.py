@@ -5,6 +5,7 @@ The schedd sends its ad at the default interval, so that it has no rate to offer
 
 import re
 import time
+from collections import Counter
 from statistics import mean, median
 
 import pytest
@@ -19,8 +20,7 @@ UNEVEN = {"seconds": "2 + $(Process) * 3 % 5", "arguments": "$INT(seconds)"}
 @pytest.fixture
 def start(start_node):
     def start_pool(**schedd):
-        shows_period = {"NEGOTIATOR_UPDATE_INTERVAL": 2}  # or no time is under a minute
-        pool = start_node({"SCHEDD_INTERVAL": 300} | schedd, shows_period, NUM_CPUS=CORES)
+        pool = start_node(schedd={"SCHEDD_INTERVAL": 300} | schedd, NUM_CPUS=CORES)
         pool.wait_for_slots("true", 1)
         return pool
 
@@ -105,38 +105,38 @@ def readings_while_jobs_wait(pool, more_than):
 
 def with_first_jobs_that_fail(pool):
     fails = {"length": "$(Process) < 24 ? -1 : $(seconds)", "arguments": "$INT(length)"}
-    pool.submit(SCHEDD, 72, **UNEVEN | fails, **OURS)
+    pool.submit(SCHEDD, 400, **UNEVEN | fails, **OURS)
     return "ProcId >= 24"
 
 
 def with_its_middle_removed(pool):
-    pool.submit(SCHEDD, 252, hold=True, **UNEVEN, **OURS)
+    pool.submit(SCHEDD, 600, hold=True, **UNEVEN, **OURS)
     pool.tool("rm", "-name", SCHEDD, "-constraint", "ProcId >= 4 && ProcId < 204", **AS_USER)
-    pool.wait_for_jobs("true", 52)
+    pool.wait_for_jobs("true", 400)
     pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
     return "ProcId >= 204"
 
 
 def with_two_at_a_time(pool):
-    pool.submit(SCHEDD, 32, request_cpus=CORES // 2, **UNEVEN, **OURS)
+    pool.submit(SCHEDD, 400, request_cpus=CORES // 2, **UNEVEN, **OURS)
     return "true"
 
 
 def with_retries(pool):
     fails = {"executable": "/usr/bin/timeout", "arguments": "$INT(seconds) sleep 9"}
-    pool.submit(SCHEDD, 32, max_retries=3, seconds="1 + $(Process) % 2", **fails, **OURS)
+    pool.submit(SCHEDD, 400, max_retries=3, seconds="1 + $(Process) % 2", **fails, **OURS)
     return "true"
 
 
 def with_its_first_jobs_released(pool):
-    pool.submit(SCHEDD, 72, hold="$(Process) < 20", **UNEVEN, **OURS)
+    pool.submit(SCHEDD, 400, hold="$(Process) < 20", **UNEVEN, **OURS)
     wait_for(lambda: count_ended(pool) >= 2 * CORES, "two rounds")
     pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
     return "ProcId < 20"
 
 
 def with_its_last_jobs_first(pool):
-    pool.submit(SCHEDD, 48, priority="$(Process)", **UNEVEN, **OURS)
+    pool.submit(SCHEDD, 400, priority="$(Process)", **UNEVEN, **OURS)
     return "true"
 
 
@@ -148,24 +148,24 @@ CLUSTERS = [
 
 @pytest.mark.parametrize("submit", CLUSTERS)
 def test_a_cluster_that_has_turned_over_is_within_a_factor_of_two(start, submit):
-    """The truth is when its last job starts.
-
-    If the host's speed changes meanwhile, it is anywhere from that to what the history showed then.
-    """
+    """The truth is the history's rate before or after a reading, as the host's speed may change."""
     pool = start()
     usual_jobs, times = submit(pool), []
-    for date, ours in readings_while_jobs_wait(pool, more_than=2 * CORES):
-        if ours["clear_seconds"] and count_ended(pool, usual_jobs) >= 2 * CORES:
+    for date, ours in readings_while_jobs_wait(pool, more_than=100):
+        if (ended := count_ended(pool, usual_jobs)) >= 2 * CORES and ours["clear_seconds"]:
             assert "At its submission's rate" in ours["summary"]
-            times.append((date, ours["idle"], ours["clear_seconds"]))
-    pool.wait_for_jobs("true", 0)
+            times.append((date, ours["clear_seconds"] / ours["idle"]))
+        if len(times) == 7 or (submit is with_retries and ended >= 4 * CORES):
+            break
+    enough = count_ended(pool) + 2 * CORES
+    wait_for(lambda: count_ended(pool) >= enough, "two more rounds")
     ran = "-constraint", 'JobStatus == 4 && Args =!= "-1"', "-af", "JobStartDate", "CompletionDate"
     starts, ends = zip(*(map(float, row) for row in pool.rows("history", "-name", SCHEDD, *ran)))
 
-    def error(date, idle, seconds):
-        by_history = idle * (date - min(starts)) / sum(end <= date + 1 for end in ends)
-        shortest, longest = sorted([by_history, max(starts) - date])
-        return max(seconds / longest, shortest / seconds)
+    def error(date, seconds_each):
+        before = (date - min(starts)) / max(sum(end <= date for end in ends), 1)
+        after = (max(ends) - date) / sum(end > date for end in ends)
+        return max(seconds_each / max(before, after), min(before, after) / seconds_each)
 
     if times or submit is not with_retries:
         assert median(error(*reading) for reading in times) < 2
@@ -173,10 +173,15 @@ def test_a_cluster_that_has_turned_over_is_within_a_factor_of_two(start, submit)
 
 def test_a_loop_of_small_submissions_keeps_a_time(start):
     pool = start(SCHEDD_INTERVAL=2)
-    for _ in range(9):
+    for _ in range(40):
         pool.submit(SCHEDD, 8, hold=True, **UNEVEN, **OURS)
     pool.tool("release", "-name", SCHEDD, "-all", **AS_USER)
-    wait_for(lambda: count_ended(pool) >= 3 * CORES, "three rounds of jobs")
-    answers = [ours for _, ours in readings_while_jobs_wait(pool, more_than=16)]
-    assert not any("ended" in ours["summary"].partition("far longer")[0] for ours in answers)
-    assert any("At the recent rate" in ours["summary"] for ours in answers)
+    has_rate = "-schedd", "-constraint", f"RecentJobsExited >= {3 * CORES}", "-af", "Name"
+    wait_for(lambda: pool.rows("status", *has_rate), "three rounds of jobs")
+    rates = Counter()
+    for _, ours in readings_while_jobs_wait(pool, more_than=16):
+        assert not re.search("of cluster|reported too few", ours["summary"])
+        rates.update(re.findall(r"At (.*) rate", ours["summary"]))
+        if rates["the recent"] >= 5:
+            break
+    assert rates["the recent"] >= 5

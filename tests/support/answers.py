@@ -12,6 +12,7 @@ from support.daemons import bindings
 SCHEDD = ads.schedd()["Name"]
 GROUP = OURS["accounting_group"]
 ACCOUNT = f"{GROUP}.someone"
+CAUSES = {name: row for name, row in vars(module.Causes).items() if type(row) is module.Cause}
 
 
 def kind(jobs, verdict="no_room", obstacle="cores", cores=1, cluster=1, **more):
@@ -34,7 +35,7 @@ def listed(schedd, account, **fields):
     """The sums of an account's jobs. What `fields` does not give is empty."""
     counts = {name: Counter(fields.pop(name, {})) for name in ("by_state", "slots", "hold_codes")}
     empty = {"ages": [], "submissions": [], "to_come": 0, "may_have_more": False}
-    return module.AccountJobs(schedd, account, **counts, **empty | fields)
+    return module.JobSums(schedd, account, **counts, **empty | fields)
 
 
 def as_listed(ad):
