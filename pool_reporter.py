@@ -5985,8 +5985,11 @@ def due_if_held_back(rows: list[Row], evidence: Evidence) -> Due | None:
     wants: defaultdict[str, float] = defaultdict(float)
     for member in members:
         wants[member.name.lower()] += (member.running_weight or 0) + weight_of(lines[member])
-    group_ads = [evidence.quotas[group]] if group in evidence.quotas else []
-    whole = evidence.weight_of_group(members, group_ads) or 0
+    # A rival's ad can show its starts 300 s late. The group's is fresh, but high after a match.
+    ads = [evidence.quotas[group]] if group in evidence.quotas else []
+    limit = evidence.quota(evidence.group_at_quota(lead[0].waiting)) or math.inf
+    used = min(known_total(ad.used_weight for ad in ads), limit)
+    whole = max(evidence.weight_of_group(members, ads) or 0, used)
     due, if_equal = (
         math.fsum(share for name, share in fair_shares(whole, wants, given) if name in ours)
         for given in (priorities, dict.fromkeys(priorities, 1))

@@ -107,6 +107,16 @@ def test_it_is_told_under_a_hard_quota_too(ours):
     assert found["reason"] == "quota" and "due under 0.1 of the 8 cores" in found["summary"]
 
 
+@pytest.mark.parametrize(("surplus", "used"), [("byquota", 24), ("no", 150)])
+def test_what_the_group_holds_does_not_wait_for_a_rivals_ad(ours, surplus, used):
+    """The rival has just started 20 jobs. A new match counts its whole slot for a cycle."""
+    lab = group("lab", 24 if surplus == "byquota" else 4, surplus=surplus)
+    pool = *account("lab.ann", 5500, 4, 50), *account("lab.rival", 500, 0, 50)
+    summary = ours("lab.ann", lab | {"WeightedResourcesUsed": used}, *pool)["summary"]
+    assert ("due 2 of the 24 cores" if surplus == "byquota" else "of the 4 cores") in summary
+    assert ("about to fall" in summary) == (surplus == "no")
+
+
 ANN, RIVAL = account("lab.ann", 9000, 12, 50), account("lab.rival", 500, 12, 50)
 NO_WORD = {
     "equal": account("lab.ann", 500, 12, 50) + RIVAL,
