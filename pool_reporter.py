@@ -75,7 +75,7 @@ __all__ = [
     "as_text", "check_settings", "domain_of", "main", "make_record", "parse_flags", "post",
 ]  # fmt: skip
 
-__version__ = "5.0.0"
+__version__ = "6.0.0"
 
 Number = Optional[float]  # None means unknown
 Text = Optional[str]
@@ -3735,7 +3735,7 @@ class JobCategory(NamedTuple):
     multi_core: bool = False
     needs_slot: bool = True
     node_request: Resources | None = None  # of an idle job, without its disk
-    autocluster: tuple[str, int] | None = None  # of an idle job: its schedd, and its id there
+    autocluster: tuple[str, int] | None = None  # its schedd, and its id there
     rejection: Rejection = None
     hold_code: Number = None
     invalid_attributes: tuple[str, ...] = ()
@@ -3908,16 +3908,16 @@ def read_idle_job(ad: Ad) -> Job:
     if not needs_slot(ad):
         return Job(JobCategory("idle", bucket_of(waited), needs_slot=False), Amounts(), waited)
     request = read_node_request(ad, running=False)
+    category = JobCategory("idle", bucket_of(waited), node_request=request._replace(disk_kib=None))
+    return with_rejection(Job(category, requested_amounts(ad, request), waited), ad)
+
+
+def with_rejection(job: Job, ad: Ad) -> Job:
     schedd = ad.text("GlobalJobId").partition("#")[0]  # only a dump has it
-    cluster = ad.value("AutoClusterId", (int,))
-    category = JobCategory(
-        "idle",
-        bucket_of(waited),
-        node_request=request._replace(disk_kib=None),
-        autocluster=None if cluster is None or cluster < 0 else (schedd, cluster),
-        rejection=read_rejection(ad),
-    )
-    return Job(category, requested_amounts(ad, request), waited)
+    number = ad.value("AutoClusterId", (int,))
+    autocluster = None if number is None or number < 0 else (schedd, number)
+    category = job.category._replace(autocluster=autocluster, rejection=read_rejection(ad))
+    return job._replace(category=category)
 
 
 def read_job(ad: Ad) -> Job:
@@ -3926,6 +3926,7 @@ def read_job(ad: Ad) -> Job:
         job = read_idle_job(ad)
     elif status == "running":
         job = read_running_job(ad)
+        job = with_rejection(job, ad) if read_rejection(ad) else job  # it took that along
     elif status == "held":
         job = Job(JobCategory(status, hold_code=ad.number("HoldReasonCode")))
     else:
@@ -7023,7 +7024,7 @@ def count_without_room(idle: list[Job], slots: list[Slot]) -> Number:
 def count_at_concurrency_limit(queue: list[Job]) -> Number:
     autoclusters = grouped(queue, lambda job: job.category.autocluster or job.category).values()
     return total(
-        job_count(jobs)
+        job_count(job for job in jobs if job.category.status == "idle")
         for jobs in autoclusters
         if is_at_concurrency_limit(job.category.rejection for job in jobs)
     )

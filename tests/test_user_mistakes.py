@@ -60,6 +60,13 @@ def test_nor_is_an_odd_value_in_any_other_attribute(queue, assert_silent):
     assert assert_silent(queue)["jobs"]["ended"]["removed"]["jobs"] == len(names) + 2
 
 
+def test_a_job_that_spoils_its_schedds_own_counts_does_give_a_warning(queue):
+    queue.advertise(machine("a"))
+    queue.add(1, **{"+CurrentHosts": 5})
+    wait_for(lambda: queue.rows("status", "-submitters", "-af", "Name"), "a Submitter ad")
+    assert "IdleJobs" in analyze(queue)["warnings"][0]
+
+
 @pytest.mark.parametrize(("command", "name"), REQUESTS.items())
 def test_the_owner_is_told_which_request_is_wrong(start_collector, queue, command, name):
     for value in NO_NUMBERS:

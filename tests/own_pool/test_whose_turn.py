@@ -105,7 +105,9 @@ def test_jobs_at_a_concurrency_limit_are_told_so_while_they_turn_over(start_node
         with pool.frozen("negotiator"):
             pool.tool("rm", "-name", SCHEDD, f"{cluster}.{process}", **AS_USER)
             pool.wait_for_jobs(f"ProcId == {process}", 0)
-            queue = analyze(pool)["queue"]
+            reading = analyze(pool, "--detail")
+        queue, jobs = reading["queue"], reading["jobs"]
+        assert jobs["blocked"]["concurrency_limit"] == jobs["by_status"]["idle"]
         assert [row["obstacle"] for row in queue["analysis"]["causes"]] == ["concurrency_limit"]
         assert "are at a concurrency limit." in queue["ours"]["summary"]
 
