@@ -40,9 +40,9 @@ def submit_jobs(pool):
 
     submit(1, "atlas", 6, 4, "north1", arguments=1)  # the turnover
     pool.wait_for_jobs("true", 0)
-    submit(1, "atlas", 4, 8, "north1")
-    submit(1, "atlas", 3, 8, "north2", request_gpus=1)
-    submit(1, "atlas", 1, 8, "north2")
+    for machine, gpus in [("north1", 0)] * 4 + [("north2", 1)] * 3 + [("north2", 0)]:
+        submit(1, "atlas", 1, 8, machine, request_gpus=gpus)
+        time.sleep(15)  # jobs that start together give no time
     submit(2, "dune", 2, 8, "south2")
     submit(2, "sphenix", 6, 4, "south1")
     submit(2, "sphenix", 1, 4, "north3")
@@ -72,6 +72,6 @@ if __name__ == "__main__":
             pool.start_schedd(f"submit{number}.test", MAX_JOBS_RUNNING=limit, **EXACT)
         pool.start("negotiator", "negotiator", NETWORK_HOSTNAME="cm.test", **QUOTAS)
         submit_jobs(pool)
-        time.sleep(120)  # so that the rate is over a few minutes
+        time.sleep(30)  # so that the rate is over a few minutes
         dump = pool.tool("status", "-any", "-long", "-attributes", attributes())
     (PROJECT / "docs/sample-pool.ads").write_text(HEADING + dump.rstrip() + "\n")
