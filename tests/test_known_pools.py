@@ -41,6 +41,9 @@ def test_from_a_dump(read_ads, path):
 @pytest.mark.parametrize("path", [path for path in EXPECTED if path not in WITH_JOBS], ids=name_of)
 def test_from_a_collector(start_collector, path):
     pool, collector = list(bindings()[1].parseAds(path.read_text())), start_collector()
+    for ad in pool:  # or the real collector's own ad would show a restart, once it is there
+        if ad["MyType"] == "Collector" and "UpdatesHistory" not in ad:
+            ad.update(collector.wait_for_own_ad())
     began = int(time.time())
     age = began - max(ad.get("LastHeardFrom", 0) for ad in pool)
     for ad in pool:

@@ -6,6 +6,7 @@ from statistics import mean
 
 import pytest
 
+import pool_reporter
 from support.command import assert_figures, read_in_process
 from support.daemons import AS_USER, NODE, SCHEDD, wait_for
 from support.host import FOREVER, on_this_host
@@ -182,7 +183,8 @@ def test_a_subgroup_that_regroups_passes_its_parents_quota(start_node, until):
     until(pool, {"queue.wait.by_reason.pool_full": 2, "groups.lab.running": 8})
 
 
-def test_a_collector_that_has_just_restarted_blames_no_negotiator(start_node, until):
+def test_a_collector_that_has_just_restarted_blames_no_negotiator(start_node, until, monkeypatch):
+    monkeypatch.setattr(pool_reporter, "POOL_START_SECONDS", FOREVER)  # a slow host would warn
     pool = start_node()
     pool.submit(SCHEDD, 2, requirements=False)
     pool.kill("negotiator")

@@ -71,13 +71,14 @@ def test_what_accounts_are_due_is_what_the_negotiator_gives_them(start_collector
         for name, (_, jobs) in accounts.items():
             pool.submit(SCHEDD, jobs, **as_account(prefix + name))
         wait_for(lambda: len(pool.rows("status", "-submitters", "-af", "Name")) == 4, "their ads")
-    pool.wait_for_jobs("JobStatus == 2", 24)
-    for name, due in ("b", 2), ("c", 1):
-        for flags in [], ["--analyze"]:
-            found = answer_when(pool, prefix + name, lambda o: "24 cores" in o["summary"], *flags)
-            assert due_in(found) == due and abs(found["running_cores"] - due) <= 1
     whole = answer_when(pool, prefix.rstrip(".") or "other", lambda ours: ours["running"] == 24)
     assert "priority" not in whole["summary"]
+    for name, due in ("b", 2), ("c", 1):
+        for flags in [], ["--analyze"]:
+            found = answer_when(
+                pool, prefix + name, lambda o: "of the 24 cores" in o["summary"], *flags
+            )
+            assert due_in(found) == due and abs(found["running_cores"] - due) <= 1
 
 
 def test_an_account_that_is_about_to_lose_its_cores_gets_no_time(start_node):
