@@ -746,20 +746,22 @@ def download_apart(
     return dict(chain(*(values for values, _ in outcomes))), failures
 
 
-def with_parts(survey: Survey, queries: Downloads, settings: Settings, deadline: float) -> Survey:
-    parts, failures = download_apart(queries, settings, deadline)
+def with_part(
+    survey: Survey, name: Part, query: Callable[[], Any], settings: Settings, deadline: float
+) -> Survey:
+    parts, failures = download_apart({name: query}, settings, deadline)
     return survey._replace(failures={**survey.failures, **failures}, **parts)
 
 
 def with_ages(survey: Survey, settings: Settings, deadline: float) -> Survey:
     young = YoungJobs(survey, settings.group)
     query = partial(download_job_starts, survey.source, young)
-    return with_parts(survey, {"job_starts": query} if young.schedds else {}, settings, deadline)
+    return with_part(survey, "job_starts", query, settings, deadline) if young.schedds else survey
 
 
 def with_priorities(survey: Survey, settings: Settings, deadline: float) -> Survey:
     query = partial(download_ads, survey.source, QUERIES["users"])
-    return with_parts(survey, {"users": query}, settings, deadline)
+    return with_part(survey, "users", query, settings, deadline)
 
 
 @lru_cache  # keeps the ads, since freeing them would delay the worker's end
@@ -2528,9 +2530,10 @@ class DumpContents:
             kept = list(without_repeats(namesakes))
             for part, value in chain.from_iterable(saved.parts for saved in kept):
                 parts[part].append(value)
-            is_renewed = bool({saved.date for saved in namesakes} - {0, *(s.date for s in kept)})
-            if my_type == "scheduler" and is_renewed and kept[0].parts[0][1].has_no_jobs:
-                emptied.add((str(name).lower(), kept[0].date))
+            if my_type == "scheduler" and kept[0].parts[0][1].has_no_jobs:
+                replaced = {saved.date for saved in namesakes} - {0, *(s.date for s in kept)}
+                if replaced:
+                    emptied.add((str(name).lower(), kept[0].date))
         dates: set[float] = set()
         jobs = self.jobs.take({name for name, _ in emptied - self.with_jobs_below}, dates)
         parts["jobs"] = add_up_by_category(jobs)
@@ -4946,8 +4949,8 @@ def evidence_from_schedds(by_collector: Evidence, analysis: Analysis) -> Evidenc
     read = scope.by_schedd.keys() - map(str.lower, analysis.failures)
     ads = defaultdict(list)  # accounts that differ only in case have one each
     for ad in survey.submitters or []:
-        if scope.includes(ad.name) and ad.schedd.lower() in read:
-            ads[ad.schedd.lower(), user_of(ad.name)].append(ad)
+        if scope.includes(ad.name) and schedd_of(ad) in read:
+            ads[schedd_of(ad), user_of(ad.name)].append(ad)
         else:
             submitters.append(ad)
 
@@ -5323,8 +5326,8 @@ class Turnover:
         schedd, members, paces = self.schedds[name], self.running_on[name], {}
         if not (rate := schedd.rate_here(running_jobs_of(members), self.now)):
             return []
-        if len(self.groups_on(name)) > 1 and not self.lacks_ages(name):
-            paces = {group: self.pace(group, schedd.window) for group in self.groups_on(name)}
+        if len(groups := self.groups_on(name)) > 1 and not self.lacks_ages(name):
+            paces = {group: self.pace(group, schedd.window) for group in groups}
         shares = {m: (m.running or 0) * paces.get(self.evidence.paths[m][-1], 1) for m in members}
         whole = math.fsum(shares.values())
         return [(member, rate * share / whole) for member, share in shares.items() if share]
@@ -5508,8 +5511,10 @@ class Evidence:
         return weight_of(line) if self.supply.weight_is_cores else jobs_in(line)
 
     def core_demand(self, submitters: list[Submitter]) -> Demand:
-        jobs = math.fsum(map(self.turnover.ends_per_hour, submitters))
-        freed = self.turnover.weight_freed(submitters) if self.supply.weight_is_cores else jobs
+        if self.supply.weight_is_cores:
+            freed = self.turnover.weight_freed(submitters)
+        else:
+            freed = math.fsum(map(self.turnover.ends_per_hour, submitters))
         return Demand(freed, self.cores_wanted(self.turnover.line_of(submitters)))
 
     @cached_property

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from pool_reporter import grouped
 from support.analysis import OURS, rows_by_case
-from support.daemons import NODE, Pool, call, find_condor, wait_for
+from support.daemons import NODE, Pool, call, find_condor
 from support.mixed import SCARCE_JOBS, start_three_parents, submit_mixed_jobs
 
 REPORTER = str(Path(sys.executable).with_name("pool-reporter"))
@@ -190,10 +190,8 @@ def start_daemons(pool, workload, schedds):
         **{f"GROUP_QUOTA_{name}": quota for name, quota in quotas.items()},
         **{f"{name}_LIMIT": g.at_a_time for name, g in workload.groups.items() if g.at_a_time},
     )
-    wait_for(lambda: pool.rows("status", "-negotiator", "-af", "Name"), "the negotiator")
-    for name, group in workload.groups.items():
-        if group.priority_factor:
-            pool.tool("userprio", "-setfactor", f"{name}@test", str(group.priority_factor))
+    factors = {name: g.priority_factor for name, g in workload.groups.items() if g.priority_factor}
+    pool.set_priority_factors(factors)
 
 
 def submit_jobs(pool, schedd, name, group, jobs, chance):

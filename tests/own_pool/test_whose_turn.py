@@ -9,6 +9,7 @@ from support.command import read_in_process
 from support.daemons import AS_USER, SCHEDD, wait_for
 
 EXACT = {"CLAIM_PARTITIONABLE_LEFTOVERS": False, "CLAIM_WORKLIFE": 0}
+FACTOR_ALONE = {"PRIORITY_HALFLIFE": 10**9}  # this keeps each real priority at its least
 
 
 def answer_when(pool, name, is_ready, *flags):
@@ -45,13 +46,6 @@ def test_jobs_in_no_group_with_a_quota(start_node, has_quotas):
     answer_when(pool, "bob", lambda ours: "Did you mean group_atlas.bob?" in ours["summary"])
 
 
-def set_factors(pool, factors):
-    """A half-life of years keeps each real priority at its least, so the factor alone counts."""
-    wait_for(lambda: pool.rows("status", "-negotiator", "-af", "Name"), "the negotiator")
-    for name, factor in factors.items():
-        pool.tool("userprio", "-setfactor", f"{name}@test", str(factor))
-
-
 def due_in(found):
     return float(re.search(r"it is due ([\d.]+) of the 24 cores", found["summary"])[1])
 
@@ -63,9 +57,9 @@ def test_what_accounts_are_due_is_what_the_negotiator_gives_them(start_collector
     static = {"SLOT_TYPE_1": "cpus=1", "SLOT_TYPE_1_PARTITIONABLE": False, "NUM_SLOTS_TYPE_1": 24}
     pool.start("startd", "node.test", NUM_CPUS=24, MEMORY=48_000, UPDATE_INTERVAL=300, **static)
     pool.start_schedd()
-    pool.start("negotiator", "negotiator", PRIORITY_HALFLIFE=10**9, **groups)
+    pool.start("negotiator", "negotiator", **FACTOR_ALONE, **groups)
     accounts = {"rival": (1000, 40), "b": (7000, 40), "c": (14_000, 40), "small": (1000, 7)}
-    set_factors(pool, {prefix + name: factor for name, (factor, _) in accounts.items()})
+    pool.set_priority_factors({prefix + name: factor for name, (factor, _) in accounts.items()})
     pool.wait_for_slots("true", 24)
     with pool.frozen("negotiator"):
         for name, (_, jobs) in accounts.items():
@@ -82,8 +76,8 @@ def test_what_accounts_are_due_is_what_the_negotiator_gives_them(start_collector
 
 
 def test_an_account_that_is_about_to_lose_its_cores_gets_no_time(start_node):
-    pool = start_node(negotiator={"PRIORITY_HALFLIFE": 10**9})
-    set_factors(pool, {"ann": 1_000_000, "rival": 1000})
+    pool = start_node(negotiator=FACTOR_ALONE)
+    pool.set_priority_factors({"ann": 1_000_000, "rival": 1000})
     pool.submit(SCHEDD, arguments=0, **as_account("rival"))  # its first match gives it an ad
     pool.wait_for_jobs("true", 0)
     pool.submit(SCHEDD, 30, **as_account("ann"))

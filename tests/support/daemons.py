@@ -294,6 +294,11 @@ class Pool:
         before = finished()
         wait_for(lambda: finished() > before + count, f"{count} cycles")
 
+    def set_priority_factors(self, factors):
+        wait_for(lambda: self.rows("status", "-negotiator", "-af", "Name"), "the negotiator")
+        for account, factor in factors.items():
+            self.tool("userprio", "-setfactor", f"{account}@test", str(factor))
+
     def wait_for_own_ad(self):
         """Return what names the collector's own ad, so that a made-up one can replace it."""
 
